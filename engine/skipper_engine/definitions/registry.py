@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
+from skipper_engine import app_code
 from skipper_engine.errors import DefinitionError
 from skipper_engine.limits import checked_name
 
@@ -28,6 +29,7 @@ class Registry(Generic[D]):
                 f"{_path(earlier)} and {_path(source)} are both the {self._kind} {name!r}. "
                 "Runs refer to it by that name, so give one of them name=."
             )
+        app_code.note_declaration()
         self._entries[name] = definition, source
         self._free.discard(name)
         for watcher in self.watchers:
