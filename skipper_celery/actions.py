@@ -1,12 +1,13 @@
 """Declaring actions."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 from skipper_celery.canvas import task_actions
 from skipper_engine.clock import Duration
 from skipper_engine.definitions.action import ACTIONS, UNDO_ADOPTERS, Action
 from skipper_engine.definitions.policies import CheckpointMode, Retry
+from skipper_engine.definitions.verdicts import FailOn
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -39,6 +40,8 @@ def action(
     timeout: Duration | None = None,
     queue: str | None = None,
     transactional: bool = False,
+    fail_on: FailOn = None,
+    may_change: str | Iterable[str] = (),
 ) -> _Declare: ...
 
 
@@ -52,13 +55,15 @@ def action(
     timeout: Duration | None = None,
     queue: str | None = None,
     transactional: bool = False,
+    fail_on: FailOn = None,
+    may_change: str | Iterable[str] = (),
 ) -> Any:
     """Make a function, an `async def` or a Celery task a side effect that workflows checkpoint."""
 
     def declare(fn: Any) -> Any:
         kind = task_actions.TaskAction if task_actions.is_task(fn) else Action
         declared: Action[..., Any] = kind(
-            fn, name, retry, checkpoint_mode, timeout, queue, transactional
+            fn, name, retry, checkpoint_mode, timeout, queue, transactional, fail_on, may_change
         )
         ACTIONS.add(declared.name, declared, declared.fn)
         return declared if kind is Action else task_actions.DurableTask(fn, declared)

@@ -94,11 +94,14 @@ class AsyncHandle(Generic[W_co]):
     async def fields(self) -> dict[str, Any]:
         return cast(dict[str, Any], await in_thread(self.sync.fields))
 
-    async def retry(self) -> None:
-        await in_thread(self.sync.retry)
+    async def unused_signals(self) -> list[HistoryEntry]:
+        return cast(list[HistoryEntry], await in_thread(self.sync.unused_signals))
 
-    async def resolve(self, value: Any = None) -> None:
-        await in_thread(self.sync.resolve, value)
+    async def retry(self, *, step: str | None = None) -> None:
+        await in_thread(self.sync.retry, step=step)
+
+    async def resolve(self, value: Any = None, *, step: str | None = None) -> None:
+        await in_thread(self.sync.resolve, value, step=step)
 
     async def discard(self, signal: AsyncReceipt[Any] | Receipt[Any] | int) -> None:
         await in_thread(self.sync.discard, getattr(signal, "sync", signal))

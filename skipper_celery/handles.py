@@ -25,7 +25,7 @@ from skipper_engine import context
 from skipper_engine.client import cancelling, reading, repairs, starting, views
 from skipper_engine.client.creating import StartOptions
 from skipper_engine.client.repairs import Signer
-from skipper_engine.client.timeline import HistoryEntry, Timeline
+from skipper_engine.client.timeline import HistoryEntry, Timeline, unused_signals
 from skipper_engine.client.views import RunInfo
 from skipper_engine.clock import Duration, instant, nanos, positive_nanos
 from skipper_engine.codec.values import ValueCodec
@@ -191,18 +191,29 @@ class Handle(Generic[W_co]):
         host = self._host("history")
         return Timeline(host.engine.store, self._fetch(host))
 
+    def unused_signals(self) -> list[HistoryEntry]:
+        """The signals and events that the run has not applied, or ended without applying."""
+        host = self._host("unused_signals")
+        return unused_signals(host.engine.store, self._fetch(host))
+
     def fields(self) -> dict[str, Any]:
         """The saved state fields, to look at. What today's code can't read comes as plain data."""
         return views.fields(self._fetch(self._host("fields")))
 
-    def retry(self) -> None:
-        """Try a blocked or retrying run now. Its stuck action gets fresh attempts, with its key."""
-        repairs.retry(self._for_repair("retry"), self.id, self._workflow, Signer(self._by))
+    def retry(self, *, step: str | None = None) -> None:
+        """Try a blocked or retrying run now. Its stuck action gets fresh attempts, with its key.
 
-    def resolve(self, value: Any = None) -> None:
-        """Record `value` as the result of the stuck action, which then doesn't run again."""
+        With `step`, from `describe().step`, it raises RunConflict if the run has moved on.
+        """
+        repairs.retry(self._for_repair("retry"), self.id, self._workflow, Signer(self._by), step)
+
+    def resolve(self, value: Any = None, *, step: str | None = None) -> None:
+        """Record `value` as the result of the stuck action, which then doesn't run again.
+
+        With `step`, from `describe().step`, it raises RunConflict if the run has moved on.
+        """
         repairs.resolve(
-            self._for_repair("resolve"), self.id, self._workflow, value, Signer(self._by)
+            self._for_repair("resolve"), self.id, self._workflow, value, Signer(self._by), step
         )
 
     def discard(self, signal: Receipt[Any] | int) -> None:
@@ -263,7 +274,9 @@ class Handle(Generic[W_co]):
         name, body = sealed(host.engine.observer.trace())
         store, wake = self._sender.open(host.engine)
         now = host.engine.clock.now()
-        delivery = store.inboxes.signal(self.id, definition.name, name, body, self._once, now)
+        delivery = store.inboxes.signal(
+            self.id, definition.name, name, body, self._once, now, name in definition.interjecting
+        )
         wake(delivery.wake)
         return Receipt(host, self.id, delivery, definition, self._sender)
 
@@ -300,10 +313,11 @@ def start_options(
     eta: datetime | None,
     timeout: Duration | None,
     tags: Mapping[str, str] | None,
+    undo_with_parent: bool = True,
 ) -> StartOptions:
     if countdown is not None and eta is not None:
         raise ValueError("Give a run a countdown or an eta, not both.")
-    if (queue, countdown, eta, timeout, tags) == (None,) * 5:
+    if (queue, countdown, eta, timeout, tags) == (None,) * 5 and undo_with_parent:
         return _NO_OPTIONS
     return StartOptions(
         queue=None if queue is None else checked_name("queue", queue),
@@ -311,6 +325,7 @@ def start_options(
         eta=None if eta is None else instant("eta", eta),
         timeout=None if timeout is None else positive_nanos("timeout", timeout),
         tags=checked_tags(tags),
+        undo_with_parent=undo_with_parent,
     )
 
 

@@ -45,6 +45,6 @@ def poll_pause(waited: float) -> float:
 
 def new_run_id() -> str:
     here = context.current()
-    if harnesses and not here.is_workflow_code:
+    if harnesses and here.run_id is None:
         return harnesses[-1].engine.clock.new_run_id()
     return here.new_run_id()

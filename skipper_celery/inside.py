@@ -9,6 +9,7 @@ from skipper_engine.client import cancelling, reading
 from skipper_engine.client.creating import StartOptions
 from skipper_engine.codec import blob, failures
 from skipper_engine.codec.values import ValueCodec
+from skipper_engine.definitions import verdicts
 from skipper_engine.definitions.workflow import Definition
 from skipper_engine.errors import CodecError, RunFinished, RunNotFound, SkipperError, StoreError
 from skipper_engine.futures import Future
@@ -70,12 +71,19 @@ def post(
         # With no key of the caller's, the call's own keeps a repeat after a crash from counting.
         key = once or cast(context.InAction, context.current()).key()
         delivery = engine.store.inboxes.signal(
-            id, definition.name, name, body, key, engine.clock.now()
+            id,
+            definition.name,
+            name,
+            body,
+            key,
+            engine.clock.now(),
+            name in definition.interjecting,
         )
         engine.waker.wake([delivery.wake] if delivery.wake else [])
         return [delivery.uid, delivery.seq]
 
-    uid, seq = flow.durably(calls.call_engine, "#signal", blob.pack([id, name, body]), send)
+    sent = flow.durably(calls.call_engine, "#signal", blob.pack([id, name, body]), send)
+    uid, seq = sent or (b"", 0)  # a person has resolved the call, and nothing was sent
     return Delivery(uid, seq, None)
 
 
@@ -131,7 +139,8 @@ def _poll(
         except (StoreError, CodecError):
             raise
         except SkipperError as error:
-            return Outcome.FAILED, failures.encode(error)
+            is_deliberate = verdicts.is_deliberate(error, flow.fail_on, verdicts.BUGS)
+            return Outcome.FAILED if is_deliberate else Outcome.UNEXPECTED, failures.encode(error)
         return None if stored is None else (Outcome.OK, stored)
 
     def wait(flow: Flow) -> Any:

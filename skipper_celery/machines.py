@@ -157,8 +157,9 @@ class StateMachine(Workflow, Machine[S, E, I]):
         eta: datetime | None = None,
         timeout: Duration | None = None,
         tags: Mapping[str, str] | None = None,
+        undo_with_parent: bool = True,
     ) -> MachineHandle[Self, S, E, I]:
-        options = start_options(queue, countdown, eta, timeout, tags)
+        options = start_options(queue, countdown, eta, timeout, tags, undo_with_parent)
         return MachineHandle(cls._machine(), id, options)
 
     if TYPE_CHECKING:

@@ -12,6 +12,7 @@ from skipper_engine.definitions.policies import (
     checkpoint_mode_of,
     retry_of,
 )
+from skipper_engine.definitions.verdicts import Classes, fail_on_of
 from skipper_engine.errors import ConfigurationError, did_you_mean
 from skipper_engine.limits import NAMESPACE_LENGTH, checked_name
 from skipper_engine.runtime.observer import Observer
@@ -27,6 +28,7 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "horizon": lambda value: positive_nanos("It", value),
     "checkpoint_mode": checkpoint_mode_of,
     "retry": retry_of,
+    "fail_on": fail_on_of,
     "queue": lambda value: checked_name("It", value),
     "namespace": lambda value: checked_name("It", value, NAMESPACE_LENGTH),
     "retention": lambda value: positive_nanos("It", value),
@@ -43,6 +45,7 @@ class Settings:
     horizon: int = 30 * SECOND
     checkpoint_mode: CheckpointMode = CheckpointMode.IMMEDIATE
     retry: Retry = Retry()  # noqa: RUF009 - frozen
+    fail_on: Classes = ()
     queue: str = "celery"
     namespace: str = "default"
     retention: int | None = None
@@ -54,6 +57,7 @@ class Settings:
             lease=self.lease,
             checkpoint_mode=self.checkpoint_mode,
             retry=self.retry,
+            fail_on=self.fail_on,
         )
 
     def observer(self) -> Observer:

@@ -20,6 +20,7 @@ from skipper_celery.worker.interrupts import CeleryInterrupts
 from skipper_celery.worker.waker import CeleryWaker
 from skipper_engine.clock import SECOND, Duration, positive_nanos
 from skipper_engine.definitions.policies import CheckpointMode, Retry
+from skipper_engine.definitions.verdicts import FailOn
 from skipper_engine.errors import ConfigurationError
 from skipper_engine.runtime.heartbeat import Heartbeat
 from skipper_engine.runtime.resting import Resting
@@ -50,6 +51,7 @@ class Skipper(Operations):
         horizon: Duration | None = None,
         checkpoint_mode: CheckpointMode | None = None,
         retry: Retry | None = None,
+        fail_on: FailOn = None,
         queue: str | None = None,
         namespace: str | None = None,
         retention: Duration | None = None,
@@ -69,6 +71,7 @@ class Skipper(Operations):
                 "horizon": horizon,
                 "checkpoint_mode": checkpoint_mode,
                 "retry": retry,
+                "fail_on": fail_on,
                 "queue": queue,
                 "namespace": namespace,
                 "retention": retention,

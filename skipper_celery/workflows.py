@@ -12,6 +12,7 @@ from skipper_celery.shapes import Runs
 from skipper_engine.clock import Duration
 from skipper_engine.definitions.action import check_plain_function
 from skipper_engine.definitions.policies import CheckpointMode
+from skipper_engine.definitions.verdicts import FailOn
 from skipper_engine.definitions.workflow import WORKFLOWS, Definition, Options
 
 P = ParamSpec("P")
@@ -33,10 +34,11 @@ class Workflow(AsTask):
         queue: str | None = None,
         checkpoint_mode: CheckpointMode | None = None,
         timeout: Duration | None = None,
+        fail_on: FailOn = None,
         **others: Any,
     ) -> None:
         super().__init_subclass__(**others)
-        options = cls.__skipper_options__.override(queue, checkpoint_mode, timeout)
+        options = cls.__skipper_options__.override(queue, checkpoint_mode, timeout, fail_on)
         cls.__skipper_options__ = options
         definition = cls.__skipper_define__(cls.__name__ if name is None else name, options)
         cls.__skipper_definition__ = definition
@@ -57,9 +59,10 @@ class Workflow(AsTask):
         eta: datetime | None = None,
         timeout: Duration | None = None,
         tags: Mapping[str, str] | None = None,
+        undo_with_parent: bool = True,
     ) -> Handle[Self]:
         """Names a run, with no I/O. With no id it gets a random one. Options apply at start."""
-        options = start_options(queue, countdown, eta, timeout, tags)
+        options = start_options(queue, countdown, eta, timeout, tags, undo_with_parent)
         return Handle(cls.__skipper_startable__(), id, options)
 
     @classmethod
@@ -111,8 +114,9 @@ class FunctionWorkflow(Generic[P, R]):
         eta: datetime | None = None,
         timeout: Duration | None = None,
         tags: Mapping[str, str] | None = None,
+        undo_with_parent: bool = True,
     ) -> Handle[Runs[P, R]]:
-        options = start_options(queue, countdown, eta, timeout, tags)
+        options = start_options(queue, countdown, eta, timeout, tags, undo_with_parent)
         return Handle(self.__skipper_definition__, id, options)
 
     def start_many(
@@ -141,6 +145,7 @@ def workflow(
     queue: str | None = None,
     checkpoint_mode: CheckpointMode | None = None,
     timeout: Duration | None = None,
+    fail_on: FailOn = None,
 ) -> Callable[[Callable[P, R]], FunctionWorkflow[P, R]]: ...
 
 
@@ -152,9 +157,10 @@ def workflow(
     queue: str | None = None,
     checkpoint_mode: CheckpointMode | None = None,
     timeout: Duration | None = None,
+    fail_on: FailOn = None,
 ) -> Any:
     """Make a function a workflow. It has no state fields, signals or queries."""
-    options = Options().override(queue, checkpoint_mode, timeout)
+    options = Options().override(queue, checkpoint_mode, timeout, fail_on)
 
     def declare(fn: Callable[P, R]) -> FunctionWorkflow[P, R]:
         return FunctionWorkflow(fn, name, options)

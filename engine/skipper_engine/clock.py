@@ -26,6 +26,11 @@ _MICROSECOND = timedelta(microseconds=1)
 class Overdue(Exception):
     """The function given to `Clock.call_within` took too long."""
 
+    def __init__(self, outcome: Future[Any] | None = None) -> None:
+        super().__init__()
+        # If the function is still running, this is done once it has ended.
+        self.outcome = outcome
+
 
 class Clock:
     """Time and chance, which tests replace."""
@@ -61,7 +66,7 @@ class Clock:
         )
         thread.start()
         if not wait([outcome], timeout / SECOND).done:
-            raise Overdue
+            raise Overdue(outcome)
         return outcome.result()
 
 

@@ -2,8 +2,12 @@
 
 import random
 import uuid
+from collections import Counter
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
+from copy import copy
+from functools import partial
+from hashlib import blake2b
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -13,6 +17,7 @@ from skipper_engine.errors import DefinitionError
 if TYPE_CHECKING:
     from skipper_engine.definitions.action import Action
     from skipper_engine.definitions.policies import Retry
+    from skipper_engine.history.steps import Step
     from skipper_engine.runtime.flow import Flow
     from skipper_engine.store.callers import Caller
 
@@ -103,7 +108,13 @@ class Restricted(Context):
 
 
 class InCondition(Restricted):
-    watches_children = False
+    # On replay: the `order` of its wait, after which no future counts as done.
+    as_of: int | None = None
+
+    def __init__(self, what: str, run_id: str, outer: Context) -> None:
+        super().__init__(what, run_id, outer)
+        # The steps of the futures that it has asked about.
+        self.watched: set[Step] = set()
 
 
 class Replayed(Restricted):
@@ -139,6 +150,10 @@ class InAction(Context):
     """One attempt of an action or an undo."""
 
     what = "An action"
+    # Whether it has an undo, or is one.
+    is_undone = False
+    # In a run that began under format 1, providers already hold its key for the actions it calls.
+    lends_its_key = False
 
     def __init__(
         self,
@@ -160,6 +175,49 @@ class InAction(Context):
         self.key = key
         self.original_key = original_key
         self.transaction: Caller | None = None
+        # These block the run, whatever the action does with them.
+        self.refusals: list[DefinitionError] = []
+        self._drawn: Counter[bytes] | None = None
+
+    def call(
+        self,
+        action: "Action[..., Any]",
+        name: str | None,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> Any:
+        """The inner action is an ordinary function, except that it has a key of its own."""
+        if action.undo and not self.is_undone:
+            self.refusals.append(
+                DefinitionError(
+                    f"{self.action} called {action.name}, whose undo would never run from there. "
+                    f"Call {action.name} from the workflow, or give {self.action} an undo."
+                )
+            )
+            raise self.refusals[0]
+        inner = copy(self)
+        if not self.lends_its_key:
+            # By what the call is and not by its order, which may differ in the next attempt.
+            what = action.identity(args, kwargs) if name is None else name.encode()
+            inner.key, inner._drawn = self._draw(b"%b %b" % (action.name.encode(), what)), None
+        with entered(inner):
+            return super().call(action, name, args, kwargs)
+
+    def new_run_id(self) -> str:
+        """The same in each attempt, so that the run starts once."""
+        return self._draw(b"#start")()
+
+    def _draw(self, what: bytes) -> Callable[[], str]:
+        self._drawn = self._drawn or Counter()
+        what = blake2b(what).digest()
+        self._drawn[what] += 1
+        return partial(_derived_key, self.key, what + b"%d" % self._drawn[what])
+
+
+def _derived_key(outer: Callable[[], str], what: bytes) -> str:
+    # Providers hold these keys, so this derivation is as fixed as the stored format.
+    digest = blake2b(what, digest_size=16, key=outer().encode()).digest()
+    return str(uuid.UUID(bytes=digest, version=4))
 
 
 class InCheckpoint(InAction):

@@ -1,7 +1,10 @@
 """The errors that users raise and catch."""
 
 from collections.abc import Iterable
+from datetime import timedelta
 from difflib import get_close_matches
+
+from skipper_engine.clock import nanos
 
 
 class SkipperError(Exception):
@@ -33,7 +36,15 @@ class StoreError(SkipperError):
 
 
 class RetryableError(SkipperError):
-    """Raise it in an action to have the action tried again."""
+    """Raise it in an action to have the action tried again. `after` sets the next pause."""
+
+    after: timedelta | float | None = None
+
+    def __init__(self, *args: object, after: timedelta | float | None = None) -> None:
+        super().__init__(*args)
+        if after is not None:
+            nanos("after", after)  # so that a wrong type is refused at the line that has it
+            self.after = after
 
 
 class NonRetryableError(SkipperError):

@@ -25,15 +25,16 @@ class Future(Generic[R_co]):
     def result(self) -> R_co:
         """Park until it has ended. Raises the action's error, or RunCancelled."""
         flow = context.current().flow("result() on a future")
-        return cast(R_co, flow.durably(calls.result_of, self._step, self._codec))
+        return cast(R_co, flow.durable_call(calls.result_of, self._step, self._codec))
 
     def done(self) -> bool:
         """The answer is recorded. In a `wait_until` condition, the run wakes when it changes."""
         current = context.current()
         if isinstance(current, context.InCondition):
-            current.watches_children = True
-            return self._step.settled
+            current.watched.add(self._step)
+            return self._step.settled and self._step.order <= (current.as_of or self._step.order)
         flow = current.flow("done() on a future")
+        flow.awaited.add(self._step)
 
         def look() -> bool:
             flow.turn.lease.refresh()
@@ -45,6 +46,7 @@ class Future(Generic[R_co]):
     def cancel(self) -> None:
         """Drop it if it is queued or backing off. An attempt that is running ends as it will."""
         flow = context.current().flow("cancel() on a future")
+        flow.awaited.add(self._step)
 
         def drop() -> None:
             children.cancel(flow.turn, [self._step.child or ""], "Its future was cancelled.")
@@ -92,7 +94,8 @@ def gather(futures: Iterable[Pending[Any]], return_exceptions: bool = False) -> 
     def enough() -> bool:
         return all(step.settled for step in steps) or bool(failed())
 
-    flow.durably(awaiting.await_children, steps, enough, True)
+    flow.awaited.update(steps)
+    flow.durable_call(awaiting.await_children, steps, enough, True)
     results = []
     # If any has failed, the earliest raises here, and the rest need not have ended.
     for one, future in [(f, f) for f in failed()] or zip(listed, found, strict=True):
@@ -142,13 +145,14 @@ def _as_completed(flow: Flow, source: Iterator[tuple[int, F]], limit: int | None
     while True:
         for number, future in islice(source, None if limit is None else limit - held):
             step, held = _future(flow, future)._step, held + 1
+            flow.awaited.add(step)
             if step.settled:
                 heapq.heappush(ended, (step.order, number, step, future))
             else:
                 running.setdefault(step, []).append((number, future))
         if not held:
             return
-        flow.durably(awaiting.await_children, running, enough, False)
+        flow.durable_call(awaiting.await_children, running, enough, False)
         _, _, step, future = heapq.heappop(ended)
         held -= 1
         flow.passed(step)

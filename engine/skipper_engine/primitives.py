@@ -4,13 +4,16 @@ import logging
 import sys
 import uuid
 from collections.abc import Callable, MutableMapping
+from dataclasses import replace
 from datetime import datetime
 from typing import Any, NoReturn, TypeVar, cast
 
 from skipper_engine import context
+from skipper_engine.client.timeline import HistoryEntry, signal_entry
 from skipper_engine.clock import Duration, after, instant, nanos, to_datetime
 from skipper_engine.definitions.members import VersionGate
 from skipper_engine.errors import DefinitionError
+from skipper_engine.history.records import FINISHED
 from skipper_engine.limits import checked_name
 from skipper_engine.runtime import calls, marks, waits
 from skipper_engine.runtime.flow import Flow
@@ -27,20 +30,20 @@ def wait_until(
         flow.refuse(f"wait_until takes a function, such as lambda: self.done, not {condition!r}.")
     length = None if timeout is None else _checked(flow, nanos, "timeout", timeout)
     deadline = lambda began: None if length is None else after(began, length)  # noqa: E731
-    return bool(flow.durably(waits.wait, condition, deadline, _name(flow, name)))
+    return bool(flow.durable_call(waits.wait, condition, deadline, _name(flow, name)))
 
 
 def sleep(duration: Duration, name: str | None = None) -> None:
     """Park for that long, applying signals meanwhile. `sleep(0)` applies all that have arrived."""
     flow = context.current().flow("sleep")
     length = _checked(flow, nanos, "The length of a sleep", duration)
-    flow.durably(waits.wait, None, lambda began: after(began, length), _name(flow, name))
+    flow.durable_call(waits.wait, None, lambda began: after(began, length), _name(flow, name))
 
 
 def sleep_until(moment: datetime, name: str | None = None) -> None:
     flow = context.current().flow("sleep_until")
     until = _checked(flow, instant, "The end of a sleep", moment)
-    flow.durably(waits.wait, None, lambda began: until, _name(flow, name))
+    flow.durable_call(waits.wait, None, lambda began: until, _name(flow, name))
 
 
 def checkpoint(name: str, fn: Callable[[], T]) -> T:
@@ -49,7 +52,7 @@ def checkpoint(name: str, fn: Callable[[], T]) -> T:
     name = _checked(flow, checked_name, "A checkpoint's name", name)
     if not callable(fn):
         flow.refuse(f"checkpoint takes a function, such as lambda: ..., not {fn!r}.")
-    return cast(T, flow.durably(calls.call_checkpoint, name, fn))
+    return cast(T, flow.durable_call(calls.call_checkpoint, name, fn))
 
 
 def version(change_id: str, min_version: int, max_version: int) -> int:
@@ -73,6 +76,20 @@ def continue_as_new(*args: Any, **kwargs: Any) -> NoReturn:
     """Start over under the same id, with this input, fresh state fields and no history."""
     context.current().flow("continue_as_new").durably(marks.continue_as_new, args, kwargs)
     raise AssertionError("unreachable")
+
+
+def unused_signals() -> list[HistoryEntry]:
+    """In `on_finished`, the signals and events that the run has not applied, oldest first."""
+    flow = context.current().flow("unused_signals")
+    if flow.scope != FINISHED:
+        flow.refuse("unused_signals() is only for on_finished. Until then, a wait applies them.")
+    mailbox = flow.turn.mailbox
+    # The numbers are recorded, so that a signal that comes later doesn't change a replay.
+    numbers = flow.durably(
+        calls.call_engine, "#unused", None, lambda: [mail.seq for mail in mailbox.unused()]
+    )
+    found = flow.durably(lambda _: mailbox.numbered(numbers))
+    return [replace(signal_entry(m, flow.turn.run), outcome="unused", result=None) for m in found]
 
 
 def now() -> datetime:

@@ -15,7 +15,8 @@ from skipper_celery import hosts
 from skipper_celery.canvas import task_retries
 from skipper_celery.worker.interrupts import CeleryInterrupts
 from skipper_engine import context
-from skipper_engine.definitions.policies import BUGS, Again, NotAgain
+from skipper_engine.definitions.policies import Again, NotAgain
+from skipper_engine.definitions.verdicts import BUGS
 from skipper_engine.errors import DefinitionError, RetryableError, StoreError
 from skipper_engine.logs import log
 
@@ -115,7 +116,7 @@ class TaskAttempt:
     def _give_up(self, error: Exception) -> NoReturn:
         self._report(error)
         if self._asked.ran_out or self._inside.retry.covers(error):
-            raise NotAgain(error) from error
+            raise NotAgain(error, self._asked.ran_out) from error
         raise error  # as it is, so that the engine can tell a deadlock or a lost connection
 
     def _report(self, error: Exception) -> None:

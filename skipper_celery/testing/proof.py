@@ -15,7 +15,7 @@ from skipper_engine import context
 from skipper_engine.client import views
 from skipper_engine.client.reading import detail_of
 from skipper_engine.codec import failures
-from skipper_engine.definitions.policies import BUGS
+from skipper_engine.definitions.verdicts import BUGS
 from skipper_engine.history.log import History
 from skipper_engine.history.records import Attempt, key_of
 from skipper_engine.history.steps import SUCCEEDED

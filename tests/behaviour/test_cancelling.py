@@ -64,14 +64,14 @@ def test_cancel_never_lands_inside_an_action_and_replays_where_it_landed(h, shop
 
 
 @pytest.mark.parametrize("mode", [sk.IMMEDIATE, sk.EVENTUAL])
-def test_an_accepted_cancel_wins_even_in_the_last_action(h, shop, mode):
+def test_a_cancel_wins_in_a_last_action_that_can_be_undone(h, shop, mode):
     @sk.workflow(checkpoint_mode=mode)
     def short() -> None:
         shop.charge("a")
-        shop.step("last")
+        shop.charge("last")
 
     run = short.handle().start()
-    shop.during["last"] = run.cancel
+    shop.during["charge last"] = run.cancel
     h.drain()
     assert (status(run), shop.done[-1]) == (sk.Status.CANCELLED, "refund pay-a")
 
@@ -144,7 +144,7 @@ def test_a_crash_lets_no_cancel_in_before_the_point_of_no_return(h, shop, proces
     assert shop.done == ["charge a", "ship", "ship"]
 
 
-def test_a_crash_buys_an_action_with_no_undo_only_one_attempt(h, shop, process):
+def test_with_nothing_to_undo_a_crash_buys_an_action_only_one_attempt(h, shop, process):
     polls = []
 
     @sk.action(retry=sk.Retry(attempts=None))
@@ -154,14 +154,13 @@ def test_a_crash_buys_an_action_with_no_undo_only_one_attempt(h, shop, process):
 
     @sk.workflow
     def polling() -> None:
-        shop.charge("a")
         poll()
 
     with process.dies():
         polling.handle("r").start_inline()
     polling.handle("r").cancel()
     process.recover()
-    assert (len(polls), shop.done) == (2, ["charge a", "refund pay-a"])
+    assert (len(polls), status(polling.handle("r"))) == (2, sk.Status.CANCELLED)
 
 
 def test_a_crash_starts_nothing_that_the_cancel_came_before(h, shop):

@@ -1,5 +1,6 @@
 """A cancel or a timeout meets a crash. No order is shipped and refunded, and no charge is lost."""
 
+from dataclasses import replace
 from unittest.mock import patch
 
 import pytest
@@ -18,6 +19,7 @@ def order(shop, code):
         shop.charge("a")
         shop.step("ship")
         sk.clear_compensations()
+        sk.sleep(DAY)
 
     return order
 
@@ -56,6 +58,7 @@ def test_more_crashes_in_replay_do_not_hide_it(h, shop, process, order, code, ac
 
 @pytest.mark.parametrize(("action", "refunds"), [("charge a", 1), ("ship", 0)])
 def test_an_outage_after_the_crash_blocks(h, shop, process, order, action, refunds):
+    h.engine.policy = replace(h.engine.policy, retry=sk.Retry(attempts=5))
     run = crash_in(action, shop, process, order)
     run.cancel()
     h.mock(shop.charge if refunds else shop.step, raising(ConnectionError()))

@@ -100,7 +100,7 @@ def test_a_cancel_reaches_open_children_before_the_parents_own_undos(h, shop, le
     h.drain()
     statuses = [status(one) for one in (run, leg.handle("open"), leg.handle("ended"))]
     assert statuses == ["CANCELLED", "CANCELLED", "COMPLETED"]
-    assert shop.done[3:] == ["refund pay-open", "refund pay-fee"] * compensate
+    assert shop.done[3:] == [f"refund pay-{n}" for n in ("open", "ended", "fee")] * compensate
 
 
 def test_a_parent_can_cancel_one_child(h, leg):
@@ -129,7 +129,7 @@ def test_a_run_that_someone_else_started_can_be_waited_for_but_is_not_cancelled(
     shared.signal(leg.approve)
     h.advance(60)
     assert (patient.result(), status(quitter)) == ("pay-a", sk.Status.CANCELLED)
-    with pytest.raises(sk.RunFailed, match="RunConflict"):
+    with pytest.raises(sk.RunBlocked, match="RunConflict"):
         clashing.result()
 
 
@@ -255,7 +255,8 @@ def test_families_on_every_database(database_url, shop, leg):
         assert_blocked(run, "TypeError")
         run.cancel()
         h.drain()
-        assert (status(run), shop.done[-1]) == (sk.Status.CANCELLED, "refund pay-action")
+        assert status(run) == sk.Status.CANCELLED
+        assert sorted(shop.done[-2:]) == ["refund pay-action", "refund pay-child"]
 
 
 @pytest.mark.parametrize("wait", ["result", "sleep"])

@@ -380,7 +380,8 @@ def test_a_delayed_action_is_undone_in_the_order_of_its_end(h, shop):
     assert shop.done[2:] == ["refund pay-second", "refund pay-first"]
 
 
-def test_a_delayed_action_that_failed_in_on_finished_takes_resolve(h, shop):
+@pytest.mark.parametrize(("repair", "calls"), [("retry", 2), ("resolve", 1)])
+def test_a_delayed_action_that_failed_in_on_finished_can_be_repaired(h, shop, repair, calls):
     class Tidy(sk.Workflow):
         def run(self) -> None: ...
 
@@ -390,7 +391,6 @@ def test_a_delayed_action_that_failed_in_on_finished_takes_resolve(h, shop):
     shop.during["a"] = raising(ValueError())
     run = Tidy.handle().start()
     h.drain()
-    with pytest.raises(sk.RunConflict, match="only resolve"):
-        run.retry()
-    run.resolve("done")
+    run.retry() if repair == "retry" else run.resolve("done")
     run.result()
+    assert shop.keys == shop.keys[:1] * calls

@@ -15,6 +15,7 @@ def test_the_real_undo_of_a_mocked_action_never_runs(h, shop, mock_undo):
     @sk.workflow
     def failing() -> None:
         shop.refund(shop.charge("a"), "a")
+        shop.charge("b")
         raise ValueError
 
     h.mock(shop.charge, lambda name: "fake")

@@ -12,6 +12,7 @@ import skipper_celery as sk
 from skipper_celery import hosts
 from skipper_engine import limits
 from skipper_engine.codec import blob
+from skipper_engine.history import records
 from skipper_engine.store import schema
 from tests.support.asserting import A_WHILE, DAY, assert_blocked, status
 
@@ -157,12 +158,14 @@ def from_the_future(h, column, edit):
     change(h, schema.runs, **{column: b"\x07" + blob.seal(body | {"novelty": 1})[1:]})
 
 
+def add_a_field(flat):
+    flat[1:] = [*records.parse(flat), "extra"]
+
+
 def test_a_newer_releases_additions_are_kept(h, box):
     run = box.handle("r").start(5)
     run.signal(box.put, 1).result()
-    from_the_future(
-        h, "history", lambda body: body["records"][0].extend([False, None, None, "extra"])
-    )
+    from_the_future(h, "history", lambda body: add_a_field(body["records"][0]))
     for column in ("start", "state"):
         from_the_future(h, column, lambda body: None)
     run.signal(box.put, 2)

@@ -57,7 +57,7 @@ def test_default_retries_back_off_durably_with_one_key(h, shop, flaky, error):
 
 
 def test_the_last_error_fails_the_run(h, shop, flaky):
-    run = flaky(*[ConnectionError(n) for n in range(9)])
+    run = flaky(*[ConnectionError(n) for n in range(9)], retry=sk.Retry(attempts=5))
     h.advance(DAY)
     with pytest.raises(sk.RunFailed) as failed:
         run.result()

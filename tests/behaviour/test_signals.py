@@ -306,7 +306,7 @@ def test_a_value_held_across_a_wait_is_the_same_live_and_on_replay(h):
 
     Alias.handle().start().signal(Alias.add)
     h.advance(1)
-    assert seen == [(1, 2), (1, 2)]
+    assert seen == [(2, 2), (2, 2)]
 
 
 @pytest.mark.parametrize(

@@ -16,8 +16,8 @@ from skipper_engine.history.documents import SignalBody
 from skipper_engine.history.records import MAIN, WAIT, Attempt, Key, Outcome
 from skipper_engine.history.steps import Step, label
 from skipper_engine.machine.position import FIELD, Position
-from skipper_engine.runtime import children, compensation, methods, waits
-from skipper_engine.runtime.attempts import NOTHING
+from skipper_engine.runtime import children, compensation, methods, overruns, waits
+from skipper_engine.runtime.fit import NOTHING
 from skipper_engine.runtime.flow import Flow
 from skipper_engine.runtime.halts import FIX_OR_ROLL_BACK, Block, LeaseLost, Released
 from skipper_engine.runtime.lease import Lease
@@ -94,17 +94,17 @@ def _findings(engine: Engine, run: Run) -> Iterator[tuple[Kind, str]]:
 
 def _inspect(turn: Turn, notes: list[tuple[Kind, str]]) -> None:
     name = turn.run.workflow.removeprefix(DELEGATED)
+    if turn.run.workflow == overruns.WORKFLOW:
+        return
     if turn.run.workflow.startswith(DELEGATED):
         if (action := ACTIONS.get(name)) is None:
             raise Block(f"There is no action {name!r}.")
-        action.signature.decode(turn.start.input)
+        action.signature.decode(turn.start.input, ())
         return
     if (definition := WORKFLOWS.get(name)) is None:
         raise Block(f"There is no workflow {name!r}.")
     if ending := turn.history.ending:
-        for step in compensation.steps_to_undo(turn.history) if ending.compensate else ():
-            compensation.undo_of(turn, step).prepare()
-        return
+        return compensation.check_undos(turn) if ending.compensate else None
     flow = _Checking(turn, definition, notes)
     try:
         methods.run_main(flow, definition)
@@ -115,6 +115,7 @@ def _inspect(turn: Turn, notes: list[tuple[Kind, str]]) -> None:
     except (Exception, SystemExit) as error:
         raise Block(f"Its replay raises {failures.describe(error)}.") from error
     _check_mail(turn, definition)
+    compensation.check_undos(turn)
 
 
 def _check_mail(turn: Turn, definition: Definition) -> None:
@@ -181,7 +182,10 @@ class _Checking(Flow):
         if key.action or key in history.steps:
             return False
         # Replay is no longer `behind` once a new call may have replaced the open named step.
-        last = next((s for s in reversed(history.scopes.get(key.scope, [])) if not s.late), None)
+        last = next(
+            (s for s in reversed(history.scopes.get(key.scope, [])) if not (s.late or s.optional)),
+            None,
+        )
         return self.replay.behind or bool(last and not (last.settled or last.key in self._passed))
 
     def _skip_new_call(self, name: str, key: Key) -> bool:

@@ -20,6 +20,8 @@ class StartOptions:
     eta: int | None = None
     timeout: int | None = None
     tags: Mapping[str, str] = field(default_factory=dict)
+    # For a child workflow: whether its actions are undone with its parent's once it has completed.
+    undo_with_parent: bool = True
     # An action and its arguments, to be run on its own once the run has ended.
     then: tuple[str, bytes] | None = None
 

@@ -1,6 +1,7 @@
 """Answers from the stored row alone: queries, results and receipts."""
 
 from collections.abc import Callable
+from hashlib import blake2b
 from typing import Any, NamedTuple
 
 from skipper_engine.codec import failures
@@ -53,6 +54,18 @@ def detail_of(run: Run) -> Detail:
     return Detail.read(run.detail) if run.detail else Detail()
 
 
+def step_of(run: Run, detail: Detail) -> str | None:
+    """A name for the call that the run is stuck at, which no later call of the run has."""
+    if detail.child is None and detail.step is None:
+        return None
+    if detail.child:
+        child = blake2b(detail.child.encode(), digest_size=4).hexdigest()
+        place = f"{child}.{detail.child_revision}"
+    else:
+        place = f"{run.generation}.{detail.step}" if run.generation else str(detail.step)
+    return f"{run.action}@{place}".lstrip("#")
+
+
 def needs_a_person(run: Run | Glance) -> bool:
     return run.status == Status.BLOCKED and run.due_at is None
 
@@ -69,8 +82,12 @@ def query(
     start = Start.read(run.start)
     stored = start.fields | (State.read(run.state).fields if run.state else {})
 
+    names = definition.stored_names(stored)
+
     def load(field: str) -> Any:
-        return definition.codecs[field].decode(stored.get(field) or definition.initial(field))
+        return definition.codecs[field].decode(
+            stored.get(names[field]) or definition.initial(field)
+        )
 
     constants = definition.constants(start, checked=False)
     with definition.isolated(f"The query {signature.name}", run.id, constants, load) as instance:

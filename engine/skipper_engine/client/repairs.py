@@ -3,16 +3,17 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from skipper_engine.client.reading import definition_of, detail_of, fetch, glance, needs_a_person
+from skipper_engine.client.reading import definition_of, detail_of, fetch, needs_a_person, step_of
 from skipper_engine.clock import SECOND
 from skipper_engine.codec.values import ValueCodec
 from skipper_engine.definitions.action import ACTIONS
 from skipper_engine.errors import DefinitionError, RunConflict, RunFinished
 from skipper_engine.history.documents import Repair, SignalOutcome
 from skipper_engine.history.log import History
-from skipper_engine.history.records import MIDDLEWARE, UNDO, Attempt, Outcome
-from skipper_engine.history.steps import Step
-from skipper_engine.runtime.attempts import NOTHING
+from skipper_engine.history.records import FINISHED, MIDDLEWARE, UNDO, Attempt, Outcome
+from skipper_engine.history.steps import RAISED, Step, is_inquiry
+from skipper_engine.runtime.by_hand import UndosByHand
+from skipper_engine.runtime.fit import NOTHING
 from skipper_engine.runtime.seams import Engine
 from skipper_engine.status import FINAL, Status
 from skipper_engine.store.rows import HELD, Due, Run, Word, Write
@@ -30,8 +31,10 @@ class Signer(NamedTuple):
         return Signer(self.who, (*self.through, parent.uid))
 
 
-def retry(engine: Engine, id: str, workflow: str | None, by: Signer) -> None:
-    if _blocking_child(engine, parent := fetch(engine.store, id, workflow)):
+def retry(
+    engine: Engine, id: str, workflow: str | None, by: Signer, meant: str | None = None
+) -> None:
+    if _blocking_child(engine, parent := fetch(engine.store, id, workflow), meant):
         signer = by.via(parent)
         for child in engine.store.families.stuck(parent):
             retry(engine, child.id, None, signer)
@@ -39,25 +42,31 @@ def retry(engine: Engine, id: str, workflow: str | None, by: Signer) -> None:
         return
 
     def plan(run: Run) -> Write:
+        _check_step(run, meant)
         if run.status != Status.BLOCKED and not run.stalls and run.action in (None, HELD):
             raise RunConflict(f"Run {id!r} is {run.status}, so there is nothing to retry.")
         history, step = _stuck_step(engine, run)
         # A step whose record merely doesn't decode is not to be run again.
-        failed = step and step.last.outcome == Outcome.FAILED and (step.late or needs_a_person(run))
+        failed = step and step.last.outcome in RAISED and (step.late or needs_a_person(run))
         if step is None or (step.settled and not failed):
             return Write({})
-        if step.child:
+        if step.child and step.is_workflow:
             raise RunConflict(f"{step} has ended in a run of its own, so only resolve() can help.")
         return _append(engine, history, step, Outcome.RESET, None)
 
     _repair(engine, id, workflow, plan, "retry", by)
 
 
-def resolve(engine: Engine, id: str, workflow: str | None, value: Any, by: Signer) -> None:
-    if child := _blocking_child(engine, parent := fetch(engine.store, id, workflow)):
-        return resolve(engine, child, None, value, by.via(parent))
+def resolve(
+    engine: Engine, id: str, workflow: str | None, value: Any, by: Signer, meant: str | None = None
+) -> None:
+    if child := _blocking_child(engine, parent := fetch(engine.store, id, workflow), meant):
+        return resolve(
+            engine, child.id, None, value, by.via(parent), step_of(child, detail_of(child))
+        )
 
     def plan(run: Run) -> Write:
+        _check_step(run, meant)
         history, step = _stuck_step(engine, run)
         if step is None:
             raise RunConflict(f"Run {id!r} is {run.status}, and not stuck at an action.")
@@ -121,17 +130,28 @@ def _repair(
     raise RunConflict(f"Run {id!r} is running, so it can't be repaired now.")
 
 
-def _blocking_child(engine: Engine, run: Run) -> str | None:
+def _check_step(run: Run, meant: str | None) -> None:
+    """The write that follows is fenced by the revision that this has looked at."""
+    if meant is not None and meant != (now := step_of(run, detail_of(run))):
+        where = f"It is now stuck at {now}" if now else f"It is {run.status}"
+        raise RunConflict(
+            f"Run {run.id!r} is not stuck at {meant}, so nothing was changed. {where}. Somebody "
+            "else may have repaired it: look at it again."
+        )
+
+
+def _blocking_child(engine: Engine, run: Run, meant: str | None) -> Run | None:
     """The child that the run's reason names. Repairs go to it, if it is still as that says."""
     detail = detail_of(run) if run.status == Status.BLOCKED and run.action else None
     if detail is None or detail.child is None:
         return None
-    if glance(engine.store, detail.child).revision != detail.child_revision:
+    _check_step(run, meant)
+    if (child := fetch(engine.store, detail.child, None)).revision != detail.child_revision:
         raise RunConflict(
             f"Run {run.id!r} was blocked by {detail.child!r}, which has moved on since. Look at "
             "that run, and repair it there if it is stuck again."
         )
-    return detail.child
+    return child
 
 
 def _took_effect(engine: Engine, run: Run, at: int) -> bool:
@@ -151,6 +171,11 @@ def _stuck_step(engine: Engine, run: Run) -> tuple[History, Step | None]:
 def _append(
     engine: Engine, history: History, step: Step, outcome: Outcome, value: bytes | None
 ) -> Write:
+    if step.settled and step.key.scope != FINISHED and (undone := UndosByHand(history).since(step)):
+        raise RunConflict(
+            f"Since {step} failed, the workflow's code has called {undone}, so the run can't go on "
+            "as if it had not failed. Cancel the run."
+        )
     scope, action, place = step.key.scope, step.last.action, step.key.place
     history.add(Attempt(scope, action, place, outcome.value, engine.clock.now(), 0, value))
     packed = history.pack(final=False)
@@ -158,7 +183,7 @@ def _append(
 
 
 def _has_no_result(step: Step) -> bool:
-    return step.key.scope == UNDO or step.last.action == MIDDLEWARE
+    return (step.key.scope == UNDO and not is_inquiry(step.key)) or step.last.action == MIDDLEWARE
 
 
 def _result_codec(run: Run, step: Step) -> ValueCodec:

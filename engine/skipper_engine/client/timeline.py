@@ -20,7 +20,8 @@ from skipper_engine.history import records
 from skipper_engine.history.documents import CancelNotice, Repair, SignalBody, Start
 from skipper_engine.history.log import History
 from skipper_engine.history.records import Attempt, Outcome, Wait
-from skipper_engine.history.steps import FAILURES, SUCCEEDED, Step
+from skipper_engine.history.steps import FAILURES, RAISED, SUCCEEDED, Step, is_inquiry
+from skipper_engine.status import Status
 from skipper_engine.store.rows import EVENT_MARK, Mail, Run
 from skipper_engine.store.store import Store
 
@@ -68,9 +69,8 @@ class Timeline(Sequence[HistoryEntry]):
     def __init__(self, store: Store, run: Run) -> None:
         self._lines = list(_lines(History(store.runs.segments(run), run.history), store, run))
         if run.cancel:
-            self._insert(
-                _Line(None, partial(_cancel, run.cancel)), lambda line: line.follows_a_cancel
-            )
+            cancel = partial(_cancel, run.cancel, Status.COMPLETED in (run.status, run.ending))
+            self._insert(_Line(None, cancel), lambda line: line.follows_a_cancel)
         since = Start.read(run.start).at if run.generation else 0
         for repair in sorted(map(Repair.read, store.runs.repairs(run)), key=lambda r: r.at):
             if repair.at >= since:
@@ -100,6 +100,12 @@ class Timeline(Sequence[HistoryEntry]):
         self._lines.insert(next(found, len(self._lines)), new)
 
 
+def unused_signals(store: Store, run: Run) -> list[HistoryEntry]:
+    """The signals and events that the run has not applied, oldest first."""
+    unused = (mail for mail in _inbox(store, run, run.applied) if mail.outcome is None)
+    return [signal_entry(mail, run) for mail in unused]
+
+
 def attempts(log: History) -> Iterator[tuple[Attempt, Callable[[], HistoryEntry]]]:
     failed: Counter[records.Key] = Counter()
     for record in log.records:
@@ -111,7 +117,8 @@ def attempts(log: History) -> Iterator[tuple[Attempt, Callable[[], HistoryEntry]
 
 
 def _lines(log: History, store: Store, run: Run) -> Iterator[_Line]:
-    mail = deque((m.seq, _Line(m.sent_at, partial(_signal, m, run))) for m in _inbox(store, run))
+    inbox = _inbox(store, run, (Start.read(run.start).applied or 0) if run.generation else 0)
+    mail = deque((m.seq, _Line(m.sent_at, partial(signal_entry, m, run))) for m in inbox)
     calls = (entry for _, entry in attempts(log))
     for record in log.records:
         match record:
@@ -135,14 +142,18 @@ def _lines(log: History, store: Store, run: Run) -> Iterator[_Line]:
                 )
             case records.Unknown():
                 yield _Line(None, partial(HistoryEntry, "unknown", record.kind))
+            case records.Interjection():
+                found = next((one for one in mail if one[0] == record.signal), None)
+                if found:
+                    mail.remove(found)
+                    yield found[1]
         if isinstance(record, Wait | records.Note):
             while mail and mail[0][0] <= (record.applied or 0):
                 yield mail.popleft()[1]
     yield from (line._replace(follows_a_cancel=True) for _, line in mail)
 
 
-def _inbox(store: Store, run: Run) -> Iterator[Mail]:
-    after = (Start.read(run.start).applied or 0) if run.generation else 0
+def _inbox(store: Store, run: Run, after: int) -> Iterator[Mail]:
     while after < run.inbox and (page := store.inboxes.read(run.uid, after, _PAGE)):
         yield from page
         after = page[-1].seq
@@ -152,8 +163,10 @@ def _attempt(record: Attempt, step: Step, number: int) -> HistoryEntry:
     action = ACTIONS.get(record.action)
     signature = action.signature if action else None
     given = record.place if type(record.place) is str else None
-    if record.scope == records.UNDO:
-        kind, name, label = "undo", record.action, None
+    if is_inquiry(step.key):
+        kind, name, label = "action", record.action, None
+    elif record.scope == records.UNDO:
+        kind, name, label = "undo", record.action.removeprefix(records.START), None
     elif record.action in (records.CHECKPOINT, records.MIDDLEWARE):
         kind, name, label = record.action.removeprefix("#"), str(given), None
     elif record.action.startswith(records.START):
@@ -167,7 +180,7 @@ def _attempt(record: Attempt, step: Step, number: int) -> HistoryEntry:
     return HistoryEntry(
         kind,
         name,
-        Outcome(record.outcome).name.lower(),
+        "failed" if record.outcome in RAISED else Outcome(record.outcome).name.lower(),
         to_datetime(record.began),
         to_datetime(record.began + record.took),
         shown_time(record.until),
@@ -180,12 +193,14 @@ def _attempt(record: Attempt, step: Step, number: int) -> HistoryEntry:
     )
 
 
-def _cancel(stored: bytes) -> HistoryEntry:
+def _cancel(stored: bytes, is_too_late: bool) -> HistoryEntry:
     try:
         notice = CancelNotice.read(stored)
     except CodecError as damage:
         return HistoryEntry("cancel", None, error=failures.describe(damage))
-    return HistoryEntry("cancel", notice.reason, at=to_datetime(notice.at))
+    return HistoryEntry(
+        "cancel", notice.reason, "too late" if is_too_late else None, to_datetime(notice.at)
+    )
 
 
 def _wait(record: Wait) -> HistoryEntry:
@@ -199,7 +214,7 @@ def _wait(record: Wait) -> HistoryEntry:
     )
 
 
-def _signal(mail: Mail, run: Run) -> HistoryEntry:
+def signal_entry(mail: Mail, run: Run) -> HistoryEntry:
     definition = WORKFLOWS.get(run.workflow)
     signature = definition.signals.get(mail.name) if definition else None
     outcome = signal_outcome(mail, run)

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from skipper_engine.client.reading import detail_of, signature_of
+from skipper_engine.client.reading import detail_of, signature_of, step_of
 from skipper_engine.clock import to_datetime
 from skipper_engine.codec import blob, failures
 from skipper_engine.codec.failures import Failure
 from skipper_engine.codec.signatures import Signature
 from skipper_engine.codec.values import for_display
 from skipper_engine.definitions.workflow import WORKFLOWS
-from skipper_engine.errors import CodecError
+from skipper_engine.errors import CodecError, DefinitionError
 from skipper_engine.history.documents import Detail, Start, State
 from skipper_engine.machine.position import Position
 from skipper_engine.status import FINAL, Status
@@ -35,6 +35,10 @@ class RunInfo:
     # The action, or the number of the signal, that a stuck run is stuck at.
     action: str | None
     signal: int | None
+    # Names the stuck call, for `retry` and `resolve` to check that it is still the stuck one.
+    step: str | None
+    # When the action that is backing off first failed.
+    retrying_since: datetime | None
     # The blocked child that is all that blocks this run.
     blocked_by: str | None
     input: Mapping[str, Any] | None
@@ -75,6 +79,8 @@ def describe(run: Run) -> RunInfo:
         wake_at=None if run.leased or run.action == HELD else shown_time(run.due_at),
         action=run.action if detail.step is not None or detail.child else None,
         signal=detail.signal,
+        step=step_of(run, detail),
+        retrying_since=shown_time(detail.failing_since),
         blocked_by=detail.child,
         input=shown_arguments(start.input, signature) if start else None,
         result=shown_result(detail.result, signature),
@@ -92,6 +98,10 @@ def fields(run: Run) -> dict[str, Any]:
     stored = Start.read(run.start).fields | (State.read(run.state).fields if run.state else {})
     definition = WORKFLOWS.get(run.workflow)
     codecs = definition.codecs if definition else {}
+    with suppress(DefinitionError):
+        names = definition.stored_names(stored) if definition else {}
+        renamed = {old: name for name, old in names.items()}
+        stored = {renamed.get(name, name): value for name, value in stored.items()}
     return {
         name: for_display(value, codecs[name].decode if name in codecs else None)
         for name, value in stored.items()

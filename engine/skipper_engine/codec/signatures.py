@@ -1,14 +1,14 @@
 """The codec of a function's arguments and result."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cached_property
 from typing import Any, NamedTuple, Optional
 
-from skipper_engine.codec.blob import unpack
+from skipper_engine.codec.blob import pack, unpack
 from skipper_engine.codec.hints import function_hints
 from skipper_engine.codec.values import ValueCodec, packed, reading
-from skipper_engine.errors import ArgumentError, CodecError
+from skipper_engine.errors import ArgumentError, CodecError, DefinitionError
 
 
 class Arguments(NamedTuple):
@@ -96,27 +96,99 @@ class Signature:
     def _wrong(self, error: CodecError) -> ArgumentError:
         return ArgumentError(f"Wrong arguments for {self.name}: {error}")
 
-    def decode(self, stored: bytes) -> Arguments:
-        """Fresh copies of the arguments, with today's defaults for those that weren't given."""
+    def omitted(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[str] | None:
+        """The parameters that the call leaves out."""
+        if self.is_in_order(args, kwargs):
+            return None
+        given = self._named(args, kwargs)
+        return [name for name in self.python.parameters if name not in given] or None
+
+    def identity(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], without: Collection[str]
+    ) -> bytes:
+        """As much of the arguments as can be stored. It refuses none of them."""
+        trees: dict[str, Any] = {}
         try:
-            return self._bind(reading("arguments", lambda: dict(unpack(stored))))
+            given = self._named(args, kwargs)
+        except ArgumentError:  # a decorator may be about to supply what is missing
+            given = {str(place): value for place, value in enumerate(args)} | kwargs
+        for name, value in given.items():
+            if name not in without:
+                try:
+                    trees[name] = (self._codecs.get(name) or ValueCodec(name)).tree(value)
+                except (CodecError, DefinitionError):
+                    trees[name] = str(getattr(value, "pk", None))  # a Django model has one
+        return pack(trees)
+
+    def differences(self, stored: bytes, omitted: Collection[str], given: bytes) -> list[str]:
+        """The parameters, and keys of **kwargs, for which two calls have different values.
+
+        A parameter that has been removed, renamed or added with a default makes no difference.
+        """
+        old, new, parameters = self._trees(stored), self._trees(given), self.python.parameters
+        gone = [pack(old[name]) for name in old.keys() - parameters.keys()]
+        found = []
+        for name, parameter in parameters.items():
+            if parameter.kind is parameter.VAR_KEYWORD:
+                before, now = old.get(name) or {}, new.get(name) or {}
+                found += [key for key in before | now if not self._same_key(name, key, before, now)]
+            elif name in old or name in omitted:
+                found += [] if self._is_same(name, old, new) else [name]
+            elif name in new and parameter.default is parameter.empty:
+                found += [] if pack(new[name]) in gone else [name]
+        return found
+
+    def _same_key(self, name: str, key: str, before: dict[str, Any], now: dict[str, Any]) -> bool:
+        one, other = ({name: {key: kw[key]} if key in kw else {}} for kw in (before, now))
+        return self._is_same(name, one, other)
+
+    def _is_same(self, name: str, old: dict[str, Any], new: dict[str, Any]) -> bool:
+        """By value, since a dict's order or a field added to a class changes the stored bytes."""
+        if (name in old) == (name in new) and pack(old.get(name)) == pack(new.get(name)):
+            return True
+        codec, parameter = self._codecs[name], self.python.parameters[name]
+        default = () if parameter.kind is parameter.VAR_POSITIONAL else parameter.default
+        try:
+            one, other = (codec.value(t[name]) if name in t else default for t in (old, new))
+            return bool(one == other) or codec.encode(one) == codec.encode(other)
+        except Exception:  # the old value no longer fits, or its class can't compare
+            return False
+
+    def decode(self, stored: bytes, omitted: Collection[str] | None = None) -> Arguments:
+        """Fresh copies of the arguments, with today's defaults for those that weren't given.
+
+        If it is known which were `omitted`, a removed parameter can be told from a renamed one,
+        and is dropped.
+        """
+        try:
+            return self._bind(self._trees(stored), omitted)
         except CodecError as error:
             raise CodecError(
                 f"The stored arguments of {self.name} no longer fit: {error}"
             ) from None
 
-    def _bind(self, trees: dict[str, Any]) -> Arguments:
-        if tuple(trees) == self._in_order:
-            named = {name: codec.value(trees[name]) for name, codec in self._codecs.items()}
-            return Arguments(named, tuple(named.values()), {})
-        for name, parameter in self.python.parameters.items():
+    def _trees(self, stored: bytes) -> dict[str, Any]:
+        trees = reading("arguments", lambda: dict(unpack(stored)))
+        for name, parameter in self.python.parameters.items() if self._in_order is None else ():
             if parameter.kind is parameter.VAR_KEYWORD and isinstance(trees.get(name), dict):
                 # What went to **kwargs may have a parameter of its own by now.
                 for key in trees[name].keys() & self._keywords() - trees.keys():
                     trees[key] = trees[name].pop(key)
-        if gone := trees.keys() - self._codecs.keys():
-            raise CodecError(f"the parameter {gone.pop()!r} was removed or renamed.")
-        values: Any = {name: self._codecs[name].value(tree) for name, tree in trees.items()}
+        return trees
+
+    def _bind(self, trees: dict[str, Any], omitted: Collection[str] | None) -> Arguments:
+        if tuple(trees) == self._in_order:
+            named = {name: codec.value(trees[name]) for name, codec in self._codecs.items()}
+            return Arguments(named, tuple(named.values()), {})
+        if gone := [name for name in trees if name not in self._codecs]:
+            if omitted is None:
+                raise CodecError(f"the parameter {gone[0]!r} was removed or renamed.")
+            if added := [name for name in self._codecs if name not in (*trees, *omitted)]:
+                raise CodecError(
+                    f"the parameter {gone[0]!r} was removed or renamed, and {added[0]!r} is new. "
+                    f"Keep {gone[0]!r} until the runs that used it have ended."
+                )
+        values: Any = {n: codec.value(trees[n]) for n, codec in self._codecs.items() if n in trees}
         arguments = inspect.BoundArguments(self.python, values)
         if len(values) < len(self._codecs):
             arguments.apply_defaults()

@@ -1,7 +1,7 @@
 """Actions: the side effects of a workflow, and their undos."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from functools import cached_property, partial, update_wrapper
 from typing import (
@@ -26,7 +26,8 @@ from skipper_engine.definitions.policies import (
     retry_of,
 )
 from skipper_engine.definitions.registry import Registry
-from skipper_engine.errors import DefinitionError
+from skipper_engine.definitions.verdicts import FailOn, fail_on_of
+from skipper_engine.errors import DefinitionError, did_you_mean
 from skipper_engine.limits import checked_name
 
 if TYPE_CHECKING:
@@ -51,6 +52,8 @@ class Action(Generic[P, R]):
         timeout: Duration | None = None,
         queue: str | None = None,
         transactional: bool = False,
+        fail_on: FailOn = None,
+        may_change: str | Iterable[str] = (),
     ) -> None:
         if not inspect.iscoroutinefunction(fn):
             check_plain_function("An action", fn)
@@ -62,8 +65,10 @@ class Action(Generic[P, R]):
         self.timeout = None if timeout is None else positive_nanos("timeout", timeout)
         self.queue = None if queue is None else checked_name("queue", queue)
         self.transactional = transactional
+        self.fail_on = fail_on_of(fail_on)
+        self.may_change = _parameters_of(fn, may_change)
         self.undo: Action[..., Any] | None = None
-        self.undo_even_if_failed = False
+        self.undo_even_if_failed: bool | None = None
         self.undoes: list[Action[..., Any]] = []
 
     @cached_property
@@ -100,7 +105,7 @@ class Action(Generic[P, R]):
         retry: Retry | None = None,
         timeout: Duration | None = None,
         transactional: bool | None = None,
-        even_if_failed: Literal[False] = False,
+        even_if_failed: Literal[False] | None = None,
     ) -> "Callable[[Callable[Concatenate[R, P], object]], Action[Concatenate[R, P], Any]]": ...
 
     @overload
@@ -125,11 +130,12 @@ class Action(Generic[P, R]):
         retry: Retry | None = None,
         timeout: Duration | None = None,
         transactional: bool | None = None,
-        even_if_failed: bool = False,
+        even_if_failed: bool | None = None,
     ) -> Any:
         """Declare the undo. It gets the action's result, then the action's arguments.
 
-        With `even_if_failed` it also runs after the action failed, with None for the result.
+        With `even_if_failed=True` it also runs after the action failed, with None for the result.
+        With False it never does. By default an unknown outcome is found out first.
         It is transactional if the action is, unless told otherwise.
         """
 
@@ -160,6 +166,10 @@ class Action(Generic[P, R]):
     def ordinary(self, mocks: context.Mocks) -> Callable[..., Any]:
         """What a call from outside workflow code calls. It too is always synchronous."""
         return partial(_to_its_end, self.function(mocks))
+
+    def identity(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
+        """What tells this call from others that one action makes."""
+        return self.signature.identity(args, kwargs, self.may_change)
 
     def route(self, arguments: bytes | None = None) -> str | None:
         """The queue of its delayed calls, if it has one of its own."""
@@ -233,6 +243,18 @@ def action_of(declared: object) -> Action[..., Any] | None:
     """By the type, because asking a Celery task for an attribute would finalize its app."""
     is_action = hasattr(type(declared), "__skipper_action__")
     return cast(Any, declared).__skipper_action__ if is_action else None
+
+
+def _parameters_of(fn: Callable[..., Any], given: str | Iterable[str]) -> frozenset[str]:
+    names = frozenset([given] if isinstance(given, str) else given)
+    known = inspect.signature(fn).parameters if names else {}
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in known.values()):
+        for name in names - known.keys():
+            raise DefinitionError(
+                f"may_change names {name!r}, which is not a parameter of {fn.__name__}."
+                f"{did_you_mean(str(name), known)}"
+            )
+    return names
 
 
 def _to_its_end(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -1,6 +1,6 @@
 """What goes in a workflow's class body: state fields, versions, signals and queries."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from copy import deepcopy
 from typing import Any, TypeVar, overload
 
@@ -11,15 +11,19 @@ T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
 ROLE = "__skipper_role__"
+BETWEEN_ACTIONS = "__skipper_between_actions__"
 # Where an instance that serves a handler or a query keeps the function that loads its fields.
 LOADER = "__skipper_load__"
 
 _NO_DEFAULT: Any = object()
+Names = str | Iterable[str] | None
 
 
 class StateField:
-    def __init__(self, factory: Callable[[], Any]) -> None:
+    def __init__(self, factory: Callable[[], Any], renamed_from: Names = None) -> None:
         self.factory = factory
+        names = [renamed_from] if isinstance(renamed_from, str) else renamed_from
+        self.renamed_from = None if names is None else tuple(names)
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
@@ -34,18 +38,27 @@ class StateField:
 
 
 @overload
-def state_field(default: T, /) -> T: ...
+def state_field(default: T, /, *, renamed_from: Names = None) -> T: ...
 
 
 @overload
-def state_field(*, factory: Callable[[], T]) -> T: ...
+def state_field(*, factory: Callable[[], T], renamed_from: Names = None) -> T: ...
 
 
-def state_field(default: Any = _NO_DEFAULT, /, *, factory: Callable[[], Any] | None = None) -> Any:
-    """An attribute that is saved with the run. Signals change it and queries read it."""
+def state_field(
+    default: Any = _NO_DEFAULT,
+    /,
+    *,
+    factory: Callable[[], Any] | None = None,
+    renamed_from: Names = None,
+) -> Any:
+    """An attribute that is saved with the run. Signals change it and queries read it.
+
+    `renamed_from` gives the names that it had in earlier code, for the runs that began then.
+    """
     if (default is _NO_DEFAULT) == (factory is None):
         raise DefinitionError("state_field takes a default or a factory=, and only one of them.")
-    return StateField(factory or (lambda: deepcopy(default)))
+    return StateField(factory or (lambda: deepcopy(default)), renamed_from)
 
 
 class VersionGate:
@@ -68,9 +81,25 @@ class VersionGate:
         return value
 
 
-def signal(method: F) -> F:
-    """Mark a method as a signal handler. It may only read and change state fields."""
-    return _mark(method, "signal")
+@overload
+def signal(method: F, /) -> F: ...
+
+
+@overload
+def signal(*, between_actions: bool = False) -> Callable[[F], F]: ...
+
+
+def signal(method: Any = None, /, *, between_actions: bool = False) -> Any:
+    """Mark a method as a signal handler. It may only read and change state fields.
+
+    It is applied at waits. With `between_actions`, also before the next action and in a backoff.
+    """
+
+    def declare(method: F) -> F:
+        setattr(_mark(method, "signal"), BETWEEN_ACTIONS, between_actions)
+        return method
+
+    return declare if method is None else declare(method)
 
 
 def query(method: F) -> F:

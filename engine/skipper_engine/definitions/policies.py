@@ -5,23 +5,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from skipper_engine.clock import Duration, nanos
-from skipper_engine.errors import (
-    CodecError,
-    ConfigurationError,
-    DefinitionError,
-    LimitExceeded,
-    NonRetryableError,
-    RetryableError,
-)
-
-# Errors that say the code is wrong, and nothing about the business. In workflow code, where
-# nothing is looked up outside the process, a LookupError is one too.
-BUGS = (
-    *(NameError, AttributeError, TypeError, ImportError, SyntaxError),
-    *(DefinitionError, ConfigurationError, CodecError),
-)
-OWN_BUGS = (*BUGS, LookupError, LimitExceeded)
-_RETRIED = (RetryableError, TimeoutError, ConnectionError)
+from skipper_engine.definitions import network
+from skipper_engine.definitions.verdicts import BUGS, Classes, is_named, members_of
+from skipper_engine.errors import NonRetryableError, RetryableError
 
 
 class CheckpointMode(StrEnum):
@@ -41,14 +27,14 @@ def checkpoint_mode_of(mode: object) -> CheckpointMode | None:
 class Retry:
     """How often, and how soon, an action is tried again.
 
-    `on` is exception classes to retry besides RetryableError, TimeoutError and ConnectionError,
-    or a predicate that decides alone. `attempts=None` never gives up.
+    `on` is exception classes to retry besides RetryableError and network trouble, or a predicate
+    that decides alone. It only gives up if it is given a number of `attempts`.
     """
 
-    attempts: int | None = 5
+    attempts: int | None = None
     delay: Duration = 1
     backoff: float = 2
-    max_delay: Duration = 3600
+    max_delay: Duration = 600
     on: type[Exception] | tuple[type[Exception], ...] | Callable[[Exception], bool] = ()
     then_block: bool = False
 
@@ -68,9 +54,8 @@ class Retry:
     def covers(self, error: Exception) -> bool:
         if not isinstance(self.on, tuple):
             return bool(self.on(error))
-        if isinstance(error, BUGS):  # only if it is named, and not for `Exception`
-            return isinstance(error, tuple(cls for cls in self.on if issubclass(cls, BUGS)))
-        return isinstance(error, _RETRIED + self.on) and not isinstance(error, NonRetryableError)
+        classes: Classes = (RetryableError, *self.on)
+        return all(_is_transient(member, classes) for member in members_of(error))
 
     def overdue(self, late: TimeoutError) -> Exception:
         """What an attempt that passed its timeout counts as having raised."""
@@ -87,6 +72,13 @@ class Retry:
         except OverflowError:
             pause = longest
         return int(pause)
+
+
+def _is_transient(error: BaseException, classes: Classes) -> bool:
+    if isinstance(error, NonRetryableError):
+        return False
+    is_trouble = not isinstance(error, BUGS) and network.trouble_of(error) is not None
+    return is_trouble or is_named(error, classes)
 
 
 def retry_of(retry: object) -> Retry | None:
@@ -112,4 +104,8 @@ class Again(Verdict):
 
 
 class NotAgain(Verdict):
-    pass
+    """Don't retry it. `ran_out` says that a limit of the user's own is the reason."""
+
+    def __init__(self, error: Exception, ran_out: bool = False) -> None:
+        super().__init__(error)
+        self.ran_out = ran_out

@@ -1,8 +1,8 @@
 """Workflows: what the engine knows about a class or a function that a user declared."""
 
 import inspect
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,11 +13,20 @@ from skipper_engine.codec.hints import class_hints
 from skipper_engine.codec.signatures import Signature
 from skipper_engine.codec.values import ValueCodec
 from skipper_engine.definitions.action import check_plain_function
-from skipper_engine.definitions.members import LOADER, ROLE, StateField, VersionGate
+from skipper_engine.definitions.members import (
+    BETWEEN_ACTIONS,
+    LOADER,
+    ROLE,
+    StateField,
+    VersionGate,
+)
+from skipper_engine.definitions.outline import Outline
 from skipper_engine.definitions.policies import CheckpointMode, checkpoint_mode_of
 from skipper_engine.definitions.registry import Registry
+from skipper_engine.definitions.verdicts import Classes, FailOn, fail_on_of
 from skipper_engine.errors import CodecError, DefinitionError, did_you_mean
 from skipper_engine.history.documents import Start
+from skipper_engine.history.records import FORMAT
 from skipper_engine.limits import checked_name
 
 
@@ -26,14 +35,20 @@ class Options:
     queue: str | None = None
     checkpoint_mode: CheckpointMode | None = None
     timeout: int | None = None
+    fail_on: Classes = ()
 
     def override(
-        self, queue: str | None, checkpoint_mode: CheckpointMode | None, timeout: Duration | None
+        self,
+        queue: str | None,
+        checkpoint_mode: CheckpointMode | None,
+        timeout: Duration | None,
+        fail_on: FailOn,
     ) -> "Options":
         return Options(
             self.queue if queue is None else checked_name("queue", queue),
             checkpoint_mode_of(checkpoint_mode) or self.checkpoint_mode,
             self.timeout if timeout is None else positive_nanos("timeout", timeout),
+            self.fail_on if fail_on is None else fail_on_of(fail_on),
         )
 
 
@@ -56,6 +71,12 @@ class Definition:
         self.fields = {k: v for k, v in members.items() if isinstance(v, StateField)}
         self.gates = {k: v for k, v in members.items() if isinstance(v, VersionGate)}
         self.signals = self._methods("signal")
+        # The names of the signals that are applied between actions too.
+        self.interjecting = [
+            name
+            for name in self.signals
+            if any(getattr(vars(base).get(name), BETWEEN_ACTIONS, False) for base in cls.__mro__)
+        ]
         self.queries = self._methods("query")
         self.has_on_finished = "on_finished" in members
         if problems := list(self._problems(members)):
@@ -65,6 +86,38 @@ class Definition:
     def codecs(self) -> dict[str, ValueCodec]:
         hints = class_hints(self.cls)
         return {name: ValueCodec(f"self.{name}", hints.get(name, Any)) for name in self.fields}
+
+    @cached_property
+    def outline(self) -> Outline:
+        return Outline(self.source)
+
+    def stored_names(self, stored: Mapping[str, bytes]) -> dict[str, str]:
+        """Each field's name in a run with these stored fields, which keeps the names it began with.
+
+        Raises if a field seems to have been renamed with no word of that.
+        """
+        if stored.keys() >= self.fields.keys():
+            return {name: name for name in self.fields}
+        names = {
+            name: next((old for old in (name, *(field.renamed_from or ())) if old in stored), name)
+            for name, field in self.fields.items()
+        }
+        gone = [old for old in stored if old.isidentifier() and old not in names.values()]
+        for name, field in self.fields.items():
+            if names[name] not in stored and field.renamed_from is None:
+                for old in gone:
+                    self._refuse_if_renamed(name, old, stored[old])
+        return names
+
+    def _refuse_if_renamed(self, name: str, old: str, value: bytes) -> None:
+        with suppress(CodecError):  # a value of another type is no earlier value of this field
+            self.codecs[name].decode(value)
+            if value != self.initial(name):
+                raise DefinitionError(
+                    f"The state field {name} is new and {old} is gone, so this run would lose "
+                    f"what {old} holds. If it was renamed, give its state_field "
+                    f"renamed_from={old!r}. If it is another field, give it renamed_from=()."
+                )
 
     def hints(self) -> Iterator[Any]:
         """Annotations whose classes any result in this workflow may use."""
@@ -79,7 +132,7 @@ class Definition:
         """What a new run, or a new generation, begins from."""
         fields = {field: self.initial(field) for field in self.fields}
         versions = {gate.change: gate.highest for gate in self.gates.values()}
-        return Start(input=input, at=at, fields=fields, versions=versions)
+        return Start(input=input, at=at, fields=fields, versions=versions, format=FORMAT)
 
     def check_start(self, start: Start) -> None:
         """Raises if no run should be stored with it."""
@@ -168,6 +221,9 @@ class Definition:
                 )
             elif name != "on_finished" and name.startswith("on_fin") and not self.has_on_finished:
                 yield f"{name} is never called. Did you mean 'on_finished'?"
+        for name, field in self.fields.items():
+            for old in self.fields.keys() & set(field.renamed_from or ()):
+                yield f"{name} is renamed from {old}, which is still a state field."
         for name, arguments in (("on_finished", ["self", "status"]), ("__init__", ["self"])):
             if inspect.isfunction(method := members.get(name)):
                 check_plain_function(name, method)

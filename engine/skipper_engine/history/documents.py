@@ -66,6 +66,13 @@ class Start(Document):
     then_input: bytes | None = None
     # A W3C traceparent.
     trace: str | None = None
+    # From format 2 on, an action that another action calls has a key of its own.
+    format: int | None = None
+    # For a delayed action: its parent's generation, whether the parent had anything to undo, and
+    # whether the parent's code had already dropped the future.
+    generation: int | None = None
+    has_stakes: bool | None = None
+    unwatched: bool | None = None
 
 
 @dataclass(kw_only=True)
@@ -92,6 +99,14 @@ class Detail(Document):
     child_revision: int | None = None
     # For a delayed action that was cancelled: whether it may have had an effect.
     tried: bool | None = None
+    # For a delayed action that gave no result: these are as in its last record.
+    unexpected: bool | None = None
+    doubt: int | None = None
+    overrun: str | None = None
+    # For a child workflow that completed: whether it has left anything to undo.
+    undoable: bool | None = None
+    # For an action that is backing off: when its first failed attempt began.
+    failing_since: int | None = None
 
 
 @dataclass(kw_only=True)

@@ -7,13 +7,16 @@ from skipper_engine.codec import blob
 from skipper_engine.history import records
 from skipper_engine.history.records import (
     FINISHED,
+    FORMAT,
     OF_A_STEP,
     UNDO,
     Attempt,
     Began,
     Cleared,
     Ending,
+    Floor,
     Initial,
+    Interjection,
     Key,
     Note,
     Outcome,
@@ -22,7 +25,7 @@ from skipper_engine.history.records import (
     Wait,
     key_of,
 )
-from skipper_engine.history.steps import Step
+from skipper_engine.history.steps import RAISED, Step
 from skipper_engine.limits import MIB
 
 _TAIL_BYTES = 4096
@@ -51,7 +54,12 @@ class History:
         self.versions: dict[str, int] = {}
         self.initials: dict[str, bytes] = {}
         self.cleared: set[int] = set()
+        # The positions of the steps that have an undo, and are not cleared.
+        self.undoable: set[int] = set()
         self.notes: list[Note] = []
+        self.interjections: list[Interjection] = []
+        self.code: int | None = None
+        self.floor = 1
         self.began: int | None = None
         self.ending: Ending | None = None
         self.unknown: str | None = None
@@ -62,6 +70,8 @@ class History:
         # The tail stays as it was read, with whatever a newer release put in it.
         self._body = self._read(tail) if tail else {"records": []}
         self._tail: list[Any] = self._body["records"]
+        # How many records the last write left.
+        self.stored = len(self.records)
 
     @property
     def has_tail(self) -> bool:
@@ -92,6 +102,7 @@ class History:
         for record in later:
             self._index(record)
         self._body, self._tail = bodies[-1], bodies[-1]["records"]
+        self.stored = len(self.records)
         return True
 
     def main_steps(self) -> list[Step]:
@@ -142,7 +153,7 @@ class History:
 
     def saved(self, packed: Packed) -> None:
         del self._tail[: packed.sealed]
-        self.unsaved = 0
+        self.unsaved, self.stored = 0, len(self.records)
 
     def _revises(self, record: Record) -> bool:
         """As a repair may, of a step whose outcome the code has already been given."""
@@ -162,6 +173,12 @@ class History:
         match record:
             case Note():
                 self.notes.append(record)
+            case Interjection():
+                self.interjections.append(record)
+            case Floor() if record.format <= FORMAT:
+                self.floor = record.format
+            case Floor():
+                self.unknown = f"format {record.format}"
             case Version():
                 self.versions[record.change] = record.value
             case Initial():
@@ -170,6 +187,7 @@ class History:
                 self.began = record.at
             case Cleared():
                 self.cleared.update(p for p in record.positions if type(p) is int)
+                self.undoable -= self.cleared
             case Ending():
                 self.ending = record
             case _:
@@ -179,15 +197,28 @@ class History:
         key = key_of(record.scope, record.action, record.place)
         step = self.steps.get(key)
         was_settled = step is not None and step.settled
+        if isinstance(record, Attempt) and record.code is not None:
+            self.code = record.code
         if step:
+            if step.last.outcome in RAISED and not step.late:
+                self._loosen_after(step)
             step.add(record)
         else:
-            step = self.steps[key] = Step(key, len(self.steps), record)
+            step = self.steps[key] = Step(key, len(self.steps), record, self.code)
             self.scopes.setdefault(record.scope, []).append(step)
         if not was_settled:  # a later repair must not change who was first
             self._changes = step.order = self._changes + 1
+        if step.undoable and step.position not in self.cleared:
+            self.undoable.add(step.position)
+        elif step.child:
+            self.undoable.discard(step.position)
         if step.child and isinstance(record, Attempt):
             self._index_child(step.child, step, record)
+
+    def _loosen_after(self, repaired: Step) -> None:
+        """Handlers and `finally` blocks have run since its error, and now there may be no error."""
+        for step in self.scopes[repaired.key.scope]:
+            step.optional |= step.position > repaired.position
 
     def _index_child(self, id: str, step: Step, record: Attempt) -> None:
         self.last_report = max(self.last_report, record.report or 0)

@@ -15,6 +15,8 @@ MAIN, UNDO, FINISHED = "", "undo", "finished"
 WAIT, CHECKPOINT, MIDDLEWARE = "#wait", "#checkpoint", "#middleware"
 # A wait for children, recorded only if the run parks or is cancelled there. And a child's start.
 AWAIT, START = "#await", "#start "
+# The newest format that this release can replay.
+FORMAT = 2
 # It makes a named tuple in half the time that the class does, which counts in a long replay.
 _new = tuple.__new__
 
@@ -33,7 +35,7 @@ def key_of(scope: str, action: str, place: int | str) -> Key:
 
 class Outcome(IntEnum):
     OK = 0  # `value` is the result
-    FAILED = 1  # `value` is the error, which workflow code gets
+    FAILED = 1  # `value` is a deliberate error, which workflow code gets
     RETRY = 2  # `value` is the error; the next attempt is due at `until`
     STUCK = 3  # `value` is the error; a person must decide
     UNSTORABLE = 4  # it returned, and `value` is the codec's error
@@ -46,6 +48,16 @@ class Outcome(IntEnum):
     ELAPSED = 11
     DROPPED = 12  # an open wait that newer code no longer has, or a delayed action that never ran
     STARTED = 13  # `child` is the run that will report the outcome
+    UNEXPECTED = 14  # workflow code gets the error in `value`, and the run blocks if that gets out
+
+
+class Doubt(IntEnum):
+    """Why a call that gave no result may have had its effect all the same, the weakest first."""
+
+    NONE = 0
+    ERROR = 1  # an unexpected error stopped it somewhere
+    CONNECTION = 2  # a connection failed, maybe after an earlier request had got through
+    LOST_REPLY = 3  # a timeout, a reset or a crash came while it was under way
 
 
 class Attempt(NamedTuple):
@@ -65,6 +77,12 @@ class Attempt(NamedTuple):
     changes: bytes | None = None
     child: str | None = None
     report: int | None = None  # the child's number among its siblings' ends
+    # The digest of the workflow's code, only where it differs from the last one recorded.
+    code: int | None = None
+    # The parameters that the call left to their defaults, which tells them from later ones.
+    omitted: list | None = None  # type: ignore[type-arg]
+    doubt: int | None = None
+    overrun: str | None = None  # the run that stands for its thread, if that outlived its timeout
 
 
 class Wait(NamedTuple):
@@ -81,6 +99,26 @@ class Wait(NamedTuple):
     changes: bytes | None = None  # all that signals changed during it
     sleep: bool = False
     applied: int | None = None  # the number of the last signal that it used
+    # Digests of the calls that led to this wait, and of all such calls in the workflow's code.
+    site: bytes | None = None
+    sites: bytes | None = None
+
+
+class Interjection(NamedTuple):
+    """A signal that was applied between two calls. The key is that of the earlier one."""
+
+    scope: str
+    action: str
+    place: int | str
+    steps: int  # how many the history had by then
+    signal: int
+    changes: bytes | None = None
+
+
+class Floor(NamedTuple):
+    """What follows would be misread by a release that doesn't know this format."""
+
+    format: int
 
 
 class Version(NamedTuple):
@@ -119,6 +157,8 @@ class Ending(NamedTuple):
     compensate: bool = False
     replays: bool = True  # false if the workflow's method is not safe to call
     state: bytes | None = None
+    # The positions of the delayed actions that the code never waited for.
+    unawaited: list | None = None  # type: ignore[type-arg]
 
 
 class Note(NamedTuple):
@@ -136,7 +176,8 @@ class Unknown(NamedTuple):
     kind: str
 
 
-Record = Attempt | Wait | Version | Initial | Began | Cleared | Ending | Note | Unknown
+Mark = Version | Initial | Began | Cleared | Floor
+Record = Attempt | Wait | Interjection | Mark | Ending | Note | Unknown
 OF_A_STEP = (Attempt, Wait)
 
 _KINDS: dict[int, Any] = {
@@ -148,6 +189,8 @@ _KINDS: dict[int, Any] = {
     5: Cleared,
     6: Ending,
     7: Note,
+    8: Floor,
+    9: Interjection,
 }
 _NUMBERS = {cls: kind for kind, cls in _KINDS.items()}
 _TYPES = {
@@ -161,7 +204,7 @@ _LEFT_OUT = {
     for cls, defaults in _DEFAULTS.items()
 }
 _OUTCOMES = {
-    Attempt: frozenset({*range(Outcome.CANCELLED + 1), Outcome.DROPPED, Outcome.STARTED}),
+    Attempt: frozenset(Outcome) - {Outcome.OPEN, Outcome.MET, Outcome.ELAPSED},
     Wait: frozenset(range(Outcome.CANCELLED, Outcome.DROPPED + 1)),
 }
 

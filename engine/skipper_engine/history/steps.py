@@ -1,43 +1,58 @@
 """A step is one durable call or wait: all the records with one key."""
 
-from skipper_engine.history.records import Attempt, Key, Outcome, Wait
+from collections.abc import Sequence
+
+from skipper_engine.history.records import START, UNDO, Attempt, Doubt, Key, Outcome, Wait
 
 SUCCEEDED = frozenset({Outcome.OK, Outcome.RESOLVED})
-SETTLED = SUCCEEDED | {
-    Outcome.FAILED,
-    Outcome.CANCELLED,
-    Outcome.MET,
-    Outcome.ELAPSED,
-    Outcome.DROPPED,
-}
+# Workflow code gets the error of these.
+RAISED = frozenset({Outcome.FAILED, Outcome.UNEXPECTED})
+SETTLED = SUCCEEDED | RAISED | {Outcome.CANCELLED, Outcome.MET, Outcome.ELAPSED, Outcome.DROPPED}
 STUCK = frozenset({Outcome.STUCK, Outcome.UNSTORABLE})
-FAILURES = STUCK | {Outcome.FAILED, Outcome.RETRY}
-_DOUBTFUL = STUCK | {Outcome.LOST}
+FAILURES = STUCK | RAISED | {Outcome.RETRY}
+# It ends the place of a step among the undos that makes a call again, to learn its outcome.
+INQUIRY = "?"
+
 _UNTRIED = frozenset({Outcome.CANCELLED, Outcome.STARTED, Outcome.DROPPED})
+# These records say all that is in doubt about their step. Others only add to it.
+_LAST_WORDS = frozenset({Outcome.FAILED, Outcome.CANCELLED, Outcome.DROPPED})
+# For the records that don't say.
+_USUAL_DOUBT: dict[int, int] = {
+    Outcome.LOST: Doubt.LOST_REPLY,
+    Outcome.UNSTORABLE: Doubt.LOST_REPLY,
+    Outcome.STUCK: Doubt.ERROR,
+    Outcome.RETRY: Doubt.CONNECTION,
+}
 
 
 class Step:
+    """One durable call or wait, as its records so far have left it."""
+
     # Most steps are one successful attempt, and set none of these.
     late = False
     child: str | None = None
     # Rises with each record of any step, so it tells which of two ended first.
     order = 0
     arguments: bytes | None = None
+    omitted: Sequence[str] = ()
     error: bytes | None = None
     failures = 0
+    # When the first of those failures began.
+    failing_since = 0
     tried = False
     undoable = False
-    # It may have had an effect whose result nobody holds.
-    in_doubt = False
-    # It never raised: a crash cut it short, or its result couldn't be stored.
-    _may_have_succeeded = False
+    doubt: int = Doubt.NONE
+    overrun: str | None = None
+    # It followed an error that a person has since repaired, so the code may now pass it by.
+    optional = False
 
-    def __init__(self, key: Key, position: int, first: Attempt | Wait) -> None:
+    def __init__(self, key: Key, position: int, first: Attempt | Wait, code: int | None) -> None:
         self.key = key
         self.position = position
         self.began = first.began
+        self.code = code
         if isinstance(first, Attempt):
-            self.late, self.child = first.late, first.child
+            self.late = first.late
         self.add(first)
 
     def add(self, record: Attempt | Wait) -> None:
@@ -45,28 +60,34 @@ class Step:
         self.last, self.settled = record, outcome in SETTLED
         if isinstance(record, Wait):
             return
-        self.arguments = record.arguments or self.arguments
-        self.undoable |= record.undoable
+        if record.arguments:
+            self.arguments, self.omitted = record.arguments, record.omitted or ()
+        if record.child or outcome == Outcome.RESET:
+            self.child = record.child  # a delayed action that is retried gets a new run
+        # A child workflow's end says whether it has left anything to undo.
+        is_a_childs_end = record.report is not None and self.is_workflow
+        self.undoable = record.undoable or (self.undoable and not is_a_childs_end)
         self.tried |= outcome not in _UNTRIED
-        self.in_doubt = not self.settled and (self.in_doubt or outcome in _DOUBTFUL)
         if outcome in SUCCEEDED:
+            self.doubt = Doubt.NONE
             return
+        doubt = _USUAL_DOUBT.get(outcome, Doubt.NONE) if record.doubt is None else record.doubt
+        self.doubt = doubt if outcome in _LAST_WORDS else max(self.doubt, doubt)
+        self.overrun = record.overrun or self.overrun
         if outcome in FAILURES:
+            self.failing_since = self.failing_since if self.failures else record.began
             self.failures += 1
             self.error = record.value
         elif outcome == Outcome.RESET:
             self.failures = 0
-        self._may_have_succeeded |= outcome in (Outcome.LOST, Outcome.UNSTORABLE)
 
     @property
-    def must_finish(self) -> bool:
-        """A cancel has to wait for it: without its result it could not be undone.
+    def is_workflow(self) -> bool:
+        return self.last.action.startswith(START)
 
-        An action with no undo may be the one that can't be taken back, with `clear_compensations`
-        right behind it. So it is finished too if it may have succeeded, or a person has retried it.
-        """
-        is_retried = self.last.outcome == Outcome.RESET
-        return self.in_doubt and (self.undoable or self._may_have_succeeded or is_retried)
+    @property
+    def is_delayed(self) -> bool:
+        return self.child is not None and not self.is_workflow
 
     def __str__(self) -> str:
         return label(self.last.action, self.key)
@@ -75,6 +96,10 @@ class Step:
 def label(action: str, key: Key) -> str:
     """A step in words, for errors."""
     what = action.removeprefix("#")
-    if key.scope == "undo":
-        return f"the undo {what}"
+    if key.scope == UNDO:
+        return what if is_inquiry(key) else f"the undo {what}"
     return f"{what} {key.place!r}" if type(key.place) is str else f"{what} #{int(key.place) + 1}"
+
+
+def is_inquiry(key: Key) -> bool:
+    return key.scope == UNDO and str(key.place).endswith(INQUIRY)

@@ -72,7 +72,7 @@ class Stepping:
         scope, is_past = scope_of(entry.number, phase), len(entry.spans) > phase
         # Middleware that has been called is not replayed, and so may come and go.
         if hooks or (scope in flow.turn.history.scopes and phase in (Phase.EXIT, Phase.ENTRY)):
-            flow.enter_scope(scope, self._whereabouts if is_past else None)
+            flow.enter_scope(scope, self._whereabouts if is_past else None, not self._is_live)
             for hook in hooks:
                 if isinstance(hook(), Transition):
                     self._refuse_transition(hook, "hook")

@@ -6,27 +6,30 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
-from skipper_engine.clock import SECOND, Overdue, after, in_words
-from skipper_engine.codec import blob, failures
+from skipper_engine.clock import SECOND, Overdue, after, in_words, roughly
+from skipper_engine.codec import failures
 from skipper_engine.codec.values import ValueCodec
-from skipper_engine.context import InAction, entered
-from skipper_engine.definitions.policies import BUGS, Again, Retry, Verdict
+from skipper_engine.context import InAction, current, entered
+from skipper_engine.definitions.policies import Retry
+from skipper_engine.definitions.verdicts import BUGS, Classes
 from skipper_engine.errors import CodecError, DefinitionError, StoreError
 from skipper_engine.history.documents import Detail
 from skipper_engine.history.records import UNDO, Attempt, Key, Outcome
-from skipper_engine.history.steps import STUCK, Step
-from skipper_engine.runtime import children, seeds, transactional
+from skipper_engine.history.steps import RAISED, STUCK, Step, is_inquiry
+from skipper_engine.runtime import children, doubts, judging, overruns, seeds, transactional
+from skipper_engine.runtime.alerts import Origin
+from skipper_engine.runtime.fit import NOTHING
 from skipper_engine.runtime.halts import RETRY_OR_RESOLVE, THE_CANCEL_WAITS, Block, LeaseLost
 from skipper_engine.status import Status
-from skipper_engine.store.rows import HELD
+from skipper_engine.store.rows import HELD, Run
 
 if TYPE_CHECKING:
     from skipper_engine.runtime.flow import Cancellation, Flow
 
-NOTHING = blob.pack(None)
 _LONGEST_HOLD = 3600 * SECOND
+_WORTH_MENTIONING = 60 * SECOND
 
 
 @dataclass(slots=True)
@@ -48,7 +51,15 @@ class Call:
     # Adding it must not change how a run ends, so only a person can cancel there, if it fails.
     only_watches: bool = False
     changes: Callable[[], bytes | None] = lambda: None
-    bugs: tuple[type[Exception], ...] = BUGS
+    bugs: Classes = BUGS
+    fail_on: Classes = ()
+    omitted: list[str] | None = None
+    # The run and the key that it has its idempotency key from, if those aren't its own.
+    acts_for: tuple[Run, Key] | None = None
+    # It is only made to learn an outcome, so nothing but a definite one will do.
+    needs_an_answer: bool = False
+    # Whether its one attempt is the engine's choice, and not a limit of the user's.
+    is_single: bool = False
     context: type[InAction] = InAction
 
 
@@ -70,12 +81,21 @@ class _Settling:
         self._reread()  # a check of the code passes over a new call by recording it
         self._note_loss()
         while not (step := self._step) or not step.settled:
+            if step and step.last.outcome == Outcome.RETRY and not self._late:
+                self._flow.interjections.apply_new()
             if cancellation := self._cancellation():
-                self._record(Outcome.CANCELLED, self._turn.now(), cancellation.stored())
+                self._record(
+                    Outcome.CANCELLED,
+                    self._turn.now(),
+                    cancellation.stored(),
+                    doubt=(step and step.doubt) or None,
+                )
             elif step and step.last.outcome in STUCK:
                 raise stuck(step)
             elif step and self._is_backing_off():
                 self._back_off(step)
+            elif step and overruns.is_running(self._turn, step):
+                overruns.park(self._flow, step, self._is_cancellable())
             elif paused := self._turn.paused_workflow():
                 self._hold(paused)
             elif self._is_clear_to_start():
@@ -109,17 +129,9 @@ class _Settling:
     def _is_cancellable(self) -> bool:
         if self._flow.replay.owes_steps or (self._late and self._turn.after_loss):
             return False
-        notice = self._turn.cancel
         if self._call.only_watches:
-            return bool(notice and self._step and self._step.failures)
-        waived = notice is not None and (notice.force or not notice.compensate)
-        return waived or not (self._step and self._step.must_finish) or self._is_polling(self._step)
-
-    def _is_polling(self, step: Step) -> bool:
-        """It has nothing to undo and may retry for ever, so a cancel only waits for one attempt."""
-        retry = self._call.retry
-        is_endless = retry.attempts is None or not retry.allows(step.failures + 1)
-        return step.last.outcome == Outcome.RETRY and is_endless and not step.undoable
+            return bool(self._turn.cancel and self._step and self._step.failures)
+        return not (self._step and doubts.holds_up_a_cancel(self._turn, self._step))
 
     def _holds_up_a_cancel(self) -> bool:
         return self._flow.cancellation() is not None and not self._is_cancellable()
@@ -133,15 +145,19 @@ class _Settling:
         return None if is_stuck and not self._turn.cancel else cancellation
 
     def _back_off(self, step: Step) -> None:
-        failure = failures.summary(step.error or b"")
+        failure, so_far = failures.summary(step.error or b""), self._turn.now() - step.failing_since
+        reason = f"Attempt {step.failures} of {step} raised {failure}"
+        if so_far >= _WORTH_MENTIONING:
+            reason = f"{reason.rstrip('.')}. It has been retrying for {roughly(so_far)}."
+        if self._holds_up_a_cancel():
+            reason = f"{reason.rstrip('.')}. {THE_CANCEL_WAITS}"
         detail = Detail(
-            reason=f"Attempt {step.failures} of {step} raised {failure}",
+            reason=reason,
             waiting_for=f"attempt {step.failures + 1} of {step}",
             error=step.error,
             step=step.position,
+            failing_since=step.failing_since,
         )
-        if self._turn.cancel and self._holds_up_a_cancel():
-            detail.reason = f"{str(detail.reason).rstrip('.')}. {THE_CANCEL_WAITS}"
         status = Status.COMPENSATING if self._flow.scope == UNDO else Status.RETRYING
         self._flow.park(status, step.last.until, detail, self._call.action, self._is_cancellable())
 
@@ -177,9 +193,8 @@ class _Settling:
                     succeeded = partial(self._succeeded, began)
                     return transactional.attempt(turn, inside, plain, call.timeout, succeeded)
                 value = self._invoke(fn)
-        except Overdue:
-            late = TimeoutError(f"{call.action} took longer than {in_words(call.timeout or 0)}")
-            return self._failed(call.retry.overdue(late), number, began)
+        except Overdue as overdue:
+            return self._timed_out(overdue, number, began)
         except BaseException as error:
             ours = isinstance(error, StoreError | LeaseLost) or turn.engine.interrupts.caused(error)
             if ours or not isinstance(error, Exception):
@@ -190,25 +205,33 @@ class _Settling:
         except (CodecError, DefinitionError) as error:
             self._record(Outcome.UNSTORABLE, began, failures.encode(error))
 
+    def _timed_out(self, overdue: Overdue, number: int, began: int) -> None:
+        call, overrun = self._call, overruns.begin(self._turn, overdue.outcome)
+        late = TimeoutError(f"{call.action} took longer than {in_words(call.timeout or 0)}")
+        self._failed(call.retry.overdue(late), number, began, overrun.id if overrun else None)
+        if overrun:
+            self._flow.checkpoint()
+            overrun.watch()
+
     def _succeeded(self, began: int, value: Any) -> Attempt:
         call = self._call
         stored = call.result.encode(value) if call.result else NOTHING
-        return self._made(Outcome.OK, began, stored, None, call.changes())
+        return self._made(Outcome.OK, began, stored, call.changes())
 
     def _context(self, number: int) -> InAction:
-        call, engine, run, given = (
-            self._call,
-            self._turn.engine,
-            self._turn.run,
-            self._turn.start.key,
-        )
+        call, engine, start = self._call, self._turn.engine, self._turn.start
+        run, own = call.acts_for or (self._turn.run, call.key)
         # A delayed action acts for its parent, and has the key that its parent gave it.
+        given = start.key
         run_id = (given and run.parent_id) or run.id
-        key = (lambda: given) if given else partial(seeds.idempotency_key, run, call.key)
+        key = (lambda: given) if given else partial(seeds.idempotency_key, run, own)
         original = partial(seeds.idempotency_key, run, call.undoes) if call.undoes else None
-        return call.context(
+        inside = call.context(
             run_id, engine.clock, engine.mocks, call.action, number, call.retry, key, original
         )
+        inside.is_undone = call.undoable or call.key.scope == UNDO
+        inside.lends_its_key = start.format is None
+        return inside
 
     def _invoke(self, fn: Callable[[], Any]) -> Any:
         if timeout := self._call.timeout:
@@ -220,12 +243,17 @@ class _Settling:
             return self._to_its_end(fn)
 
     def _to_its_end(self, fn: Callable[[], Any]) -> Any:
-        value, timeout = fn(), self._call.timeout
-        if not inspect.iscoroutine(value):
-            return value
-        # Unlike a thread, a coroutine can be stopped.
-        limited = asyncio.wait_for(value, timeout / SECOND) if timeout else value
-        return self._turn.engine.surroundings.run_coroutine(limited)
+        timeout, inside = self._call.timeout, cast(InAction, current())
+        try:
+            value = fn()
+            if not inspect.iscoroutine(value):
+                return value
+            # Unlike a thread, a coroutine can be stopped.
+            limited = asyncio.wait_for(value, timeout / SECOND) if timeout else value
+            return self._turn.engine.surroundings.run_coroutine(limited)
+        finally:
+            if inside.refusals:  # the action may have caught it
+                raise inside.refusals[0]
 
     def _interrupted(self, error: BaseException) -> NoReturn:
         if self._turn.history.unsaved:
@@ -233,49 +261,34 @@ class _Settling:
                 self._flow.checkpoint()  # earlier results are sound, and need not repeat
         raise error
 
-    def _failed(self, raised: Exception, number: int, began: int) -> None:
-        call, retry = self._call, self._call.retry
-        error = raised.error if isinstance(raised, Verdict) else raised
-        try:
-            judged = isinstance(raised, Verdict)
-            retryable = isinstance(raised, Again) if judged else retry.covers(error)
-            changes = call.changes()
-        except Exception as bug:
-            return self._record(Outcome.STUCK, began, failures.encode(bug))
-        stored, pause = failures.encode(error), raised.pause if isinstance(raised, Again) else None
-        if pause is not None or (retryable and retry.allows(number + 1)):
-            if pause is None:
-                pause = int(retry.pause_after(number) * self._turn.engine.clock.jitter())
-            until = after(self._turn.now(), pause)
-            self._record(Outcome.RETRY, began, stored, until=until)
-            self._turn.engine.observer.retrying(self._turn.run, call.action)
-        elif (
-            isinstance(error, call.bugs)
-            or call.undoes
-            or (retry.then_block and (retryable or judged))
-            # An outage says nothing about the attempt that the cancel is waiting to hear of.
-            or (retryable and self._step and self._step.in_doubt and self._holds_up_a_cancel())
-        ):
-            self._record(Outcome.STUCK, began, stored)
-        else:
-            self._record(Outcome.FAILED, began, stored, changes=changes)
+    def _failed(
+        self, raised: Exception, number: int, began: int, overrun: str | None = None
+    ) -> None:
+        call, turn = self._call, self._turn
+        is_awaited = bool(self._step) and self._holds_up_a_cancel()
+        ruling = judging.rule(turn, call, self._step, raised, number, is_awaited)
+        stored = failures.encode(ruling.error)
+        turn.origin = Origin.of(ruling.error, stored)
+        if ruling.outcome == Outcome.FAILED and ruling.doubt and call.undoable:
+            turn.require_format()
+        until = None if ruling.pause is None else after(turn.now(), ruling.pause)
+        more = {"until": until, "changes": ruling.changes, "doubt": int(ruling.doubt)}
+        self._record(ruling.outcome, began, stored, **more, overrun=overrun)
+        if ruling.outcome == Outcome.RETRY:
+            turn.engine.observer.retrying(turn.run, call.action)
 
     def _record(
         self, outcome: Outcome, began: int, value: bytes | None = None, **more: Any
     ) -> None:
-        record = self._made(outcome, began, value, **more)
-        self._turn.record(record, urgent=outcome != Outcome.FAILED)
+        record = self._made(outcome, began, value)._replace(**more)
+        self._turn.record(record, urgent=outcome not in RAISED)
         self._reread()
 
     def _made(
-        self,
-        outcome: Outcome,
-        began: int,
-        value: bytes | None,
-        until: int | None = None,
-        changes: bytes | None = None,
+        self, outcome: Outcome, began: int, value: bytes | None, changes: bytes | None = None
     ) -> Attempt:
         call, step = self._call, self._step
+        has_arguments = not (step and step.arguments == call.arguments)
         return Attempt(
             call.key.scope,
             call.action,
@@ -284,19 +297,28 @@ class _Settling:
             began,
             max(0, self._turn.now() - began),
             value,
-            None if step and step.arguments == call.arguments else call.arguments,
+            call.arguments if has_arguments else None,
             call.undoable,
             self._late,
-            until,
+            None,
             changes,
+            None,
+            None,
+            self._flow.new_code(),
+            call.omitted if has_arguments else None,
         )
 
 
 def stuck(step: Step) -> Block:
-    failure = failures.summary(step.error or b"")
+    failure, remedy = failures.summary(step.error or b""), RETRY_OR_RESOLVE
     if step.last.outcome == Outcome.UNSTORABLE:
         what = f"{step} ran, but what it made can't be stored: {failure.message}"
     else:
         what = f"{step} raised {str(failure).rstrip('.')}."
-    reason = f"The run is stuck: {what} {RETRY_OR_RESOLVE}"
-    return Block(reason, heals=False, step=step, error=step.error)
+    if is_inquiry(step.key):
+        remedy = (
+            "It may have had its effect, so the run can't end before that is known. Call retry() "
+            "to run it again with the same key, or resolve() with its result, and it is then "
+            "undone. If it had no effect, call cancel(force=True)."
+        )
+    return Block(f"The run is stuck: {what} {remedy}", heals=False, step=step, error=step.error)

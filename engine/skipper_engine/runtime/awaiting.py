@@ -11,9 +11,10 @@ from skipper_engine.clock import SECOND
 from skipper_engine.errors import Cancelled
 from skipper_engine.history.documents import Detail
 from skipper_engine.history.records import AWAIT, UNDO, Attempt, Outcome, Wait
-from skipper_engine.history.steps import Step, label
-from skipper_engine.runtime import children
-from skipper_engine.runtime.halts import Block
+from skipper_engine.history.steps import SUCCEEDED, Step, label
+from skipper_engine.runtime import children, doubts, fit
+from skipper_engine.runtime.halts import THE_CANCEL_WAITS, Block
+from skipper_engine.runtime.turn import Turn
 from skipper_engine.status import Status
 from skipper_engine.store.rows import DELEGATED, Child
 
@@ -64,13 +65,25 @@ def wait_for(
     before_parking: Callable[[], None] = lambda: None,
 ) -> "Cancellation | None":
     turn, last_news = flow.turn, flow.turn.now()
+    decisive = [step for step in steps if _may_be_past_return(turn, step)] if every else []
+    is_asked_to_stop = False
     while True:
         if children.absorb(turn):
             last_news = turn.now()
         if enough():
-            return None
+            is_stopped = any(s.settled and s.last.outcome not in SUCCEEDED for s in decisive)
+            return flow.cancellation() if is_stopped else None
         if cancellation := flow.cancellation():
-            return cancellation
+            notice = turn.cancel
+            running = [step.child or "" for step in decisive if not step.settled]
+            if not running or (notice and (notice.force or not notice.compensate)):
+                return cancellation
+            if not is_asked_to_stop:
+                flow.checkpoint()  # they may not be stored yet
+                children.cancel(turn, set(running), cancellation.reason)
+                turn.lease.refresh()
+                is_asked_to_stop = True
+                continue
         is_fresh = turn.now() - last_news < turn.replay_took > _WORTH_LINGERING
         if is_fresh and not every and not turn.slice_is_over():
             _linger(flow)
@@ -85,8 +98,14 @@ def wait_for(
         what = (
             str(next(iter(pending.values()))) if len(pending) == 1 else f"{len(pending)} children"
         )
-        needed = len(pending) - len(stuck) if every else 1
-        flow.park(status, None, Detail(waiting_for=what), reports=needed)
+        needed = len(pending) - len(stuck) if every and not cancellation else 1
+        detail = Detail(reason=cancellation and THE_CANCEL_WAITS, waiting_for=what)
+        flow.park(status, None, detail, cancellable=not cancellation, reports=needed)
+
+
+def _may_be_past_return(turn: Turn, step: Step) -> bool:
+    """A cancel must not undo the run's actions over one with no undo that is under way."""
+    return turn.has_stakes and step.is_delayed and not (step.settled or doubts.has_undo(step))
 
 
 def poll(
@@ -94,8 +113,8 @@ def poll(
 ) -> Step:
     """For what no report will announce: a run that is not a child, or a signal's receipt."""
     turn = flow.turn
-    key, step = flow.replay.take(action, None, arguments)
-    while step is None:
+    key, step = fit.take(flow, action, None, fit.Arguments(arguments))
+    while step is None or not step.settled:
         flow.replay.catch_up(f"waits for {label(action, key)}")
         flow.go_live(adds_record=True)
         seen = turn.lease.patiently(look)

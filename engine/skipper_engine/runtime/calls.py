@@ -1,6 +1,6 @@
 """Workflow code's calls of actions and of `checkpoint`: answered from history, or made live."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -11,13 +11,14 @@ from skipper_engine.codec.trees import is_atom
 from skipper_engine.codec.values import ValueCodec
 from skipper_engine.context import InCheckpoint, Mocks
 from skipper_engine.definitions.action import Action
-from skipper_engine.definitions.policies import OWN_BUGS, CheckpointMode, Retry
-from skipper_engine.errors import CodecError, DefinitionError
+from skipper_engine.definitions.policies import CheckpointMode, Retry
+from skipper_engine.definitions.verdicts import OWN_BUGS
+from skipper_engine.errors import CodecError
 from skipper_engine.history.records import CHECKPOINT, MIDDLEWARE, Key, Outcome
 from skipper_engine.history.steps import SUCCEEDED, Step, label
-from skipper_engine.runtime import awaiting
+from skipper_engine.runtime import awaiting, fit
 from skipper_engine.runtime.attempts import Call, settle
-from skipper_engine.runtime.fields import Draft
+from skipper_engine.runtime.fields import Attributes, Draft
 from skipper_engine.runtime.halts import FIX_OR_ROLL_BACK, Block
 
 if TYPE_CHECKING:
@@ -35,7 +36,10 @@ def call_action(
     kwargs: dict[str, Any],
 ) -> Any:
     arguments = action.signature.encode(args, kwargs)
-    key, step = flow.replay.take(action.name, name, arguments)
+    given = fit.Arguments(arguments, action.signature, action.may_change)
+    key, step = fit.take(flow, action.name, name, given)
+    if step is None and name is not None and flow.is_in_the_past:
+        return fit.pass_over(action.name, key, action.signature.hints.get("return", Any))
     if step and step.child:  # older code delayed it
         return result_of(flow, step, action.signature.result)
     if step is None or not step.settled:
@@ -44,7 +48,9 @@ def call_action(
         atoms = (
             args if action.signature.is_in_order(args, kwargs) and all(map(is_atom, args)) else None
         )
-        step = settle(flow, call_of(flow, action, key, arguments, atoms))
+        call = call_of(flow, action, key, arguments, atoms)
+        call.omitted = action.signature.omitted(args, kwargs)
+        step = settle(flow, call)
     return answer(flow, step, action.signature.result.decode)
 
 
@@ -63,7 +69,7 @@ def call_of(
     return Call(
         key,
         action.name,
-        partial(_prepare, action, engine.mocks, arguments, atoms),
+        partial(prepare, action, engine.mocks, arguments, (), atoms),
         action.signature.result,
         action.retry or engine.policy.retry,
         immediate=is_weighty or _is_immediate(flow, action.checkpoint_mode),
@@ -71,16 +77,21 @@ def call_of(
         timeout=action.time_limit(),
         undoable=action.undo is not None,
         transactional=action.transactional,
+        fail_on=action.fail_on + flow.fail_on,
     )
 
 
-def _prepare(
-    action: Action[..., Any], mocks: Mocks, arguments: bytes, atoms: tuple[Any, ...] | None
+def prepare(
+    action: Action[..., Any],
+    mocks: Mocks,
+    arguments: bytes,
+    omitted: Collection[str],
+    atoms: tuple[Any, ...] | None = None,
 ) -> Callable[[], Any]:
     if atoms is not None:
         return partial(action.function(mocks), *atoms)
     # Copies, because an action that changed its arguments wouldn't do so on replay.
-    given = action.signature.decode(arguments)
+    given = action.signature.decode(arguments, omitted)
     return partial(action.function(mocks), *given.args, **given.kwargs)
 
 
@@ -92,15 +103,17 @@ def call_engine(
     codec: ValueCodec | None = None,
 ) -> Any:
     """Something that the engine does for workflow code, such as signalling another run."""
-    key, step = flow.replay.take(what, None, arguments)
+    key, step = fit.take(flow, what, None, fit.Arguments(arguments))
     if step is None or not step.settled:
         flow.replay.catch_up(f"reaches {label(what, key)}")
-        call = Call(key, what, lambda: fn, codec or _PLAIN, _ONCE, True, arguments, bugs=OWN_BUGS)
+        call = Call(key, what, lambda: fn, codec or _PLAIN, _ONCE, True, arguments)
+        call.bugs, call.fail_on, call.is_single = OWN_BUGS, flow.fail_on, True
         step = settle(flow, call)
     return answer(flow, step, (codec or _PLAIN).decode)
 
 
 def result_of(flow: "Flow", step: Step, codec: ValueCodec) -> Any:
+    flow.awaited.add(step)
     cancelled = awaiting.await_children(flow, [step], lambda: step.settled, every=True)
     return cancelled or answer(flow, step, codec.decode)
 
@@ -108,7 +121,12 @@ def result_of(flow: "Flow", step: Step, codec: ValueCodec) -> Any:
 def call_checkpoint(flow: "Flow", name: str, fn: Callable[[], Any]) -> Any:
     key, step = flow.replay.take(CHECKPOINT, name)
     also = flow.definition.hints() if flow.definition else ()
-    codec = ValueCodec("result", function_hints(fn).get("return", Any), also)
+    hint = function_hints(fn).get("return", Any)
+    if step is None and flow.is_in_the_past:
+        return fit.pass_over(CHECKPOINT, key, hint)
+    codec = ValueCodec("result", hint, also)
+    if step:
+        flow.interjections.before(step.position)
     if step is None or not step.settled:
         step = _run_checkpoint(flow, key, fn, codec)
     flow.fields.install(step.last.changes)
@@ -120,38 +138,39 @@ def call_middleware(flow: "Flow", name: str, fn: Callable[[], Any]) -> Any:
     key, step = flow.replay.take(MIDDLEWARE, name)
     if step is None or not step.settled:
         retry = replace(flow.turn.engine.policy.retry, on=(Exception,), then_block=True)
-        call = Call(key, MIDDLEWARE, lambda: fn, None, retry, _is_immediate(flow))
-        call.bugs, call.only_watches = (Exception,), True
+        attributes = Attributes(flow.instance)
+        call = Call(key, MIDDLEWARE, lambda: fn, None, retry, immediate=True, only_watches=True)
+        call.changes = partial(attributes.check_unchanged, "Middleware may only watch.")
         step = settle(flow, call)
     return flow.cancelled_at(step) if step.last.outcome == Outcome.CANCELLED else None
 
 
 def _run_checkpoint(flow: "Flow", key: Key, fn: Callable[[], Any], codec: ValueCodec) -> Step:
     """`fn` works on copies of the state fields, as a signal's handler does."""
+    flow.interjections.before(None)
     held, draft = flow.fields.values, Draft(flow.fields, None)
-    attributes = {name: value for name, value in held.items() if name not in flow.fields.codecs}
+    attributes = Attributes(flow.instance, apart_from=flow.fields.codecs)
     held.update({name: draft.copy(name) for name in flow.fields.codecs})
 
     def changes() -> bytes | None:
-        fields = {name: held[name] for name in flow.fields.codecs}
-        others = held.keys() - fields.keys()
-        if lost := [n for n in others if n not in attributes or attributes[n] is not held[n]]:
-            raise DefinitionError(
-                f"It set self.{lost[0]}, which is not a state field and would be lost on replay. "
-                "Return the value, or declare it with sk.state_field()."
-            )
+        attributes.check_unchanged("Return the value, or declare it with sk.state_field().")
         draft.check_originals()
-        draft.accept(fields)
-        return draft.changes()
+        draft.accept({name: held[name] for name in flow.fields.codecs})
+        return draft.changes
 
     call = Call(key, CHECKPOINT, lambda: fn, codec, _ONCE, _is_immediate(flow))
     call.changes, call.bugs, call.context = changes, OWN_BUGS, InCheckpoint
+    call.fail_on, call.is_single = flow.fail_on, True
     step = settle(flow, call)
     draft.close()
     return step
 
 
 def _is_immediate(flow: "Flow", own: CheckpointMode | None = None) -> bool:
+    # Else a cancel after a crash could undo past a point of no return that was never saved, or
+    # a signal could change the arguments of an action that has to be repeated.
+    if flow.turn.history.undoable or flow.interjections.matter:
+        return True
     workflow = flow.definition.options.checkpoint_mode if flow.definition else None
     return (own or workflow or flow.turn.engine.policy.checkpoint_mode) is CheckpointMode.IMMEDIATE
 

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 from skipper_engine.client import cancelling, creating, reading
 from skipper_engine.client.creating import StartOptions
 from skipper_engine.codec import failures
+from skipper_engine.definitions import verdicts
 from skipper_engine.definitions.action import Action
-from skipper_engine.definitions.workflow import Definition
-from skipper_engine.errors import RunCancelled, RunConflict, RunFinished
+from skipper_engine.definitions.workflow import WORKFLOWS, Definition
+from skipper_engine.errors import DefinitionError, RunCancelled, RunConflict, RunFinished
 from skipper_engine.history.documents import Detail, Start
-from skipper_engine.history.records import START, Attempt, Key, Outcome
-from skipper_engine.history.steps import Step, label
-from skipper_engine.runtime import seeds
+from skipper_engine.history.records import START, Attempt, Doubt, Key, Outcome
+from skipper_engine.history.steps import RAISED, Step, label
+from skipper_engine.runtime import fit, seeds
 from skipper_engine.runtime.halts import misfit
 from skipper_engine.runtime.turn import Turn
 from skipper_engine.status import Status
@@ -39,12 +40,17 @@ def delay(
     def create(key: Key, made: Attempt) -> Attempt:
         action.check_usable()
         start = Start(input=arguments, at=made.began, key=seeds.idempotency_key(turn.run, key))
+        start.format, start.generation = turn.start.format, turn.run.generation or None
+        start.has_stakes = turn.has_stakes or None
         queue = action.route(arguments) or turn.run.queue
-        id = child_id(turn.run, start.key or "")
+        again = f".{len(turn.history.records)}" if key in turn.history.steps else ""
+        id = child_id(turn.run, f"{start.key}{again}")
         _adopt(turn, creating.new_run(turn.engine, id, DELEGATED + action.name, queue, start))
-        return made._replace(undoable=action.undo is not None, child=id)
+        omitted = action.signature.omitted(args, kwargs)
+        return made._replace(undoable=action.undo is not None, child=id, omitted=omitted)
 
-    return _spawn(flow, action.name, name, arguments, create)
+    given = fit.Arguments(arguments, action.signature, action.may_change)
+    return _spawn(flow, action.name, name, given, create)
 
 
 def start(
@@ -55,19 +61,28 @@ def start(
 
     def create(key: Key, made: Attempt) -> Attempt:
         if named and (taken := turn.lease.patiently(lambda: turn.engine.store.runs.get(id))):
+            if taken.parent == turn.run.uid:
+                raise DefinitionError(
+                    f"The run starts a child with the id {id!r}, which it has used before, so "
+                    "nothing would be started. Make each id unique, or give the child none."
+                )
             try:
                 creating.check_same(definition, taken, input)
             except RunConflict as conflict:
-                return made._replace(outcome=Outcome.FAILED.value, value=failures.encode(conflict))
+                return made._replace(
+                    outcome=Outcome.UNEXPECTED.value, value=failures.encode(conflict)
+                )
             return made._replace(outcome=Outcome.OK.value)
         # Newer code may draw an id that an earlier call has recorded.
         is_used = not named and id in turn.history.children
         own = child_id(turn.run, seeds.idempotency_key(turn.run, key)) if is_used else id
         run = creating.run_of(turn.engine, definition, own, options, input)
         _adopt(turn, run, dict(options.tags))
-        return made._replace(child=own)
+        return made._replace(child=own, undoable=options.undo_with_parent)
 
-    step = _spawn(flow, START + definition.name, None, input, create)
+    step = _spawn(
+        flow, START + definition.name, None, fit.Arguments(input, definition.signature), create
+    )
     if isinstance(step, Step) and step.child:
         if named and step.child != id:
             raise misfit(f"it starts {id!r} where the run had started {step.child!r}.")
@@ -94,7 +109,7 @@ def absorb(turn: Turn) -> bool:
         for child in page:
             # An earlier generation's children report here too.
             if step := history.open_children.get(child.id):
-                turn.record(_ended(turn, step, child))
+                turn.record(end_of(turn, step, child))
                 found = True
         after = turn.reports_read = (page[-1].report or 0) if page else turn.run.reports
     return found
@@ -104,16 +119,17 @@ def cancel(
     turn: Turn, ids: Collection[str], reason: str, undo: bool = True, force: bool = False
 ) -> None:
     """Queued actions are dropped. Running ones end as they will, and workflows are cancelled."""
-    engine = turn.engine
     children = _open(turn, ids)
-    dropped = engine.store.families.drop(turn.run, children, turn.now())
+    dropped = turn.engine.store.families.drop(turn.run, children, turn.now())
     for child in children:
         if child.id not in dropped and (force or not undo or child.cancel is None):
-            with suppress(RunFinished):
-                due = cancelling.cancel(
-                    engine.store, child.id, None, turn.now(), reason, undo, force
-                )
-                engine.waker.wake([due] if due else [])
+            cancel_one(turn, child.id, reason, undo, force)
+
+
+def cancel_one(turn: Turn, id: str, reason: str, undo: bool = True, force: bool = False) -> None:
+    with suppress(RunFinished):
+        due = cancelling.cancel(turn.engine.store, id, None, turn.now(), reason, undo, force)
+        turn.engine.waker.wake([due] if due else [])
 
 
 def any_is_blocked(turn: Turn) -> bool:
@@ -130,18 +146,23 @@ def _spawn(
     flow: "Flow",
     action: str,
     name: str | None,
-    arguments: bytes,
+    arguments: fit.Arguments,
     create: Callable[[Key, Attempt], Attempt],
 ) -> Step | BaseException:
     turn = flow.turn
-    key, step = flow.replay.take(action, name, arguments)
-    if step is None:
+    key, step = fit.take(flow, action, name, arguments)
+    if step is None and name is not None and flow.is_in_the_past:
+        fit.pass_over(action, key, Any)
+        return Step(key, -1, Attempt(key.scope, action, key.place, Outcome.DROPPED, 0, 0), None)
+    is_retried = step is not None and step.last.outcome == Outcome.RESET
+    if step is None or is_retried:
         if name is None:
             flow.replay.catch_up(f"starts {label(action, key)}")
         flow.go_live(adds_record=True)
         made = Attempt(key.scope, action, key.place, Outcome.STARTED.value, turn.now(), 0)
-        made = made._replace(arguments=arguments, late=flow.replay.behind)
-        if not flow.replay.owes_steps and (cancellation := flow.cancellation()):
+        late, code = flow.replay.behind, flow.new_code()
+        made = made._replace(arguments=arguments.stored, late=late, code=code)
+        if not (flow.replay.owes_steps or is_retried) and (cancellation := flow.cancellation()):
             made = made._replace(outcome=Outcome.CANCELLED.value, value=cancellation.stored())
         else:
             made = create(key, made)
@@ -154,8 +175,9 @@ def _spawn(
     flow.passed(step, at=step.began)
     if step.last.outcome == Outcome.CANCELLED:
         return flow.cancelled_at(step)
-    if step.child is None and step.last.action.startswith(START) and step.error:
-        return failures.decode(step.error)
+    if step.child is None and step.is_workflow and step.last.outcome in RAISED:
+        flow.delivered.append((conflict := failures.decode(step.error or b""), step))
+        return conflict
     return step
 
 
@@ -163,16 +185,33 @@ def _adopt(turn: Turn, run: Run, tags: dict[str, str] | None = None) -> None:
     turn.give_birth(replace(run, parent=turn.run.uid, parent_id=turn.run.id), tags or {})
 
 
-def _ended(turn: Turn, step: Step, child: Child) -> Attempt:
+def end_of(turn: Turn, step: Step, child: Child) -> Attempt:
+    """The record of how a child has ended."""
     detail = Detail.read(child.detail) if child.detail else Detail()
-    outcome, value = Outcome.OK, detail.result
+    outcome, value, doubt = Outcome.OK, detail.result, detail.doubt
     if child.status != Status.COMPLETED:
         outcome, value = Outcome.FAILED, detail.error
-        if not child.workflow.startswith(DELEGATED):
+        if step.is_workflow:
             value = failures.encode(reading.error_of(child.id, child.status, detail))
         elif child.status != Status.FAILED:
             outcome = Outcome.FAILED if detail.tried else Outcome.DROPPED
             value = failures.encode(RunCancelled(f"{step} was cancelled."))
-    key = step.key
-    made = Attempt(key.scope, step.last.action, key.place, outcome.value, step.began, 0, value)
-    return made._replace(took=max(0, child.updated_at - step.began), report=child.report)
+            doubt = max(doubt or 0, step.doubt) or None
+        elif detail.unexpected and not _is_named_by_the_workflow(turn, value):
+            outcome = Outcome.UNEXPECTED
+        elif detail.unexpected and doubt == Doubt.ERROR:
+            doubt = None
+    key, took = step.key, max(0, child.updated_at - step.began)
+    made = Attempt(key.scope, step.last.action, key.place, outcome.value, step.began, took, value)
+    undoable = step.undoable and step.is_workflow and detail.undoable is not False
+    return made._replace(
+        report=child.report, undoable=undoable, doubt=doubt, overrun=detail.overrun
+    )
+
+
+def _is_named_by_the_workflow(turn: Turn, error: bytes | None) -> bool:
+    """A delayed action's own run doesn't know the `fail_on` of its parent."""
+    definition = WORKFLOWS.get(turn.run.workflow)
+    if not (definition and definition.options.fail_on and error):
+        return False
+    return verdicts.is_deliberate(failures.decode(error), definition.options.fail_on, verdicts.BUGS)

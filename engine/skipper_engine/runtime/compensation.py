@@ -1,64 +1,206 @@
-"""Undoing a run's actions. It reads only history, so it needs no workflow code."""
+"""Undoing a run's actions, and its completed children's. It needs no workflow code."""
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
+from skipper_engine.clock import SECOND
+from skipper_engine.codec import failures
 from skipper_engine.definitions.action import ACTIONS, Action
+from skipper_engine.errors import DefinitionError
+from skipper_engine.history.documents import Detail
 from skipper_engine.history.log import History
-from skipper_engine.history.records import FINISHED, UNDO, Ending, Key, key_of
-from skipper_engine.history.steps import SUCCEEDED, Step
-from skipper_engine.runtime import awaiting, children
+from skipper_engine.history.records import FINISHED, UNDO, Attempt, Ending, Key, Outcome, key_of
+from skipper_engine.history.steps import INQUIRY, STUCK, SUCCEEDED, Step
+from skipper_engine.runtime import awaiting, calls, children, doubts, overruns
 from skipper_engine.runtime.attempts import Call, settle
+from skipper_engine.runtime.by_hand import UndosByHand
+from skipper_engine.runtime.fit import NOTHING
 from skipper_engine.runtime.flow import Flow
-from skipper_engine.runtime.halts import Block
+from skipper_engine.runtime.halts import Block, from_a_newer_release
 from skipper_engine.runtime.turn import Turn
+from skipper_engine.status import FINAL, Status
+from skipper_engine.store.rows import Child, Run
+
+_LOOK_AGAIN = 5 * SECOND
 
 
-def steps_to_undo(history: History) -> list[Step]:
-    """Newest first."""
-    steps = sorted(history.main_steps(), key=lambda step: step.order, reverse=True)
-    return [s for s in steps if s.position not in history.cleared and _needs_undo(history, s)]
+class Debtor(NamedTuple):
+    """A run whose steps are to be undone: the one whose turn it is, or a completed descendant."""
+
+    run: Run
+    history: History
+    # It starts the place of each of its undos, which all go into the history of the turn's run.
+    path: str = ""
+
+    def key(self, step: Step, suffix: str = "") -> Key:
+        return key_of(UNDO, "", f"{self.path}{step.position}{suffix}")
+
+
+def steps_to_undo(turn: Turn, debtor: Debtor | None = None) -> list[Step]:
+    """Newest first. For some of them it has first to be found out whether they took effect."""
+    debtor = debtor or Debtor(turn.run, turn.history)
+    steps = sorted(debtor.history.main_steps(), key=lambda step: step.order, reverse=True)
+    uncleared = (step for step in steps if step.position not in debtor.history.cleared)
+    return [step for step in uncleared if _needs_undo(turn, debtor, step)]
 
 
 def stop_children(turn: Turn, ending: Ending) -> None:
     """Before any undo, because what they are doing may have to be undone too."""
     children.absorb(turn)
-    if steps := open_children(turn.history):
+    if steps := open_children(turn.history, ending):
         notice = turn.cancel
         how = (notice.compensate, notice.force) if notice else (True, False)
         children.cancel(turn, steps, f"Its parent ended as {ending.status}.", *how)
         turn.lease.refresh()
         awaiting.wait_for(
-            _flow(turn), steps.values(), lambda: not open_children(turn.history), True
+            _flow(turn), steps.values(), lambda: all(s.settled for s in steps.values()), True
         )
 
 
-def hold_back_newborn(turn: Turn) -> None:
+def hold_back_newborn(turn: Turn, ending: Ending) -> None:
     """Children that the ending's own write stores are about to be stopped, so wake none."""
-    doomed = open_children(turn.history)
+    doomed = open_children(turn.history, ending)
     for born, _ in turn.newborn:
         born.sent_at = None if born.id in doomed else born.sent_at
 
 
-def open_children(history: History) -> dict[str, Step]:
+def open_children(history: History, ending: Ending) -> dict[str, Step]:
     """Those from before the point of no return go on by themselves, as do those of on_finished."""
+    passed_over = history.cleared | _spared(history, ending)
     return {
         id: step
         for id, step in history.open_children.items()
-        if step.key.scope != FINISHED and step.position not in history.cleared
+        if step.key.scope != FINISHED and step.position not in passed_over
     }
 
 
+def _spared(history: History, ending: Ending) -> set[int]:
+    """Delayed actions that were sent off for good, unless they are what a cancel is to stop."""
+    if not ending.unawaited:
+        return set()
+    since = -1
+    if ending.status != Status.FAILED:
+        felt = (s.position for s in history.main_steps() if s.last.outcome == Outcome.CANCELLED)
+        since = next(felt, len(history.steps))
+    unawaited = set(ending.unawaited)
+    return {
+        step.position
+        for step in history.open_children.values()
+        if step.position in unawaited and step.position > since and not _is_part_of_undoing(step)
+    }
+
+
+def _is_part_of_undoing(step: Step) -> bool:
+    action = ACTIONS.get(step.last.action)
+    return doubts.has_undo(step) or bool(action and action.undoes)
+
+
 def compensate(turn: Turn) -> None:
-    flow = _flow(turn)
-    for step in steps_to_undo(turn.history):
-        if (notice := turn.cancel) and not notice.compensate:
+    _undo_all(_flow(turn), Debtor(turn.run, turn.history))
+
+
+def check_undos(turn: Turn) -> None:
+    """Raises if today's code couldn't undo what the run has done itself."""
+    for step in steps_to_undo(turn):
+        if not step.is_workflow:
+            _undo_of(turn, Debtor(turn.run, turn.history), step, step).prepare()
+
+
+def _undo_all(flow: Flow, debtor: Debtor) -> None:
+    turn, by_hand = flow.turn, UndosByHand(debtor.history)
+    for step in debtor.history.main_steps():
+        while not (turn.is_forced or _is_waived(turn)) and overruns.is_running(turn, step):
+            overruns.park(flow, step, cancellable=False)
+    for step in steps_to_undo(turn, debtor):
+        if _is_waived(turn):
             return
-        settle(flow, undo_of(turn, step))
+        if step.is_workflow:
+            _undo_child(flow, debtor, step)
+            continue
+        answer = _inquire(flow, debtor, step) if _needs_an_inquiry(turn, step) else step
+        answer = turn.history.steps.get(debtor.key(step, INQUIRY), answer)
+        if _took_effect(answer) and not by_hand.has_undone(step):
+            call = _undo_of(turn, debtor, step, answer)
+            if call.key not in turn.history.steps and (other := by_hand.may_have_undone(step)):
+                _record(turn, call, Outcome.STUCK, failures.encode(_undone_in_part(step, other)))
+            settle(flow, call)
 
 
-def undo_of(turn: Turn, step: Step) -> Call:
+def _undo_child(flow: Flow, debtor: Debtor, step: Step) -> None:
+    """The child's row is final, so its undos are steps of this run, with the child's keys."""
+    turn, runs = flow.turn, flow.turn.engine.store.runs
+    child = _descendant(turn, debtor, step)
+    history = History(turn.lease.patiently(lambda: runs.segments(child)), child.history)
+    if history.unknown:
+        raise from_a_newer_release(f"a child with a record ({history.unknown})")
+    inner = Debtor(child, history, f"{debtor.path}{step.position}/")
+    for left in list(history.open_children.values()):
+        if left.position in history.undoable and left.key.scope != FINISHED:
+            history.add(children.end_of(turn, left, _stopped(flow, inner, left)))
+    _undo_all(flow, inner)
+    if not _is_waived(turn):
+        key, name = debtor.key(step), step.last.action
+        turn.record(Attempt(UNDO, name, key.place, Outcome.OK.value, turn.now(), 0, NOTHING))
+        flow.share_worker()
+
+
+def _stopped(flow: Flow, debtor: Debtor, step: Step) -> Child:
+    """A run that a completed child left running. It reports to nobody, so it is polled."""
+    turn = flow.turn
+    while (run := _descendant(turn, debtor, step)).status not in FINAL:
+        children.cancel_one(turn, run.id, "The run above its parent is being undone.")
+        detail = Detail(waiting_for=f"the end of run {run.id!r}")
+        flow.park(Status.COMPENSATING, turn.now() + _LOOK_AGAIN, detail)
+    return Child(*(getattr(run, column) for column in Child._fields))
+
+
+def _descendant(turn: Turn, debtor: Debtor, step: Step) -> Run:
+    run = turn.lease.patiently(lambda: turn.engine.store.runs.get(step.child or ""))
+    if run is None or run.parent != debtor.run.uid:
+        raise Block(
+            f"What run {step.child!r} did has to be undone, and that run has been deleted. Restore "
+            "it, or give up the remaining undos with cancel(compensate=False)."
+        )
+    return run
+
+
+def _inquire(flow: Flow, debtor: Debtor, step: Step) -> Step:
+    """Make the call again, with its key, to learn what there is to undo."""
+    turn, action = flow.turn, _with_an_undo(step)
+    call = calls.call_of(
+        flow, action, debtor.key(step, INQUIRY), arguments := step.arguments or b""
+    )
+    call.prepare = partial(calls.prepare, action, turn.engine.mocks, arguments, step.omitted)
+    call.acts_for, call.undoable, call.needs_an_answer = (debtor.run, step.key), False, True
+    if call.key not in turn.history.steps:
+        is_for_a_person = step.settled or step.last.outcome in STUCK
+        outcome = Outcome.STUCK if is_for_a_person else Outcome.LOST
+        error = step.error or failures.encode(TimeoutError("Its worker was lost."))
+        turn.require_format()
+        _record(turn, call, outcome, error if is_for_a_person else None, step.doubt)
+    return settle(flow, call)
+
+
+def _undo_of(turn: Turn, debtor: Debtor, step: Step, answer: Step) -> Call:
+    action = _with_an_undo(step)
+    undo = action.undo
+    assert undo is not None
+    return Call(
+        debtor.key(step),
+        undo.name,
+        partial(_prepare, turn, step, answer, action, undo),
+        result=None,
+        retry=undo.retry or turn.engine.policy.retry,
+        immediate=True,
+        timeout=undo.time_limit(),
+        transactional=undo.transactional,
+        undoes=step.key,
+        acts_for=(debtor.run, key_of(UNDO, "", str(step.position))),
+    )
+
+
+def _with_an_undo(step: Step) -> Action[..., Any]:
     action = ACTIONS.get(step.last.action)
     if action is None or action.undo is None:
         raise Block(
@@ -66,18 +208,22 @@ def undo_of(turn: Turn, step: Step) -> Call:
             "Deploy code that has it and the run goes on by itself, or give up the remaining "
             "undos with cancel(compensate=False)."
         )
-    undo = action.undo
-    return Call(
-        _undo_key(step),
-        undo.name,
-        partial(_prepare, turn, step, action, undo),
-        result=None,
-        retry=undo.retry or turn.engine.policy.retry,
-        immediate=True,
-        timeout=undo.time_limit(),
-        transactional=undo.transactional,
-        undoes=step.key,
+    return action
+
+
+def _undone_in_part(step: Step, other: Step) -> DefinitionError:
+    how = "with other arguments" if other.last.outcome in SUCCEEDED else "with an unknown outcome"
+    return DefinitionError(
+        f"It was not run, because workflow code has called {other} for {step}, {how}. "
+        "retry() makes the whole undo all the same, and resolve() leaves it out."
     )
+
+
+def _record(
+    turn: Turn, call: Call, outcome: Outcome, value: bytes | None, doubt: int | None = None
+) -> None:
+    made = Attempt(UNDO, call.action, call.key.place, outcome.value, turn.now(), 0, value)
+    turn.record(made._replace(arguments=call.arguments, doubt=doubt), urgent=True)
 
 
 def _flow(turn: Turn) -> Flow:
@@ -86,25 +232,39 @@ def _flow(turn: Turn) -> Flow:
     return flow
 
 
-def _undo_key(step: Step) -> Key:
-    return key_of(UNDO, "", str(step.position))
+def _is_waived(turn: Turn) -> bool:
+    return (notice := turn.cancel) is not None and not notice.compensate
 
 
-def _needs_undo(history: History, step: Step) -> bool:
-    if undoing := history.steps.get(_undo_key(step)):
+def _needs_an_inquiry(turn: Turn, step: Step) -> bool:
+    return doubts.needs_an_answer(step) and not turn.is_forced
+
+
+def _needs_undo(turn: Turn, debtor: Debtor, step: Step) -> bool:
+    if not doubts.has_undo(step):
+        return False
+    if undoing := turn.history.steps.get(debtor.key(step)):
         return not undoing.settled
+    inquiry = turn.history.steps.get(debtor.key(step, INQUIRY))
+    if inquiry and inquiry.settled:
+        return _took_effect(inquiry)
+    return _took_effect(step) or _needs_an_inquiry(turn, step)
+
+
+def _took_effect(step: Step) -> bool:
+    """Or is to be undone as if it had."""
+    if step.last.outcome in SUCCEEDED or step.is_workflow:
+        return step.last.outcome in SUCCEEDED
     action = ACTIONS.get(step.last.action)
-    if step.last.outcome in SUCCEEDED:
-        return step.undoable or bool(action and action.undo)
     if action is None:
         return step.tried and step.undoable  # only the missing code knows, so wait for it
-    return step.tried and action.undo_even_if_failed
+    return step.tried and bool(action.undo_even_if_failed)
 
 
 def _prepare(
-    turn: Turn, step: Step, action: Action[..., Any], undo: Action[..., Any]
+    turn: Turn, step: Step, answer: Step, action: Action[..., Any], undo: Action[..., Any]
 ) -> Callable[[], Any]:
-    succeeded = step.last.outcome in SUCCEEDED
-    result = action.signature.result.decode(step.last.value or b"") if succeeded else None
-    given = action.signature.decode(step.arguments or b"")
+    succeeded = answer.last.outcome in SUCCEEDED
+    result = action.signature.result.decode(answer.last.value or b"") if succeeded else None
+    given = action.signature.decode(step.arguments or b"", step.omitted)
     return partial(undo.function(turn.engine.mocks), result, *given.args, **given.kwargs)

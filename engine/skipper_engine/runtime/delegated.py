@@ -1,8 +1,10 @@
 """The run of a delayed action. It makes that one call, and leaves any undo to its parent."""
 
 from skipper_engine.definitions.action import ACTIONS
-from skipper_engine.history.records import MAIN, Ending, Outcome, key_of
-from skipper_engine.history.steps import SUCCEEDED
+from skipper_engine.history.documents import Detail
+from skipper_engine.history.records import MAIN, Doubt, Ending, Outcome, key_of
+from skipper_engine.history.steps import RAISED, SUCCEEDED
+from skipper_engine.runtime import alerts, overruns
 from skipper_engine.runtime.attempts import settle
 from skipper_engine.runtime.calls import call_of
 from skipper_engine.runtime.flow import Flow
@@ -13,6 +15,8 @@ from skipper_engine.store.rows import DELEGATED
 
 
 def run(turn: Turn) -> None:
+    if turn.run.workflow == overruns.WORKFLOW:
+        return overruns.finish(turn)
     name = turn.run.workflow.removeprefix(DELEGATED)
     action = ACTIONS.get(name)
     if action is None:
@@ -32,6 +36,13 @@ def finish(turn: Turn) -> None:
     ending = Ending(Status.CANCELLED.value, turn.now())
     if step and step.last.outcome in SUCCEEDED:
         ending = ending._replace(status=Status.COMPLETED.value, value=step.last.value)
-    elif step and step.last.outcome == Outcome.FAILED:
+    elif step and step.last.outcome in RAISED:
         ending = ending._replace(status=Status.FAILED.value, error=step.error)
-    turn.finish(ending, if_no_news=False, tried=turn.after_loss or bool(step and step.tried))
+    detail = Detail(tried=turn.after_loss or bool(step and step.tried))
+    if ending.status != Status.COMPLETED:
+        detail.doubt = int(Doubt.LOST_REPLY if turn.after_loss else step.doubt if step else 0)
+        detail.unexpected = (step is not None and step.last.outcome == Outcome.UNEXPECTED) or None
+        detail.overrun = step.overrun if step else None
+    turn.finish(ending, if_no_news=False, detail=detail)
+    if ending.status == Status.FAILED:
+        alerts.failed_apart(turn)

@@ -1,9 +1,11 @@
 """From the decision to end a run to its final status: undos, `on_finished`, the last write."""
 
 from skipper_engine.definitions.workflow import Definition
-from skipper_engine.history.documents import State
+from skipper_engine.history.documents import Detail, State
+from skipper_engine.history.log import History
 from skipper_engine.history.records import Ending
-from skipper_engine.runtime import compensation, methods
+from skipper_engine.history.steps import SUCCEEDED
+from skipper_engine.runtime import alerts, compensation, doubts, methods
 from skipper_engine.runtime.flow import Flow
 from skipper_engine.runtime.turn import Turn
 from skipper_engine.status import Status
@@ -16,15 +18,21 @@ def end(turn: Turn, definition: Definition | None, ending: Ending, main: Flow | 
         # on_finished may change the saved fields, and its replay must start from these.
         state = State(fields=main.fields.stored()).seal() if main else turn.run.state
         ending = ending._replace(state=state or State().seal())
+    if main and turn.history.children:
+        ending = ending._replace(unawaited=[step.position for step in main.unawaited()] or None)
     while True:
         ending = _with_cancel(turn, ending)
         undoing = has_cleanup(turn, ending)
         if undoing:
-            compensation.hold_back_newborn(turn)
+            compensation.hold_back_newborn(turn, ending)
         if not undoing and not hook:
-            if turn.finish(ending, if_no_news=True):
-                return
-        elif turn.begin_ending(ending, Status.COMPENSATING if undoing else Status.RUNNING):
+            if finish(turn, ending, if_no_news=True):
+                return alerts.failed(turn, ending)
+            continue
+        if undoing and _has_children_to_spare_or_undo(turn, ending):
+            turn.require_format()
+        if turn.begin_ending(ending, Status.COMPENSATING if undoing else Status.RUNNING):
+            alerts.failed(turn, ending)
             return wind_up(turn, definition, ending, main)
 
 
@@ -38,26 +46,58 @@ def wind_up(turn: Turn, definition: Definition | None, ending: Ending, main: Flo
     if definition and definition.has_on_finished:
         turn.status = Status.RUNNING
         methods.run_on_finished(turn, definition, ending, main)
-    turn.finish(ending, if_no_news=False)
+    finish(turn, ending, if_no_news=False)
+
+
+def finish(turn: Turn, ending: Ending, *, if_no_news: bool) -> bool:
+    """Make the last write, and then say what the run has left unheard."""
+    detail = Detail()
+    if turn.run.parent and ending.status == Status.COMPLETED:
+        steps = (s for s in turn.history.main_steps() if s.position not in turn.history.cleared)
+        detail.undoable = any(map(doubts.has_undo, steps))
+    if not turn.finish(ending, if_no_news=if_no_news, detail=detail):
+        return False
+    alerts.ended(turn, ending)
+    if unawaited := set(ending.unawaited or ()):
+        ids = {id for id, step in turn.history.children.items() if step.position in unawaited}
+        alerts.unheard(turn, ids, turn.start.reports or 0)
+    return True
 
 
 def has_cleanup(turn: Turn, ending: Ending) -> bool:
     return _has_open_children(turn, ending) or _has_undos(turn, ending)
 
 
+def _is_too_late_to_cancel(history: History) -> bool:
+    """For code that has ended with no word of the cancel: its last action can't be taken back."""
+    calls = (s for s in history.main_steps() if s.is_workflow or s.last.action[:1] != "#")
+    last = max(calls, key=lambda step: step.order, default=None)
+    if last is None or last.last.outcome not in SUCCEEDED:
+        return False
+    return last.position in history.cleared or not doubts.has_undo(last)
+
+
 def _has_open_children(turn: Turn, ending: Ending) -> bool:
     """Those of a run that completes go on by themselves."""
-    return ending.status != Status.COMPLETED and bool(compensation.open_children(turn.history))
+    is_stopping = ending.status != Status.COMPLETED
+    return is_stopping and bool(compensation.open_children(turn.history, ending))
 
 
 def _has_undos(turn: Turn, ending: Ending) -> bool:
     waived = (notice := turn.cancel) is not None and not notice.compensate
-    return ending.compensate and not waived and bool(compensation.steps_to_undo(turn.history))
+    return ending.compensate and not waived and bool(compensation.steps_to_undo(turn))
+
+
+def _has_children_to_spare_or_undo(turn: Turn, ending: Ending) -> bool:
+    children = turn.history.children.values()
+    return bool(ending.unawaited) or any(step.is_workflow and step.undoable for step in children)
 
 
 def _with_cancel(turn: Turn, ending: Ending) -> Ending:
     notice = turn.cancel
-    if notice is None:
+    if notice is None or (
+        ending.status == Status.COMPLETED and _is_too_late_to_cancel(turn.history)
+    ):
         return ending
     ending = ending._replace(compensate=notice.compensate)
     if ending.status == Status.TIMED_OUT:

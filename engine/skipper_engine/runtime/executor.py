@@ -1,6 +1,5 @@
 """A run's turn, from the claim to the release, and every way in which it can go wrong."""
 
-import logging
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import replace
@@ -13,7 +12,7 @@ from skipper_engine.errors import CodecError, DefinitionError, StoreError
 from skipper_engine.history.documents import Detail, Start
 from skipper_engine.history.records import MAIN, Ending, Outcome
 from skipper_engine.logs import log, turn_of
-from skipper_engine.runtime import delegated, ending, methods
+from skipper_engine.runtime import alerts, delegated, doubts, ending, methods
 from skipper_engine.runtime.flow import Flow
 from skipper_engine.runtime.halts import (
     FIX_OR_ROLL_BACK,
@@ -58,6 +57,7 @@ def execute_leased(engine: Engine, run: Run, inline: bool) -> None:
 
 def _take(turn: Turn) -> bool:
     try:
+        claimed_as = turn.run.status, turn.run.detail
         block = _blocked_by(lambda: _advance(turn))
         overrides = 0  # one for the workflow's method, and one for on_finished
         while block:
@@ -65,8 +65,7 @@ def _take(turn: Turn) -> bool:
                 overrides += 1
                 block = _blocked_by(lambda: _cancel_from_history(turn))
             elif turn.block(block):
-                level = logging.DEBUG if turn.run.stalls > 1 else logging.WARNING
-                log.log(level, "Run %r is %s. %s", turn.run.id, block.status, block.detail.reason)
+                alerts.blocked(turn, block, *claimed_as)
                 return False
             elif block.awaited:
                 turn.step_aside()  # the news may be that the child is stuck no longer
@@ -121,9 +120,10 @@ def _run_to_its_end(turn: Turn, definition: Definition) -> None:
         raise
     if isinstance(outcome, bytes):
         start = _next_generation(turn, definition, outcome, main.next_at or turn.now())
+        unawaited = {step.child or "" for step in main.unawaited()}
         while not turn.cancel:
             if turn.continue_as_new(start):
-                return
+                return alerts.unheard(turn, unawaited, turn.start.reports or 0, start.reports)
         outcome = Ending(Status.CANCELLED.value, turn.now())
     ending.end(turn, definition, outcome, main)
 
@@ -152,7 +152,9 @@ def _cancel_overrides(turn: Turn, block: Block) -> bool:
         return True
     if block.status != Status.BLOCKED:
         return False
-    unknown = turn.after_loss or any(s.must_finish for s in turn.history.main_steps())
+    # Any other call that is in doubt can be settled among the undos.
+    steps = (s for s in turn.history.main_steps() if s is block.step or not s.settled)
+    unknown = turn.after_loss or any(doubts.holds_up_a_cancel(turn, step) for step in steps)
     if unknown and notice.compensate:
         block.detail.reason = f"{block} {THE_CANCEL_WAITS}"
         return False
@@ -163,7 +165,7 @@ def _cancel_from_history(turn: Turn) -> None:
     if turn.run.workflow.startswith(DELEGATED):
         delegated.finish(turn)
     elif decided := turn.history.ending:
-        turn.finish(decided, if_no_news=False)
+        ending.finish(turn, decided, if_no_news=False)
     else:
         # Code that kills its process is not run even to rebuild the instance for on_finished.
         replays = turn.run.lost < limits.LOST_LEASES

@@ -1,6 +1,7 @@
 """A flow is one pass through a user's workflow code, and the context that its calls see."""
 
 import uuid
+import weakref
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,17 +12,21 @@ from skipper_engine import context, limits
 from skipper_engine.clock import FOREVER, SECOND
 from skipper_engine.codec import blob
 from skipper_engine.definitions.action import Action
+from skipper_engine.definitions.verdicts import Classes
 from skipper_engine.definitions.workflow import Definition
 from skipper_engine.errors import Cancelled, CodecError, DefinitionError
-from skipper_engine.history.documents import Detail
+from skipper_engine.history.documents import Detail, Start
 from skipper_engine.history.records import MAIN, UNDO, Began
 from skipper_engine.history.steps import Step
 from skipper_engine.runtime import calls, children, seeds, unwinding
+from skipper_engine.runtime.alerts import Origin
 from skipper_engine.runtime.fields import Fields
 from skipper_engine.runtime.halts import FIX_OR_ROLL_BACK, Block, Interrupted, Released, Suspend
+from skipper_engine.runtime.interjections import Interjections
 from skipper_engine.runtime.replay import Replay
 from skipper_engine.runtime.turn import Turn
 from skipper_engine.status import Status
+from skipper_engine.store.rows import Run
 
 if TYPE_CHECKING:
     from skipper_engine.futures import Future
@@ -65,7 +70,7 @@ class Flow(context.Context):
         self.more_fields: Callable[[], dict[str, bytes] | None] = dict
         # If it parked with all its state outside the stack: how a later turn can go on from there.
         self.resume: Callable[[], Any] | None = None
-        self.fields = Fields({}, SimpleNamespace())
+        self.fields = Fields({}, {}, SimpleNamespace())
         self.instance: Any = None
         # Past the end of history, where the fields are newer than the saved ones.
         self.live = False
@@ -78,6 +83,15 @@ class Flow(context.Context):
         self.time: int | None = None
         # Errors that actions raised, with their steps, to tell them from the code's own.
         self.delivered: list[tuple[BaseException, Step]] = []
+        # The delayed actions and children whose outcome the code has asked for.
+        self.awaited: set[Step] = set()
+        # It is replaying a transition of a machine that is over.
+        self.is_in_the_past = False
+        self.code = definition.outline.digest if definition else None
+        self.fail_on: Classes = turn.engine.policy.fail_on
+        self.fail_on += definition.options.fail_on if definition else ()
+        self.interjections = Interjections(self)
+        self._futures: dict[str, weakref.ref[Future[Any]]] = {}
         self._halt: BaseException | None = None
         self._swallowed = 0
         self._timeout_is_held = False
@@ -89,6 +103,8 @@ class Flow(context.Context):
             value, error = unwinding.outcome_of(code)
             if self._halt and not self.rehearsal and not self.resume:
                 self.let_go()
+        if isinstance(self._halt, Block) and error and self._halt.detail.error is None:
+            self.turn.origin = Origin.of(error, None)  # the line at which the code was stopped
         if self._halt:
             raise self._halt
         if error and self.turn.engine.interrupts.caused(error):
@@ -126,6 +142,16 @@ class Flow(context.Context):
             raise answer
         return answer
 
+    def durable_call(self, step: Callable[..., Any], *args: Any) -> Any:
+        """As `durably`, for a call or a wait of the user's, after which signals may interject."""
+        if not self.interjections.matter:
+            return self.durably(step, *args)
+        try:
+            return self.durably(step, *args)
+        finally:
+            if not self._halt:
+                self.durably(lambda _: self.interjections.after_a_call())
+
     def refuse(self, problem: str) -> NoReturn:
         """Block for a misuse. An error could be caught, and be taken for a reason to refund."""
         self.halt(Block(f"{problem} {FIX_OR_ROLL_BACK}"))
@@ -135,11 +161,14 @@ class Flow(context.Context):
             self._unwind()
         self._stop(block)
 
-    def enter_scope(self, scope: str, left_for: Callable[[], str] | None) -> None:
+    def enter_scope(
+        self, scope: str, left_for: Callable[[], str] | None, is_over: bool = False
+    ) -> None:
         """From here on, calls are counted and matched within `scope` alone."""
         if self._halt:
             self._unwind()
         self.replay = Replay(self.turn.history, scope, left_for)
+        self.is_in_the_past = is_over
 
     def go_live(self, *, adds_record: bool) -> None:
         if self.rehearsal:
@@ -147,6 +176,8 @@ class Flow(context.Context):
         if adds_record and self.scope == MAIN:
             self._check_room()
         self.before_going_live()
+        if self.interjections.matter and not self.replay.behind:
+            self.interjections.before(None)
         self.live |= not self.replay.behind
         self.turn.replay_took = self.turn.replay_took or max(1, self.turn.now() - self.turn.began)
 
@@ -154,6 +185,14 @@ class Flow(context.Context):
         self.steps.append(step)
         if not step.late:
             self.time = max(self.time or 0, at or step.last.began + step.last.took)
+
+    def new_code(self) -> int | None:
+        """The digest of the code, for a record to carry if history doesn't have it yet."""
+        return None if self.code == self.turn.history.code else self.code
+
+    def unawaited(self) -> list[Step]:
+        steps = self.turn.history.children.values()
+        return [step for step in steps if step.is_delayed and step not in self.awaited]
 
     def cancellation(self) -> Cancellation | None:
         if self.scope != MAIN or self.cancelled:
@@ -226,7 +265,7 @@ class Flow(context.Context):
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
     ) -> Any:
-        return self.durably(calls.call_action, action, name, args, kwargs)
+        return self.durable_call(calls.call_action, action, name, args, kwargs)
 
     def delay(
         self,
@@ -238,7 +277,18 @@ class Flow(context.Context):
         from skipper_engine.futures import Future  # it is built on this module
 
         step = self.durably(children.delay, action, name, args, kwargs)
-        return Future(step, action.signature.result)
+        future: Future[Any] = Future(step, action.signature.result)
+        if self.turn.newborn and (born := self.turn.newborn[-1][0]).id == step.child:
+            self._futures[born.id] = weakref.ref(future, lambda _: self._dropped(step, born))
+        return future
+
+    def _dropped(self, step: Step, born: Run) -> None:
+        """Nobody can wait for it now, so unless it is stored it is told to log its failure."""
+        del self._futures[born.id]
+        if self.turn.newborn and step not in self.awaited:
+            start = Start.read(born.start)
+            start.unwatched = True
+            born.start = start.seal()
 
     def allow_task(self, task: str) -> None:
         self.refuse(

@@ -44,6 +44,7 @@ class Block(Exception):
         super().__init__(reason)
         self.heals = heals
         self.status = status
+        self.step = step
         self.action = step.last.action if step else None
         # The child's report that is to wake it, if it is a child that is stuck.
         self.awaited: int | None = None
@@ -54,6 +55,9 @@ class Block(Exception):
 
 FIX_OR_ROLL_BACK = "Deploy a fix or roll back, and the run goes on by itself."
 RETRY_OR_RESOLVE = "Call retry() to run it again with the same key, or resolve() with its result."
+IF_IT_IS_A_FAILURE = (
+    "If this error is to be expected, catch it, or name it in fail_on= to have it fail the run."
+)
 THE_CANCEL_WAITS = (
     "The cancel waits, because an action may have had an effect that could not be undone yet. "
     "cancel(force=True) ends the run without it."

@@ -4,17 +4,21 @@ from contextlib import suppress
 from typing import Any
 
 from skipper_engine.codec import failures
-from skipper_engine.definitions.policies import OWN_BUGS
+from skipper_engine.definitions import verdicts
+from skipper_engine.definitions.action import ACTIONS
+from skipper_engine.definitions.verdicts import BUGS, OWN_BUGS
 from skipper_engine.definitions.workflow import Definition
 from skipper_engine.errors import Cancelled, CodecError
 from skipper_engine.history.documents import State
-from skipper_engine.history.records import FINISHED, MAIN, Ending, Initial
+from skipper_engine.history.records import FINISHED, MAIN, Ending, Initial, Outcome
 from skipper_engine.history.steps import Step
+from skipper_engine.runtime.alerts import Origin
 from skipper_engine.runtime.attempts import stuck
 from skipper_engine.runtime.fields import Fields
 from skipper_engine.runtime.flow import Flow
 from skipper_engine.runtime.halts import (
     FIX_OR_ROLL_BACK,
+    IF_IT_IS_A_FAILURE,
     RETRY_OR_RESOLVE,
     Block,
     ContinueAsNew,
@@ -33,6 +37,7 @@ def run_main(flow: Flow, definition: Definition) -> Ending | bytes:
         error = None
     _judge(flow, error)
     install_skipped(flow, None)
+    flow.interjections.before(None)
     flow.live = True
     flow.save_fields()
     now = flow.turn.now()
@@ -41,6 +46,7 @@ def run_main(flow: Flow, definition: Definition) -> Ending | bytes:
         status = Status.TIMED_OUT if cancelled.timed_out else Status.CANCELLED
         return Ending(status.value, now, None, stored_error, cancelled.reason, compensate=True)
     if error:
+        _note_origin(flow, error, stored_error)
         reason = str(failures.describe(error))
         return Ending(Status.FAILED.value, now, None, stored_error, reason, compensate=True)
     if flow.next_input is not None:
@@ -80,6 +86,8 @@ def _call_main(flow: Flow, definition: Definition) -> tuple[Any, BaseException |
 
     def main() -> Any:
         flow.instance.__init__()
+        if flow.interjections.matter and not definition.takes_events:
+            flow.durably(lambda _: flow.interjections.after_a_call())
         return definition.entry(flow.instance)(*given.args, **given.kwargs)
 
     return flow.run_user_code(main)
@@ -89,9 +97,15 @@ def _give_instance(flow: Flow, definition: Definition, instance: Any) -> None:
     turn = flow.turn
     instance = object.__new__(definition.cls) if instance is None else instance
     vars(instance).update(definition.constants(turn.start))
-    for name in definition.fields.keys() - turn.start.fields.keys() - turn.history.initials.keys():
-        turn.record(Initial(name, definition.initial(name)))
-    fields = Fields(definition.codecs, instance)
+    stored = turn.history.initials | turn.start.fields
+    if turn.run.state and not stored.keys() >= definition.fields.keys():
+        saved = State.read(turn.run.state).fields
+        stored = {name: saved.get(name, value) for name, value in stored.items()}
+    names = definition.stored_names(stored)
+    for name in definition.fields:
+        if names[name] not in stored:
+            turn.record(Initial(name, definition.initial(name)))
+    fields = Fields(definition.codecs, names, instance)
     fields.load(turn.history.initials | turn.start.fields)
     flow.instance, flow.fields = instance, fields
 
@@ -105,6 +119,8 @@ def _judge(flow: Flow, error: BaseException | None) -> None:
     if is_bug(flow, error):
         raise _bug(flow, error)
     if not flow.replay.behind:
+        if step := _unexpected_source(flow, error):
+            raise _unexpected(flow, step)
         return None
     problem = str(failures.describe(error)).rstrip(".")
     if (step := _source(flow, error)) and step.late:
@@ -116,20 +132,75 @@ def _judge(flow: Flow, error: BaseException | None) -> None:
         )
     block = misfit(f"it raises {problem} where the run had gone on to {flow.replay.expected()}.")
     block.detail.error = failures.encode(error)
+    flow.turn.origin = Origin.of(error, block.detail.error)
     raise block
 
 
 def is_bug(flow: Flow, error: BaseException) -> bool:
-    is_a_librarys = isinstance(error, Exception) and flow.turn.engine.surroundings.is_bug(error)
-    return (isinstance(error, OWN_BUGS) or is_a_librarys) and not _source(flow, error)
+    """Whether the workflow's own code has run into an error that nobody raised on purpose."""
+    if not isinstance(error, Exception) or _unexpected_source(flow, error):
+        return False
+    is_a_librarys = flow.turn.engine.surroundings.is_bug(error) and not _source(flow, error)
+    return is_a_librarys or not _is_deliberate(flow, error)
+
+
+def _is_deliberate(flow: Flow, error: BaseException) -> bool:
+    def recorded(error: BaseException) -> bool | None:
+        if (step := _source(flow, error)) is None:
+            return None
+        if step.last.outcome != Outcome.UNEXPECTED:
+            return True
+        # A copy has no frames that could show a `raise`, so only today's fail_on can count.
+        action = ACTIONS.get(step.last.action)
+        fail_on = flow.fail_on + (action.fail_on if action else ())
+        return verdicts.is_deliberate(failures.decode(step.error or b""), fail_on, BUGS)
+
+    return verdicts.is_deliberate(error, flow.fail_on, OWN_BUGS, recorded)
+
+
+def _unexpected_source(flow: Flow, error: BaseException) -> Step | None:
+    """The call whose unexpected error this is, or holds."""
+    for member in verdicts.members_of(error):
+        held = (member, member.__cause__)
+        step = next(filter(None, (one and _source(flow, one) for one in held)), None)
+        if step and step.last.outcome == Outcome.UNEXPECTED and not _is_deliberate(flow, member):
+            return None if _is_deliberate(flow, error) else step
+    return None
 
 
 def _source(flow: Flow, error: BaseException) -> Step | None:
-    return next((step for raised, step in reversed(flow.delivered) if raised is error), None)
+    """`except*` takes a group apart, so its members count as the call's errors too."""
+    for raised, step in reversed(flow.delivered):
+        if raised is error or any(member is error for member in verdicts.members_of(raised)):
+            return step
+    return None
+
+
+def _note_origin(flow: Flow, error: BaseException, stored: bytes | None) -> None:
+    step, turn = _source(flow, error), flow.turn
+    if step is None:
+        turn.origin = Origin.of(error, stored)
+    elif not (turn.origin and turn.origin.stored == step.error):
+        turn.origin = Origin(step.error, None)
+
+
+def _unexpected(flow: Flow, step: Step) -> Block:
+    flow.save_fields_if_possible()
+    problem = str(failures.summary(step.error or b"")).rstrip(".")
+    return Block(
+        f"{step} raised {problem}. Nobody raised that on purpose, so nothing was undone. Fix the "
+        f"cause. {RETRY_OR_RESOLVE} {IF_IT_IS_A_FAILURE} To undo the run, cancel() it.",
+        heals=False,
+        step=step,
+        error=step.error,
+    )
 
 
 def _bug(flow: Flow, error: BaseException) -> Block:
     flow.save_fields_if_possible()
-    where = "on_finished" if flow.scope == FINISHED else "The workflow's code"
-    problem = str(failures.describe(error)).rstrip(".")
-    return Block(f"{where} raised {problem}. {FIX_OR_ROLL_BACK}", error=failures.encode(error))
+    problem, stored = str(failures.describe(error)).rstrip("."), failures.encode(error)
+    flow.turn.origin = Origin.of(error, stored)
+    if flow.scope == FINISHED:
+        return Block(f"on_finished raised {problem}. {FIX_OR_ROLL_BACK}", error=stored)
+    more = "" if isinstance(error, BUGS) else f" {IF_IT_IS_A_FAILURE} To undo the run, cancel() it."
+    return Block(f"The workflow's code raised {problem}. {FIX_OR_ROLL_BACK}{more}", error=stored)

@@ -76,5 +76,5 @@ class _Receiving(Waiting):
         # It stays open, because only the caller's own record can say that it has ended.
         if outcome == Outcome.CANCELLED:
             super()._record(outcome, value)
-        elif self._key in self._turn.history.steps or self._draft.changes():
+        elif self._key in self._turn.history.steps or self._draft.changes:
             super()._record(Outcome.OPEN)

@@ -6,9 +6,13 @@ from itertools import chain
 
 from skipper_engine.errors import DefinitionError
 from skipper_engine.history.log import History
-from skipper_engine.history.records import WAIT, Key, Outcome, key_of
+from skipper_engine.history.records import AWAIT, WAIT, Key, Outcome, key_of
 from skipper_engine.history.steps import Step, label
 from skipper_engine.runtime.halts import misfit
+
+
+def is_skippable(step: Step) -> bool:
+    return step.optional or not step.key.action
 
 
 class Replay:
@@ -26,10 +30,16 @@ class Replay:
         self._ordinals: dict[str, int] = {}
         self._names: set[str] = set()
         # The steps that no call has taken yet.
-        self._unnamed = {step.key: step for step in steps if step.key.action}
+        self._unnamed = {step.key: step for step in steps if step.key.action and not step.optional}
         self._named = {step.key: step for step in steps if not step.key.action}
-        self.named_waits = deque(s for s in self._named.values() if s.last.action == WAIT)
-        self._last = next((step for step in reversed(steps) if not step.late), None)
+        # By action: unnamed steps that followed a repaired error. They are known by what they are.
+        self._optional: defaultdict[str, list[Step]] = defaultdict(list)
+        for step in steps:
+            if step.optional and step.key.action not in ("", AWAIT):
+                self._optional[step.key.action].append(step)
+        # Code may leave these waits out, and what signals did during them must not be lost.
+        self.skippable_waits = deque(s for s in steps if s.last.action == WAIT and is_skippable(s))
+        self._last = next((s for s in reversed(steps) if not (s.late or s.optional)), None)
         # By action: the arguments on each side of calls that differed from their record.
         self._asked: defaultdict[str, set[bytes]] = defaultdict(set)
         self._stored: defaultdict[str, set[bytes | None]] = defaultdict(set)
@@ -45,8 +55,16 @@ class Replay:
         return bool(self._unnamed or self._left_for)
 
     def take(
-        self, action: str, name: str | None, arguments: bytes | None = None
+        self,
+        action: str,
+        name: str | None,
+        arguments: bytes | None = None,
+        fits: Callable[[Step], bool] = lambda step: True,
     ) -> tuple[Key, Step | None]:
+        """`fits` says whether an optional step is this very call."""
+        if name is None and action in self._optional and (made := self._optional_for(action, fits)):
+            self.latest = action, made.key
+            return made.key, made
         key = self._next_key(action, name)
         step = self._history.steps.get(key)
         self.latest = action, key
@@ -85,11 +103,25 @@ class Replay:
         if self._unnamed:
             raise misfit(f"it moves on where the run had gone on to {self.expected()}.")
 
-    def named_waits_until(self, step: Step | None) -> Iterator[Step]:
-        """Each named wait once, in its recorded order: code may have dropped or moved it."""
-        waits = self.named_waits
+    def skippable_waits_until(self, step: Step | None) -> Iterator[Step]:
+        """Each such wait once, in its recorded order: code may have dropped or moved it."""
+        waits = self.skippable_waits
         while waits and (step is None or waits[0].position <= step.position):
             yield waits.popleft()
+
+    def _optional_for(self, action: str, fits: Callable[[Step], bool]) -> Step | None:
+        """Of two records that fit the call, it gets the earlier, as it did the first time."""
+        ordinal = self._ordinals.get(action, 0)
+        while (
+            due := self._history.steps.get(key_of(self.scope, action, ordinal))
+        ) and due.optional:
+            ordinal += 1
+        self._ordinals[action] = ordinal
+        found = next(filter(fits, self._optional[action]), None)
+        if found is None or (due and due.position < found.position and fits(due)):
+            return None
+        self._optional[action].remove(found)
+        return found
 
     def _next_key(self, action: str, name: str | None) -> Key:
         if name is None:

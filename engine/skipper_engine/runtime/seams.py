@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from skipper_engine.clock import SECOND, Clock
 from skipper_engine.definitions.action import Action
 from skipper_engine.definitions.policies import CheckpointMode, Retry
+from skipper_engine.definitions.verdicts import Classes
 from skipper_engine.runtime.observer import Observer
 from skipper_engine.runtime.resting import Resting
 from skipper_engine.runtime.surroundings import Surroundings
@@ -62,6 +63,7 @@ class Policy:
     time_slice: int = 10 * SECOND
     checkpoint_mode: CheckpointMode = CheckpointMode.IMMEDIATE
     retry: Retry = field(default_factory=Retry)
+    fail_on: Classes = ()
 
     @property
     def grace(self) -> int:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from skipper_engine.codec import failures
 from skipper_engine.errors import Rejected
 from skipper_engine.history.documents import SignalBody, SignalOutcome
+from skipper_engine.runtime.alerts import Origin
 from skipper_engine.runtime.fields import Draft
 from skipper_engine.runtime.halts import Block
 from skipper_engine.status import Status
@@ -38,11 +39,13 @@ def apply(flow: "Flow", draft: Draft, mail: Mail) -> bytes | None:
     except Exception as error:
         if turn.engine.interrupts.caused(error):
             raise
+        failure = failures.encode(error)
+        turn.origin = Origin.of(error, failure)
         raise Block(
             f"Signal {mail.seq} ({mail.name}) failed with "
             f"{str(failures.describe(error)).rstrip('.')}. It is kept: deploy a fix and the run "
             f"goes on by itself, or call discard({mail.seq}).",
             signal=mail.seq,
-            error=failures.encode(error),
+            error=failure,
         ) from None
     return stored and SignalOutcome(outcome="applied", value=stored).seal()

@@ -1,13 +1,26 @@
 """A turn is one process's time with a run, from claim to release. It makes all the writes."""
 
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
+from skipper_engine import limits
 from skipper_engine.client.creating import new_run
 from skipper_engine.clock import SECOND
 from skipper_engine.definitions.workflow import WORKFLOWS
 from skipper_engine.history.documents import CancelNotice, Detail, Start, State
 from skipper_engine.history.log import History
-from skipper_engine.history.records import OF_A_STEP, Attempt, Ending, Note, Outcome, Record
+from skipper_engine.history.records import (
+    FORMAT,
+    OF_A_STEP,
+    Attempt,
+    Ending,
+    Floor,
+    Interjection,
+    Note,
+    Outcome,
+    Record,
+)
+from skipper_engine.logs import log
 from skipper_engine.runtime import seeds
 from skipper_engine.runtime.halts import Block, from_a_newer_release
 from skipper_engine.runtime.lease import Lease
@@ -16,6 +29,9 @@ from skipper_engine.runtime.resting import Rest
 from skipper_engine.runtime.seams import Engine
 from skipper_engine.status import Status
 from skipper_engine.store.rows import DELEGATED, Due, Run, Word, Write
+
+if TYPE_CHECKING:
+    from skipper_engine.runtime.alerts import Origin
 
 LONGEST_STALL = 600 * SECOND
 # A used signal is kept for this long, and through the next generation, for its receipt.
@@ -44,6 +60,8 @@ class Turn:
         # New runs for the next write to store, with their tags.
         self.newborn: list[tuple[Run, dict[str, str]]] = []
         self.reports_read = 0
+        # Of the latest error, for the log.
+        self.origin: Origin | None = None
         self.now = engine.clock.now
         self.began = self.now()
         self.replay_took = 0
@@ -82,6 +100,11 @@ class Turn:
     def is_forced(self) -> bool:
         return (notice := self.cancel) is not None and notice.force
 
+    @property
+    def has_stakes(self) -> bool:
+        """Whether a cancel would undo anything, here or in the parent of a delayed action."""
+        return bool(self.history.undoable or self.start.has_stakes)
+
     def paused_workflow(self) -> str | None:
         """The one whose pause holds this run. It only asks when the pauses have changed."""
         if self.run.pauses in (0, self._pauses_seen):
@@ -94,10 +117,15 @@ class Turn:
         """An urgent record is durable before the next action, in either checkpoint mode."""
         self.history.add(record)
         self._urgent |= urgent
-        if isinstance(record, Note):
+        if isinstance(record, Note | Interjection):
             self.note_progress()
         elif isinstance(record, OF_A_STEP) and record.outcome not in _NO_PROGRESS:
             self.note_progress(record.began if isinstance(record, Attempt) else None)
+
+    def require_format(self) -> None:
+        """Keep older workers off the run, before it does what they would get wrong."""
+        if self.history.floor < FORMAT:
+            self.record(Floor(FORMAT))
 
     def note_progress(self, since: int | None = None) -> None:
         self._progressed = True
@@ -180,8 +208,10 @@ class Turn:
         due, word = (due_at, None) if block.heals else (None, Word.STUCK)
         return self._release(block.status, due, block.detail, columns, word=word)
 
-    def finish(self, ending: Ending, *, if_no_news: bool, tried: bool | None = None) -> bool:
-        detail = Detail(reason=ending.reason, result=ending.value, error=ending.error, tried=tried)
+    def finish(self, ending: Ending, *, if_no_news: bool, detail: Detail | None = None) -> bool:
+        """`detail` has what the parent is to know besides the ending."""
+        told = detail or Detail()
+        detail = replace(told, reason=ending.reason, result=ending.value, error=ending.error)
         word = Word.COMPLETED if ending.status == Status.COMPLETED else Word.ENDED_BADLY
         newborn, columns = list(self.newborn), {"action": None, "ending": None}
         if self.start.then and self.start.then_input:
@@ -250,6 +280,15 @@ class Turn:
         deadline = self.start.deadline if self.loaded else None
         return deadline is not None and deadline <= self.now() and not self.history.open_children
 
+    def _warn_of_length(self) -> None:
+        """With the one write that takes the history past half of its limit."""
+        count, half = len(self.history.records), limits.HISTORY_RECORDS // 2
+        if self.history.stored < half <= count:
+            log.warning(
+                "Run %r has %s records, and blocks at %s. Have its code call sk.continue_as_new().",
+                *(self.run.id, f"{count:,}", f"{limits.HISTORY_RECORDS:,}"),
+            )
+
     def _write(self, write: Write, if_no_news: bool, final: bool = False) -> bool:
         run, columns = self.run, write.columns
         columns["updated_at"] = self.now()
@@ -268,6 +307,7 @@ class Turn:
         if not self.lease.write(write, if_no_news=if_no_news):
             return False
         if packed:
+            self._warn_of_length()
             self.history.saved(packed)
         self.mailbox.outcomes = {}
         self._state, self._urgent, self._progressed = None, False, False

@@ -10,8 +10,10 @@ from skipper_engine.history.documents import Detail
 from skipper_engine.history.records import MAIN, WAIT, Key, Outcome, Wait
 from skipper_engine.history.steps import Step, label
 from skipper_engine.runtime import children, signals
+from skipper_engine.runtime.alerts import Origin
 from skipper_engine.runtime.fields import Draft
 from skipper_engine.runtime.halts import FIX_OR_ROLL_BACK, Block, Interrupted, misfit
+from skipper_engine.runtime.replay import is_skippable
 from skipper_engine.status import Status
 from skipper_engine.store.rows import Mail
 
@@ -31,26 +33,76 @@ def wait(
             "A machine's handlers and hooks can't call wait_until, because no event is taken "
             "until they return. Make what it waits for a state."
         )
-    key, step = flow.replay.take(WAIT, name)
+    site = flow.definition.outline.current_site() if flow.definition else b""
+    key, step = flow.replay.take(WAIT, name, None, lambda step: _site_of(step) == site)
     if step and isinstance(step.last, Wait) and step.last.sleep != (condition is None):
         was, now = ("sleep", "wait_until") if step.last.sleep else ("wait_until", "sleep")
         raise misfit(f"{step} was a {was}, and is now a {now}.")
+    if step and name is None and _site_of(step) not in (b"", site):
+        _check_site(flow, step, site, deadline)
+    if step and flow.interjections.matter:
+        flow.interjections.before(step.position)
     is_live = step is None or not step.settled
     if is_live:
         flow.replay.catch_up(f"reaches {label(WAIT, key)}")
         flow.go_live(adds_record=step is None)
-    is_next = (
-        (flow.replay.named_waits and install_skipped(flow, step)) or name is None or step is None
-    )
+    is_next = bool(flow.replay.skippable_waits) and install_skipped(flow, step)
+    is_next = is_next or step is None or not is_skippable(step)
     if step is None or is_live:
-        Waiting(flow, key, step, condition, deadline).run()
+        Waiting(flow, key, step, condition, deadline, site).run()
         step = flow.turn.history.steps[key]
     if is_next:
         flow.fields.install(step.last.changes)
+    if condition and is_next and not (is_live or step.optional or flow.rehearsal):
+        _check_condition(flow, step, condition)
     flow.passed(step)
     if step.last.outcome == Outcome.MET:
         return True
     return flow.cancelled_at(step) if step.last.outcome == Outcome.CANCELLED else False
+
+
+def _site_of(step: Step) -> bytes:
+    return (isinstance(step.last, Wait) and step.last.site) or b""
+
+
+def _check_site(flow: "Flow", step: Step, site: bytes, deadline: Deadline) -> None:
+    record = step.last
+    assert isinstance(record, Wait) and flow.definition
+    if record.sleep and deadline(record.began) == record.until:
+        return  # one sleep is as good as another of its length
+    if flow.definition.outline.has_shifted(site, _site_of(step), record.sites or b""):
+        raise misfit(
+            f"waits were added, removed or reordered, so that another one has taken the place of "
+            f"{step}. Put the change behind sk.version()."
+        )
+
+
+def _check_condition(flow: "Flow", step: Step, condition: Condition) -> None:
+    """It is also asked if the wait timed out, which tells what futures the code was waiting for."""
+    inside = context.InCondition("A condition", flow.run_id, flow)
+    inside.as_of = step.order
+    if not _holds(flow, step.key, condition, inside) and step.last.outcome == Outcome.MET:
+        raise misfit(
+            f"the run went on from {step} because its condition held, and now that is false there. "
+            "Put the change behind sk.version()."
+        )
+
+
+def _holds(flow: "Flow", key: Key, condition: Condition, inside: context.InCondition) -> bool:
+    try:
+        with context.entered(inside):
+            return bool(condition())
+    except Exception as error:
+        if flow.turn.engine.interrupts.caused(error):
+            raise
+        problem, stored = str(failures.describe(error)).rstrip("."), failures.encode(error)
+        flow.turn.origin = Origin.of(error, stored)
+        raise Block(
+            f"The condition of {label(WAIT, key)} raised {problem}. {FIX_OR_ROLL_BACK}",
+            error=stored,
+        ) from None
+    finally:
+        flow.awaited |= inside.watched
 
 
 def install_skipped(flow: "Flow", step: Step | None) -> bool:
@@ -58,7 +110,7 @@ def install_skipped(flow: "Flow", step: Step | None) -> bool:
 
     False if `step` was itself installed that way, ahead of its call.
     """
-    for earlier in flow.replay.named_waits_until(step):
+    for earlier in flow.replay.skippable_waits_until(step):
         if earlier is step:
             return True
         flow.fields.install(earlier.last.changes)
@@ -75,7 +127,9 @@ class Waiting:
         step: Step | None,
         condition: Condition | None,
         deadline: Deadline,
+        site: bytes = b"",
     ) -> None:
+        self._site = site
         self._flow, self._turn, self._key, self._condition = flow, flow.turn, key, condition
         self._inside = context.InCondition("A condition", flow.run_id, flow)
         self._is_new = step is None
@@ -123,17 +177,7 @@ class Waiting:
         if self._condition is None:
             return False
         children.absorb(self._turn)
-        try:
-            with context.entered(self._inside):
-                return bool(self._condition())
-        except Exception as error:
-            if self._turn.engine.interrupts.caused(error):
-                raise
-            problem = str(failures.describe(error)).rstrip(".")
-            raise Block(
-                f"The condition of {label(WAIT, self._key)} raised {problem}. {FIX_OR_ROLL_BACK}",
-                error=failures.encode(error),
-            ) from None
+        return _holds(self._flow, self._key, self._condition, self._inside)
 
     def _comes_first(self, mail: Mail, cancellation: "Cancellation | None") -> bool:
         """By when things were sent, so that it doesn't matter how late the worker is."""
@@ -170,7 +214,7 @@ class Waiting:
         self._record(Outcome.OPEN)
         what = "the end of a sleep" if self._condition is None else "a condition"
         name = f" ({self._key.place})" if type(self._key.place) is str else ""
-        reports = 1 if self._inside.watches_children else None
+        reports = 1 if self._inside.watched else None
         detail = Detail(waiting_for=what + name)
         self._flow.park(Status.WAITING, self._until, detail, reports=reports)
 
@@ -186,6 +230,7 @@ class Waiting:
         return False
 
     def _record(self, outcome: Outcome, value: bytes | None = None) -> None:
+        definition = self._flow.definition
         record = Wait(
             self._key.scope,
             WAIT,
@@ -195,8 +240,9 @@ class Waiting:
             max(0, self._turn.now() - self._began),
             value,
             self._until,
-            self._draft.changes(),
+            self._draft.changes,
             self._condition is None,
             self._turn.mailbox.applied or None,
+            *((self._site, definition.outline.sites) if self._site and definition else ()),
         )
         self._turn.record(record, urgent=True)

@@ -39,6 +39,12 @@ def is_disconnect(error: BaseException) -> bool:
     return error.connection_invalidated or (is_connecting and not is_conflict(error))
 
 
+def is_a_databases(error: BaseException) -> bool:
+    """A database or its driver has raised it."""
+    kinds = {base.__name__ for link in _chain(error) for base in type(link).__mro__}
+    return not kinds.isdisjoint(("DatabaseError", "InterfaceError"))
+
+
 def is_bug(error: BaseException) -> bool:
     """The code is wrong, or ahead of its migration. That says nothing about the business."""
     if isinstance(error, RuntimeError):  # Flask's, which has no class of its own

@@ -1,6 +1,6 @@
 """Sending to a run. Every sender takes the run's row lock, which gives the order."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cache
 from typing import Any
 
@@ -46,14 +46,27 @@ class Inboxes:
         self._database = database
         self._namespace = namespace
 
-    def read(self, uid: bytes, after: int, most: int) -> list[Mail]:
+    def read(
+        self, uid: bytes, after: int, most: int, names: Collection[str] | None = None
+    ) -> list[Mail]:
+        query = _READ if names is None else _READ.where(inbox.c.name.in_(names))
         values = {"uid": uid, "after": after, "most": most}
-        return self._database.statement(lambda c: [Mail(*r) for r in c.execute(_READ, values)])
+        return self._database.statement(lambda c: [Mail(*r) for r in c.execute(query, values)])
 
     def signal(
-        self, id: str, workflow: str, name: str, body: bytes, once: str | None, now: int
+        self,
+        id: str,
+        workflow: str,
+        name: str,
+        body: bytes,
+        once: str | None,
+        now: int,
+        interjects: bool = False,
     ) -> Delivery:
-        """Add a signal. For a `once` key seen before, give that first delivery instead."""
+        """Add a signal. For a `once` key seen before, give that first delivery instead.
+
+        One that `interjects` also wakes a run that is backing off.
+        """
 
         def work(connection: sa.Connection) -> Delivery:
             run = self._lock(connection, id, workflow)
@@ -66,7 +79,7 @@ class Inboxes:
             if not refusal:
                 row = {**mail, "sent_at": now, "body": body}
                 if _insert(self._database.dialect).execute(connection, row):
-                    wakes = run.status == Status.WAITING
+                    wakes = run.status in (Status.WAITING, interjects and Status.RETRYING)
                     return Delivery(run.uid, run.inbox + 1, self._ring(connection, run, now, wakes))
             first = once and connection.scalar(_ONCE_LATEST, key)
             if not first:

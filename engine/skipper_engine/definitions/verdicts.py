@@ -1,0 +1,105 @@
+"""Whether an error was raised on purpose. Only such an error may fail a run, and so undo it."""
+
+import dis
+from collections.abc import Callable, Iterable, Iterator
+from types import TracebackType
+
+from skipper_engine import app_code
+from skipper_engine.errors import (
+    CodecError,
+    ConfigurationError,
+    DefinitionError,
+    LimitExceeded,
+    NonRetryableError,
+    Rejected,
+    RunCancelled,
+    RunFailed,
+)
+
+Classes = tuple[type[Exception], ...]
+FailOn = type[Exception] | Iterable[type[Exception]] | None
+
+# These errors say that the code is wrong, and nothing about the business. In workflow code, where
+# nothing is looked up outside the process, a LookupError says so too.
+BUGS = (
+    *(NameError, AttributeError, TypeError, ImportError, SyntaxError),
+    *(DefinitionError, ConfigurationError, CodecError),
+)
+OWN_BUGS = (*BUGS, LookupError, LimitExceeded)
+
+# The last three pass on a decision that was made elsewhere: another run fails only on purpose too.
+_DECISIONS = (NonRetryableError, RunFailed, RunCancelled, Rejected)
+_UNFINISHED_CODE = (AssertionError, NotImplementedError)
+_RAISE = dis.opmap["RAISE_VARARGS"]
+_DEEPEST = 20
+
+
+def fail_on_of(given: FailOn) -> Classes:
+    classes = tuple(given) if isinstance(given, tuple | list | set | frozenset) else (given,)
+    if given is None:
+        return ()
+    if not all(isinstance(cls, type) and issubclass(cls, Exception) for cls in classes):
+        raise TypeError(f"fail_on must be an exception class or a tuple of them, not {given!r}.")
+    return tuple(cls for cls in classes if isinstance(cls, type))
+
+
+def members_of(error: BaseException) -> Iterator[BaseException]:
+    """The errors in a group, at any depth; or else the error itself."""
+    if isinstance(error, BaseExceptionGroup):
+        for member in error.exceptions:
+            yield from members_of(member)
+    else:
+        yield error
+
+
+def is_named(error: BaseException, classes: Classes, bugs: Classes = BUGS) -> bool:
+    """Whether one of the classes covers the error. `Exception` doesn't cover a bug."""
+    if isinstance(error, bugs):
+        return isinstance(error, tuple(cls for cls in classes if issubclass(cls, bugs)))
+    return isinstance(error, classes)
+
+
+def is_bug(error: BaseException, fail_on: Classes, bugs: Classes) -> bool:
+    members = members_of(error)
+    return any(isinstance(one, bugs) and not is_named(one, fail_on, bugs) for one in members)
+
+
+def is_deliberate(
+    error: BaseException,
+    fail_on: Classes,
+    bugs: Classes,
+    recorded: Callable[[BaseException], bool | None] = lambda error: None,
+) -> bool:
+    """`recorded` gives the stored verdict on an error that an action raised, and else None."""
+
+    def judge(error: BaseException, depth: int) -> bool:
+        if (verdict := recorded(error)) is not None:
+            return verdict
+        if isinstance(error, BaseExceptionGroup):
+            is_named_whole = isinstance(error, fail_on) and not is_bug(error, fail_on, bugs)
+            return is_named_whole or all(judge(member, depth) for member in error.exceptions)
+        if isinstance(error, _DECISIONS) or is_named(error, fail_on, bugs):
+            return True
+        if isinstance(error, (*bugs, *_UNFINISHED_CODE)):
+            return False
+        cause = error.__cause__
+        if _came_from_a_raise(error.__traceback__):
+            # The app may translate a library's refusal, but `except Exception` catches typos too.
+            return cause is None or not is_bug(cause, fail_on, (*BUGS, *_UNFINISHED_CODE))
+        return cause is not None and depth < _DEEPEST and judge(cause, depth + 1)
+
+    return judge(error, 0)
+
+
+def _came_from_a_raise(trace: TracebackType | None) -> bool:
+    """A re-raise only adds outer frames, so the innermost one is where the error began."""
+    while trace and trace.tb_next:
+        trace = trace.tb_next
+    if trace is None:
+        return False
+    frame = trace.tb_frame
+    # A Mock raises its side_effect in the name of the test that set it.
+    is_the_apps = app_code.owns_frame(frame) or frame.f_globals.get("__name__") == "unittest.mock"
+    return is_the_apps and frame.f_code.co_code[trace.tb_lasti : trace.tb_lasti + 1] == bytes(
+        [_RAISE]
+    )

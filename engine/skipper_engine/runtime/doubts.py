@@ -1,0 +1,52 @@
+"""Calls that gave no result and may have had their effect all the same, and what they hold up.
+
+| The call in doubt                  | A cancel or a timeout                | The run's undos    |
+| ---------------------------------- | ------------------------------------ | ------------------ |
+| Has an undo                        | Waits for its outcome                | Find that out      |
+| Has one, with even_if_failed=True  | Lands                                | Undo it            |
+| Has one, with even_if_failed=False | Lands                                | Pass over it       |
+| Has none, and its reply was lost   | Waits, if there is anything to undo  | Pass over it       |
+
+An attempt that a crash cut short, or that a person has asked for, is always made first. A cancel
+with `force`, or with no undos, waits for nothing.
+"""
+
+from skipper_engine.definitions import network
+from skipper_engine.definitions.action import ACTIONS
+from skipper_engine.history.records import Doubt, Outcome
+from skipper_engine.history.steps import Step
+from skipper_engine.runtime.turn import Turn
+from skipper_engine.status import Status
+
+
+def doubt_of(error: BaseException, is_foreseen: bool) -> Doubt:
+    """What one attempt's error leaves open. An error that the app foresaw is an answer."""
+    if trouble := network.trouble_of(error, in_passing=True):
+        return trouble.doubt
+    return Doubt.NONE if is_foreseen else Doubt.ERROR
+
+
+def has_undo(step: Step) -> bool:
+    action = ACTIONS.get(step.last.action)
+    return step.undoable or bool(action and action.undo)
+
+
+def needs_an_answer(step: Step) -> bool:
+    """Whether it can neither be undone nor passed over before its outcome is known."""
+    action = ACTIONS.get(step.last.action)
+    is_waived = action is not None and action.undo_even_if_failed is not None
+    return bool(step.doubt) and has_undo(step) and not is_waived
+
+
+def holds_up_a_cancel(turn: Turn, step: Step) -> bool:
+    notice = turn.cancel
+    if not step.doubt or (notice and (notice.force or not notice.compensate)):
+        return False
+    if needs_an_answer(step) or step.last.outcome in (Outcome.LOST, Outcome.RESET):
+        return True
+    # It may be the action that can't be taken back, with `clear_compensations` right behind it.
+    if has_undo(step) or not turn.has_stakes:
+        return False
+    # Whoever cancels a blocked run has had the chance to read why it is blocked.
+    is_unseen = step.last.outcome != Outcome.RETRY and turn.run.status != Status.BLOCKED
+    return step.doubt == Doubt.LOST_REPLY or is_unseen

@@ -1,0 +1,73 @@
+"""Signals with `between_actions=True`, which don't wait for a wait.
+
+They are applied as a durable call returns, so that the code's next line and the next call's
+arguments see them. Each leaves a record that names that call, and replay installs it there.
+"""
+
+from typing import TYPE_CHECKING
+
+from skipper_engine.history.documents import SignalOutcome
+from skipper_engine.history.records import MAIN, Interjection, Key
+from skipper_engine.runtime import signals
+from skipper_engine.runtime.fields import Draft
+from skipper_engine.runtime.halts import Interrupted
+
+if TYPE_CHECKING:
+    from skipper_engine.runtime.flow import Flow
+
+_THE_START = Key(MAIN, "", -1)
+
+
+class Interjections:
+    """One pass's place among the recorded ones."""
+
+    def __init__(self, flow: "Flow") -> None:
+        self._flow = flow
+        self._installed = 0
+        self._latest = _THE_START
+        has_any = flow.definition is not None and flow.scope == MAIN
+        self._names = flow.definition.interjecting if flow.definition and has_any else []
+        self.matter = has_any and bool(self._names or flow.turn.history.interjections)
+
+    def after_a_call(self) -> None:
+        """Install those that followed this call, or apply new ones if history ends here."""
+        flow = self._flow
+        if flow.replay.latest:
+            self._latest = flow.replay.latest[1]
+        step = flow.turn.history.steps.get(self._latest)
+        while (record := self._next()) and record[:3] == self._latest:
+            self._install(record)
+        if step and not step.child and step.settled:
+            self.before(step.position)
+        # After a crash the next action may have been in flight, and must get the same arguments.
+        if not (self._next() or flow.replaying or flow.turn.after_loss):
+            self.apply_new()
+
+    def before(self, position: int | None) -> None:
+        """Install all from before that step began, or all: newer code may have lost their call."""
+        while (record := self._next()) and (position is None or record.steps <= position):
+            self._install(record)
+
+    def apply_new(self) -> None:
+        flow, turn = self._flow, self._flow.turn
+        if flow.replay.latest:
+            self._latest = flow.replay.latest[1]
+        while self._names and not turn.cancel and (mail := turn.mailbox.find(self._names)):
+            flow.go_live(adds_record=True)
+            draft = Draft(flow.fields, None)
+            outcome = signals.apply(flow, draft, mail)
+            draft.close()
+            if turn.engine.interrupts.struck():
+                raise Interrupted
+            turn.mailbox.consume_early(mail, outcome or SignalOutcome(outcome="applied").seal())
+            record = Interjection(*self._latest, len(turn.history.steps), mail.seq, draft.changes)
+            turn.record(record, urgent=True)
+            self._install(record)
+
+    def _next(self) -> Interjection | None:
+        recorded = self._flow.turn.history.interjections
+        return recorded[self._installed] if self._installed < len(recorded) else None
+
+    def _install(self, record: Interjection) -> None:
+        self._flow.fields.install(record.changes)
+        self._installed += 1
