@@ -6,12 +6,13 @@ from contextlib import contextmanager
 
 from opentelemetry import trace
 from opentelemetry.context import Context
-from opentelemetry.trace import SpanKind, StatusCode
+from opentelemetry.trace import Span, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from skipper_celery.telemetry.instruments import SCOPE, Instruments
 from skipper_engine.client import views
 from skipper_engine.clock import SECOND
+from skipper_engine.codec import failures
 from skipper_engine.context import InAction
 from skipper_engine.definitions.policies import Verdict
 from skipper_engine.errors import CodecError
@@ -50,10 +51,18 @@ class OpenTelemetry(Observer):
             self._count.recovered.add(1, kind)
         facts = {"skipper.workflow": run.workflow, "skipper.run_id": run.id}
         with self._tracer.start_as_current_span(
-            f"run {run.workflow}", _context_in(Start, run.start), SpanKind.CONSUMER, facts
+            f"run {run.workflow}",
+            _context_in(Start, run.start),
+            SpanKind.CONSUMER,
+            facts,
+            record_exception=False,
+            set_status_on_exception=False,
         ) as span:
             try:
                 yield
+            except Exception as error:
+                _record(span, error)
+                raise
             finally:
                 span.set_attribute("skipper.status", run.status)
                 if run.status in (Status.BLOCKED, Status.FAILED):
@@ -78,9 +87,7 @@ class OpenTelemetry(Observer):
                 yield
                 outcome = "ok"
             except BaseException as raised:
-                error = raised.error if isinstance(raised, Verdict) else raised
-                span.record_exception(error)
-                span.set_status(StatusCode.ERROR, type(error).__name__)
+                _record(span, raised.error if isinstance(raised, Verdict) else raised)
                 raise
             finally:
                 labels = {"workflow": run.workflow, "action": inside.action, "outcome": outcome}
@@ -96,6 +103,15 @@ class OpenTelemetry(Observer):
 
     def timer_fired(self, run: Run, lateness: int) -> None:
         self._count.lateness.record(lateness / SECOND, {"workflow": run.workflow})
+
+
+def _record(span: Span, error: BaseException) -> None:
+    """Records the error as it is stored, because the SDK's own texts would hold credentials."""
+    if span.is_recording():
+        failure = failures.describe(error)
+        texts = {"exception.message": failure.message, "exception.stacktrace": failure.traceback}
+        span.record_exception(error, texts)
+        span.set_status(StatusCode.ERROR, failure.type)
 
 
 def _context_in(kind: type[Start | SignalBody], stored: bytes) -> Context:

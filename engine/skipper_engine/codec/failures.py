@@ -1,4 +1,7 @@
-"""Exceptions as stored data. `revival` makes exceptions of it again."""
+"""Exceptions as stored data. `revival` makes exceptions of it again.
+
+Nothing that this module makes of an exception holds a credential.
+"""
 
 import traceback
 from collections.abc import Callable, Iterator
@@ -10,12 +13,15 @@ from typing import Any
 from pydantic import ValidationError
 
 from skipper_engine.codec.blob import field, pack, unpack
+from skipper_engine.codec.credentials import redact, redact_tree
 from skipper_engine.codec.revival import Flat, Part, codec_for, lineage, paths_of, revive
 from skipper_engine.codec.values import ValueCodec, reading
 from skipper_engine.errors import CodecError
 from skipper_engine.limits import VALUE_BYTES
 
 _TEXT_LENGTH = 16_000
+# Text is redacted before it is cut, since a cut could part a credential from what marks it.
+_READ_LENGTH = 8 * _TEXT_LENGTH
 _PART_BYTES = 256 * 1024
 # For all that one error holds, so that its record always fits.
 _TOTAL_BYTES = 1024 * 1024
@@ -40,7 +46,8 @@ def describe(error: BaseException) -> Failure:
         lines = traceback.format_exception(type(error), error, _users_part(error.__traceback__))
     except Exception:  # it reads attributes, which a __getattr__ may answer with anything
         lines = traceback.format_tb(error.__traceback__)
-    return Failure(type(error).__name__, _text(str, error), "".join(lines)[-_TEXT_LENGTH:])
+    trace = "".join(redact(line[:_READ_LENGTH]) for line in lines)
+    return Failure(type(error).__name__, _text(str, error), trace[-_TEXT_LENGTH:])
 
 
 def encode(error: BaseException) -> bytes:
@@ -61,8 +68,10 @@ def decode(stored: bytes) -> BaseException:
 
 
 def summary(stored: bytes) -> Failure:
+    """It is redacted again, because an earlier release may have stored it."""
     flat = reading("The stored error", lambda: dict(unpack(stored)))
-    return Failure(*(field(flat, name, str, "error") for name in ("type", "message", "traceback")))
+    parts = (field(flat, name, str, "error") for name in ("type", "message", "traceback"))
+    return Failure(*map(redact, parts))
 
 
 def _users_part(whole: TracebackType | None) -> TracebackType | None:
@@ -75,7 +84,7 @@ def _users_part(whole: TracebackType | None) -> TracebackType | None:
 
 def _text(show: Callable[[Any], str], value: Any) -> str:
     try:
-        return show(value)[:_TEXT_LENGTH]
+        return redact(show(value)[:_READ_LENGTH])[:_TEXT_LENGTH]
     except Exception:
         return f"(its __{show.__name__}__ failed)"
 
@@ -97,7 +106,7 @@ class _Flattener:
         codec, above, flat = codec_for(type(error)), (*above, error), _outline(error)
         self._room -= len(pack(flat))
         if isinstance(error, BaseExceptionGroup):
-            flat["group"] = [error.message[:_TEXT_LENGTH], self._members(error, above)]
+            flat["group"] = [_text(str, error.message), self._members(error, above)]
         elif isinstance(error, ValidationError):
             problems = error.errors(include_url=False)[:_MEMBERS]
             flat["validation"] = [error.title, [self._problem(codec, p, above) for p in problems]]
@@ -105,7 +114,7 @@ class _Flattener:
             args = [self._argument(codec, arg, above) for arg in error.args[:_MEMBERS]]
             flat["args"] = args
         for name, value in _attributes(error):
-            if isinstance(name, str) and (part := self._part(codec, value, above)):
+            if isinstance(name, str) and (part := self._part(codec, value, above, name)):
                 flat["attributes"][name] = part
         if error.__cause__ is not None and (cause := self._part(codec, error.__cause__, above)):
             flat["cause"] = cause
@@ -128,12 +137,12 @@ class _Flattener:
     def _argument(self, codec: ValueCodec, value: Any, above: Above) -> Part:
         if part := self._part(codec, value, above):
             return part
-        text = value if type(value) is str else _text(repr, value)
+        text = _text(str if type(value) is str else repr, value)
         stored = pack(text[: _TEXT_LENGTH if self._room > 0 else 200])
         self._room -= len(stored)
         return stored
 
-    def _part(self, codec: ValueCodec, value: Any, above: Above) -> Part | None:
+    def _part(self, codec: ValueCodec, value: Any, above: Above, name: str = "") -> Part | None:
         if isinstance(value, BaseException):
             fits = self._room > 0 and len(above) < _DEPTH and not any(value is e for e in above)
             return self.error(value, above) if fits else None
@@ -141,6 +150,7 @@ class _Flattener:
             stored = codec.encode(value)
             # A status code is kept even after a large response body has used up the room.
             if len(stored) <= max(min(_PART_BYTES, self._room), 200):
+                stored = pack(redact_tree(unpack(stored), name))
                 codec.decode(stored)
                 self._room -= len(stored)
                 return stored

@@ -62,7 +62,7 @@ def revive(flat: Flat) -> BaseException:
             error = _filled(_blank(cls, args), attributes)
             str(error)  # which may need an attribute that could not be stored
             return error
-    return _filled(_stand_in(paths, flat["message"], args), attributes)
+    return _filled(stand_in(paths, flat["message"], args), attributes)
 
 
 def _filled(error: BaseException, attributes: dict[str, Any]) -> BaseException:
@@ -109,7 +109,9 @@ def _find(paths: list[Path]) -> type | None:
     return moved.pop() if len(moved) == 1 else None
 
 
-def _stand_in(paths: list[Path], message: str, args: tuple[Any, ...]) -> BaseException:
+def stand_in(
+    paths: list[Path], message: str, args: tuple[Any, ...], **methods: Any
+) -> BaseException:
     """For a class that isn't loaded or can't be rebuilt. It has as many of its bases as it can."""
     found = [cls for at in range(len(paths)) if (cls := _find(paths[at:]))]
     members = {"__module__": paths[0][0], "__str__": lambda self: message, _STAND_IN: paths}
@@ -117,7 +119,7 @@ def _stand_in(paths: list[Path], message: str, args: tuple[Any, ...]) -> BaseExc
         left = found[skipped:]
         bases = tuple(c for c in left if not any(o is not c and issubclass(o, c) for o in left))
         with suppress(Exception):  # a base may be final, or make demands on its subclasses
-            return _blank(type(_bare(paths[0][1]), bases, members), args)
+            return _blank(type(_bare(paths[0][1]), bases, members | methods), args)
     return Exception(message)
 
 
