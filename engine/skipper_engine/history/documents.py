@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any, ClassVar, Self, cast, get_args, get_origin, get_type_hints
 
 from skipper_engine.codec import blob
+from skipper_engine.codec.credentials import redact
 from skipper_engine.errors import CodecError
 
 
@@ -18,7 +19,7 @@ class Document:
         values, body = vars(self), dict(self.unknown)
         for name in _entries(cast(Any, type(self))):
             if (value := values[name]) is not None and value != {}:
-                body[name] = value
+                body[name] = redact(value) if name == "reason" else value
         return blob.seal(body)
 
     @classmethod
@@ -92,6 +93,10 @@ class Detail(Document):
     child_revision: int | None = None
     # For a delayed action that was cancelled: whether it may have had an effect.
     tried: bool | None = None
+
+    def __post_init__(self) -> None:
+        # An earlier release may have stored a credential in it.
+        self.reason = self.reason and redact(self.reason)
 
 
 @dataclass(kw_only=True)
