@@ -41,7 +41,7 @@ def inline(value: Any) -> str:
 def call(arguments: Any) -> str:
     if not isinstance(arguments, Mapping):
         return inline(arguments)
-    return brief(", ".join(f"{key}={inline(value)}" for key, value in arguments.items()))
+    return brief(", ".join(f"{key}={inline(value)}" for key, value in plain(arguments).items()))
 
 
 def duration(length: timedelta) -> str:

@@ -9,9 +9,11 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from skipper_engine.codec.masking import Fields, masked
+
 
 def plain(value: Any) -> Any:
-    """Never raises. It keeps what a value says, and not its type."""
+    """Never raises. It keeps what a value says, and not its type. Hidden fields are masked."""
     if isinstance(value, Enum):
         return plain(value.value if isinstance(value.value, str) else value.name)
     if isinstance(value, str):
@@ -35,9 +37,12 @@ def plain(value: Any) -> Any:
 
 def _parts(value: Any) -> Mapping[Any, Any] | None:
     if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+        names = [field.name for field in dataclasses.fields(value)]
+        return masked(type(value), {name: getattr(value, name, None) for name in names})
     if isinstance(value, BaseModel):
-        return dict(value)
+        return masked(type(value), dict(value))
+    if isinstance(value, Fields):
+        return value.masked()
     if isinstance(value, tuple) and hasattr(value, "_asdict"):
         return dict(value._asdict())
     return value if isinstance(value, Mapping) else None

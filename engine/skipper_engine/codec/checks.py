@@ -6,8 +6,9 @@ from functools import cache, lru_cache
 from types import UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
+from skipper_engine.codec.credentials import redact
 from skipper_engine.codec.hints import bare, class_hints, is_typed_dict
-from skipper_engine.codec.layouts import Layout, generic_origin, layout_of
+from skipper_engine.codec.layouts import Layout, generic_origin, hidden_fields, layout_of
 from skipper_engine.codec.refusal import Refusal
 
 Check = Callable[[Any], None]
@@ -77,13 +78,14 @@ def _check_fields(layout: Layout, value: Any) -> None:
         except Refusal as refusal:
             # `note: str = None` is common, and means what it says.
             if name not in layout.defaults or part != layout.defaults[name](layout.fields(value)):
-                raise refusal.at_field(name) from None
+                raise refusal.at_field(name, name in hidden_fields(layout.cls)) from None
 
 
 def _literal(allowed: tuple[Any, ...]) -> Check:
     def check(value: Any) -> None:
         if value not in allowed:
-            raise Refusal(f"should be one of {list(allowed)}, not {repr(value)[:60]}")
+            wanted = f"should be one of {list(allowed)}"
+            raise Refusal(f"{wanted}, not {redact(repr(value))[:60]}", wanted)
 
     return check
 

@@ -11,6 +11,7 @@ from types import MemberDescriptorType
 from typing import Any
 
 from pydantic import BaseModel, RootModel
+from pydantic.fields import FieldInfo
 from pydantic_core import PydanticUndefined
 
 from skipper_engine.codec.bounds import no_range
@@ -151,6 +152,21 @@ def _layout_of(cls: Any) -> Layout | None:
 
 
 layout_of: Callable[[type], Layout | None] = lru_cache(maxsize=4096)(_layout_of)
+
+
+def _hidden_fields(cls: type) -> frozenset[str]:
+    """The fields that are declared with `repr=False`, in the way of dataclasses or of pydantic."""
+    declared: list[tuple[str, Any]] = [*getattr(cls, "__pydantic_fields__", {}).items()]
+    if dataclasses.is_dataclass(cls):
+        hints = class_hints(cls)
+        for field in dataclasses.fields(cls):
+            marks = (field.default, *getattr(hints.get(field.name), "__metadata__", ()))
+            declared += [(field.name, mark) for mark in marks if isinstance(mark, FieldInfo)]
+            declared.append((field.name, field))
+    return frozenset(name for name, field in declared if not field.repr)
+
+
+hidden_fields: Callable[[type], frozenset[str]] = lru_cache(maxsize=4096)(_hidden_fields)
 
 
 def _model(cls: type[BaseModel]) -> Layout:

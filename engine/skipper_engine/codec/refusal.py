@@ -8,16 +8,22 @@ _SHOWN_STEPS = 12
 class Refusal(Exception):
     """Raised at the bad part; each container adds its own step on the way out."""
 
-    def __init__(self, problem: str) -> None:
+    def __init__(self, problem: str, unquoted: str | None = None) -> None:
+        """A problem that quotes the value needs a second wording, `unquoted`, that doesn't."""
         super().__init__(problem)
         self.problem = problem
+        self._unquoted = unquoted or problem
         self.steps: list[str] = []
 
     def at_item(self, key: object) -> Self:
         self.steps.append(f"[{repr(key)[:60]}]")
         return self
 
-    def at_field(self, name: str) -> Self:
+    def at_field(self, name: str, hidden: bool = False) -> Self:
+        """Nothing is quoted from inside a `hidden` field, not even the keys on the way."""
+        if hidden:
+            self.problem, self.args = self._unquoted, (self._unquoted,)
+            self.steps = [step if step.startswith(".") else "[...]" for step in self.steps]
         self.steps.append(f".{name}")
         return self
 

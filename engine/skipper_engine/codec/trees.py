@@ -6,14 +6,15 @@ from enum import Enum, Flag
 from functools import lru_cache
 from typing import Any
 
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
 from skipper_engine import limits
 from skipper_engine.codec import scalars, tags
 from skipper_engine.codec.blob import pack
 from skipper_engine.codec.bounds import no_range
 from skipper_engine.codec.classes import Classes
-from skipper_engine.codec.layouts import Parts, layout_of
+from skipper_engine.codec.layouts import Parts, hidden_fields, layout_of
+from skipper_engine.codec.masking import Fields
 from skipper_engine.codec.refusal import Refusal, WholeRefusal
 from skipper_engine.codec.tags import Tree
 
@@ -104,6 +105,8 @@ class Writer:
             return [_SEQUENCES[cls], *items]
         if cls in _MAPPINGS:
             return self._mapping(value, _deeper(depth))
+        if cls is Fields:
+            return self._mapping(dict(value), _deeper(depth))
         if cls is deque:
             return [tags.DEQUE, value.maxlen, *self._items(value, _deeper(depth))]
         return self._instance(value, depth)
@@ -139,14 +142,14 @@ class Writer:
             return dict(pairs)
         return [_MAPPINGS[type(value)], *(part for pair in pairs for part in pair)]
 
-    def _fields(self, parts: Parts, depth: int) -> dict[str, Tree]:
+    def _fields(self, cls: type, parts: Parts, depth: int) -> dict[str, Tree]:
         self._spend(len(parts) + _length(parts))
         trees = {}
         try:
             for name, part in parts.items():
                 trees[name] = self.tree(part, depth)
         except Refusal as refusal:
-            raise refusal.at_field(name) from None
+            raise refusal.at_field(name, name in hidden_fields(cls)) from None
         return trees
 
     def _instance(self, value: Any, depth: int) -> Tree:
@@ -161,9 +164,9 @@ class Writer:
             return [tags.ENUM, name, _write_member(value)]
         if layout := layout_of(cls):
             layout.check_rebuildable()
-            tree = [tags.OBJECT, name, self._fields(layout.fields(value), _deeper(depth))]
+            tree = [tags.OBJECT, name, self._fields(cls, layout.fields(value), _deeper(depth))]
             extras = layout.extras(value)
-            return [*tree, self._fields(extras, depth + 1)] if extras else tree
+            return [*tree, self._fields(cls, extras, depth + 1)] if extras else tree
         return [tags.ADAPTED, name, self.tree(_adapted(value), _deeper(depth))]
 
 
@@ -219,7 +222,8 @@ class Reader:
         tag, name, content, *extras = tree
         cls = self.classes.find(name) if self.classes else None
         if cls is None:
-            return self.value(content, depth)
+            plain = self.value(content, depth)
+            return Fields.of(str(name), plain) if tag == tags.OBJECT else plain
         layout = layout_of(cls)
         if tag == tags.ENUM and issubclass(cls, Enum):
             return _member(cls, self.value(content, depth))
@@ -230,10 +234,10 @@ class Reader:
                 for field in layout.hints.keys() & content.keys():
                     fields[field] = self.value(content[field], _deeper(depth))
             except Refusal as refusal:
-                raise refusal.at_field(field) from None
+                raise refusal.at_field(field, field in hidden_fields(cls)) from None
             return layout.build(fields, self.value(extras[0], depth) if extras else {})
         if tag == tags.ADAPTED and not layout:
-            return _adapter(cls).validate_python(_JsonReader(None).value(content, _deeper(depth)))
+            return _validated(cls, _JsonReader(None).value(content, _deeper(depth)))
         raise Refusal(f"was stored when {name} was another kind of class")
 
 
@@ -249,19 +253,33 @@ def _write_member(member: Enum) -> Tree:
         return scalars.write_int(member.value)
     # By name, because auto() renumbers members when one is added.
     if type(member).__members__.get(member._name_) is not member:
-        raise Refusal(f"is {member!r}, which is not one of the members that its enum declares")
+        problem = "not one of the members that its enum declares"
+        raise Refusal(f"is {member!r}, which is {problem}", f"is {problem}")
     return member._name_
 
 
 def _member(cls: type[Enum], stored: str | int) -> Enum:
     if isinstance(stored, int) and issubclass(cls, Flag):
-        return cls(stored)
+        try:
+            return cls(stored)
+        except ValueError:
+            problem = f"has flags that {cls.__name__} no longer has"
+            raise Refusal(f"is {stored}, which {problem}", problem) from None
     if stored not in cls.__members__:
-        raise Refusal(f"is {cls.__name__}.{stored}, which is gone. Keep the name as an alias")
+        gone = "which is gone. Keep the name as an alias"
+        raise Refusal(f"is {cls.__name__}.{stored}, {gone}", f"is a {cls.__name__} {gone}")
     return cls[str(stored)]
 
 
 _adapter: Callable[[type], TypeAdapter[Any]] = lru_cache(maxsize=1024)(TypeAdapter)
+
+
+def _validated(cls: type, plain: Any) -> Any:
+    try:
+        return _adapter(cls).validate_python(plain)
+    except ValidationError as error:  # its own text would quote the value
+        problem = f"is no longer a valid {cls.__name__}"
+        raise Refusal(f"{problem} ({error.errors()[0]['msg']})", problem) from None
 
 
 def _adapted(value: Any) -> Any:

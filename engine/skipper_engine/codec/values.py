@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterable
 from typing import Any, NoReturn, TypeVar
 
 from skipper_engine import limits
+from skipper_engine.codec import tags
 from skipper_engine.codec.blob import pack, unpack
 from skipper_engine.codec.checks import check_for
 from skipper_engine.codec.classes import Classes
+from skipper_engine.codec.masking import Undecoded
 from skipper_engine.codec.refusal import Refusal
 from skipper_engine.codec.tags import Tree
 from skipper_engine.codec.trees import PLAIN_TREES, Reader, Writer, is_atom, is_flat_record, too_big
@@ -95,4 +97,9 @@ def for_display(stored: bytes, decode: Callable[[bytes], Any] | None = None) -> 
                 return reading("", read, stored)
         except CodecError:
             continue
-    return stored
+    return Undecoded(stored)
+
+
+def event_for_display(name: str, stored: bytes) -> Any:
+    """The fields of a stored event as plain data, for when its class can't read them."""
+    return for_display(reading("The event", lambda: pack([tags.OBJECT, name, unpack(stored)[0]])))

@@ -1,0 +1,69 @@
+"""Which fields of a value are kept from people's eyes: those declared with `repr=False`."""
+
+import dataclasses
+import sys
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+from skipper_engine.codec.classes import descendants, stored_name
+from skipper_engine.codec.credentials import MASK
+from skipper_engine.codec.layouts import hidden_fields
+
+
+class Fields(dict[str, Any]):
+    """An instance as plain data. It holds the real values, and knows which of them to mask."""
+
+    # The instance's class, or its stored name if the instance couldn't be rebuilt.
+    origin: type | str = ""
+
+    @classmethod
+    def of(cls, origin: type | str, values: Mapping[str, Any]) -> "Fields":
+        fields = cls(values)
+        fields.origin = origin
+        return fields
+
+    def masked(self) -> dict[str, Any]:
+        """Stored data doesn't say what was hidden, so a field that no class declares is masked."""
+        if isinstance(self.origin, type):
+            return masked(self.origin, self)
+        shown = _shown_by_namesakes(self.origin, len(sys.modules))
+        return {name: value if name in shown else MASK for name, value in self.items()}
+
+    def __repr__(self) -> str:
+        return repr(self.masked())
+
+
+class Undecoded(bytes):
+    """A stored value that can't be read even as plain data. Any part of it may be hidden."""
+
+    def __repr__(self) -> str:
+        return f"({len(self):,} bytes that can't be read)"
+
+    __str__ = __repr__
+
+
+def masked(cls: type, values: Mapping[str, Any]) -> dict[str, Any]:
+    hidden = hidden_fields(cls)
+    return {name: MASK if name in hidden else value for name, value in values.items()}
+
+
+@lru_cache(maxsize=256)
+def _shown_by_namesakes(name: str, modules: int) -> frozenset[str]:
+    """The fields that loaded classes of this name declare, and that none of them hides.
+
+    The search is slow, so its answer is kept until the number of `modules` changes.
+    """
+    declared: set[str] = set()
+    hidden: set[str] = set()
+    for cls in descendants(object):
+        if stored_name(cls) == name:
+            declared.update(_declared(cls))
+            hidden.update(hidden_fields(cls))
+    return frozenset(declared - hidden)
+
+
+def _declared(cls: type) -> list[str]:
+    if dataclasses.is_dataclass(cls):
+        return [field.name for field in dataclasses.fields(cls)]
+    return [*getattr(cls, "_fields" if issubclass(cls, tuple) else "__pydantic_fields__", ())]
