@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, overload
 from skipper_engine.client.reading import signal_outcome, signature_of
 from skipper_engine.client.views import shown_arguments, shown_result, shown_time
 from skipper_engine.clock import to_datetime
-from skipper_engine.codec import blob, failures
+from skipper_engine.codec import failures
 from skipper_engine.codec.failures import Failure
-from skipper_engine.codec.values import for_display, reading
+from skipper_engine.codec.values import event_for_display
 from skipper_engine.definitions.action import ACTIONS
 from skipper_engine.definitions.workflow import WORKFLOWS
 from skipper_engine.errors import CodecError
@@ -209,9 +209,10 @@ def _signal(mail: Mail, run: Run) -> HistoryEntry:
     try:
         body = SignalBody.read(mail.body)
         by = body.by
-        arguments = (
-            _event_fields(body) if mail.is_event else shown_arguments(body.arguments, signature)
-        )
+        if mail.is_event:
+            arguments = event_for_display(name, body.arguments)
+        else:
+            arguments = shown_arguments(body.arguments, signature)
         if mail.is_event and definition:
             name, arguments = definition.read_event(name, body.arguments)
             result = outcome.value and definition.read_event_result(outcome.value)
@@ -228,8 +229,3 @@ def _signal(mail: Mail, run: Run) -> HistoryEntry:
         error=error,
         by=by,
     )
-
-
-def _event_fields(body: SignalBody) -> Any:
-    """As plain data, for when its class is gone."""
-    return for_display(reading("The event", lambda: blob.pack(blob.unpack(body.arguments)[0])))

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from skipper_engine import context
 from skipper_engine.codec import blob
+from skipper_engine.codec.masking import Fields
 from skipper_engine.codec.signatures import Signature
 from skipper_engine.definitions.workflow import Definition, Options
 from skipper_engine.errors import DefinitionError
@@ -102,7 +103,7 @@ class MachineDefinition(Definition):
 
     def read_event(self, name: str, stored: bytes) -> tuple[str, dict[str, Any]]:
         event = self.vocabulary.decode(name, stored)
-        return type(event).__name__, dict(vars(event))
+        return type(event).__name__, Fields.of(type(event), vars(event))
 
     def read_event_result(self, stored: bytes) -> Any:
         return results.read_receipt(stored, self.vocabulary)

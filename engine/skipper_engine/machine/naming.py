@@ -4,8 +4,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from skipper_engine.codec import blob
-from skipper_engine.codec.values import for_display, reading
+from skipper_engine.codec.masking import Fields, Undecoded
+from skipper_engine.codec.values import event_for_display
 from skipper_engine.errors import CodecError
 from skipper_engine.machine.events import Vocabulary
 
@@ -35,9 +35,10 @@ class ShownNames:
         return name
 
     def decode(self, name: str, stored: bytes) -> ShownEvent:
-        fields: Any = stored
+        fields: Any = Undecoded(stored)
         with suppress(CodecError):
-            fields = for_display(reading(name, lambda: blob.pack(blob.unpack(stored)[0])))
+            fields = event_for_display(self.event_name(name), stored)
             if self._vocabulary:
-                fields = vars(self._vocabulary.decode(name, stored))
+                event = self._vocabulary.decode(name, stored)
+                fields = Fields.of(type(event), vars(event))
         return ShownEvent(self.event_name(name), fields)
