@@ -1,6 +1,7 @@
 """The commands that deal with the installation as a whole."""
 
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import click
@@ -9,6 +10,7 @@ from skipper_celery.cli import base, bulk, output, parameters
 from skipper_celery.cli.base import Exit
 from skipper_celery.demo.show import show
 from skipper_celery.operating import notation
+from skipper_celery.operating.operations import why_kept
 from skipper_celery.skipper import Skipper
 
 
@@ -47,18 +49,22 @@ def resume(skipper: Skipper, workflow: str, as_json: bool) -> None:
 def purge(
     skipper: Skipper, older_than: timedelta, dry_run: bool, yes: bool, as_json: bool, **given: Any
 ) -> None:
-    """Delete finished runs. Those that an open parent needs are kept."""
+    """Delete finished runs with their descendants. Those that an open run needs are kept."""
     filters = parameters.filters_of(given)
-    count = skipper.purge(older_than, dry_run=True, **filters)
+    kept: dict[str, str] = {}
+    purge = partial(skipper.purge, older_than, kept=kept.__setitem__, **filters)
+    count = purge(dry_run=True)
     if count and not dry_run:
         if not yes:
             click.confirm(f"Delete {count:,} finished runs for good?", abort=True, err=True)
         with output.progress_bar(count, "Deleting") as bar:
-            count = skipper.purge(older_than, limit=count, progress=bar.update, **filters)
+            count = purge(limit=count, progress=bar.update)
     if as_json:
-        output.print_json({"dry_run": dry_run, "runs": count})
+        output.print_json({"dry_run": dry_run, "runs": count, "kept": kept})
     else:
         output.say(f"{'Would delete' if dry_run else 'Deleted'}: {count:,}.")
+        if kept:
+            output.say(why_kept(kept))
 
 
 @base.command("migrate")

@@ -16,6 +16,7 @@ from skipper_engine.clock import Duration, instant, nanos
 from skipper_engine.definitions.action import action_of
 from skipper_engine.errors import did_you_mean
 from skipper_engine.limits import checked_name
+from skipper_engine.logs import log
 from skipper_engine.runtime.seams import Engine
 from skipper_engine.status import Status
 from skipper_engine.store.catalog import Filter
@@ -71,18 +72,28 @@ class Operations:
         limit: int | None = None,
         dry_run: bool = False,
         progress: Callable[[int], object] | None = None,
+        kept: Callable[[str, str], object] | None = None,
         **filters: Unpack[Filters],
     ) -> int:
-        """Delete the runs that ended that long ago, unless an open parent needs them.
+        """Delete the runs that ended that long ago, and their descendants. Gives how many in all.
 
-        Gives their number. `progress` is told the size of each batch.
+        A run stays while a run below it is open, or one above it that could undo it. `kept` is
+        told the id of each run that matches but stays, and that of the open run. `progress` is
+        told the size of each batch.
         """
         age = nanos("older_than", older_than)
         if age < 0 or (limit is not None and limit < 0):
             raise ValueError("older_than and limit can't be negative.")
         engine = self._engine_for("purge")
         found = _find(engine, filters, ended_by=engine.clock.now() - age)
-        return found.purge(limit, dry_run, progress)
+        # A purge by age alone is routine, and its next round takes what this one leaves.
+        if kept or dry_run or all(value is None for value in filters.values()):
+            return found.purge(limit, dry_run, progress, kept)
+        waiting: dict[str, str] = {}
+        deleted = found.purge(limit, dry_run, progress, waiting.__setitem__)
+        if waiting:
+            log.warning("A purge left runs that match. %s", why_kept(waiting))
+        return deleted
 
     def check_replay(self, progress: Callable[[int, int], None] | None = None) -> ReplayReport:
         """Replay the open runs against this process's code. It runs no action and writes nothing.
@@ -94,6 +105,15 @@ class Operations:
     def _engine_for(self, call: str) -> Engine:
         context.current().allow_io(f"skipper.{call}()")
         return hosts.current(cast(hosts.Host, self)).engine
+
+
+def why_kept(waiting: Mapping[str, str]) -> str:
+    """Words for the runs that a purge left. Each is given with the open run that it waits for."""
+    id, open = next(iter(waiting.items()))
+    return (
+        f"Kept: {len(waiting):,}, because runs of their families are open. For example, {id!r} "
+        f"waits for {open!r}. Purge again once those have ended, or cancel them first."
+    )
 
 
 def _find(engine: Engine, filters: Filters, ended_by: int | None = None) -> RunList:

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from skipper_engine.client import views
+from skipper_engine.client.purging import Purge
 from skipper_engine.client.views import RunInfo
 from skipper_engine.codec import blob
 from skipper_engine.errors import CodecError
-from skipper_engine.history.documents import Start
 from skipper_engine.status import FINAL
 from skipper_engine.store.catalog import Filter, Place
 from skipper_engine.store.rows import Run
@@ -63,22 +63,12 @@ class RunList:
         limit: int | None = None,
         dry_run: bool = False,
         progress: Callable[[int], object] | None = None,
+        kept: Callable[[str, str], object] | None = None,
     ) -> int:
-        """Delete the finished ones that no open parent needs. `progress` hears of each batch."""
+        """Delete the finished ones and their descendants, as `Operations.purge` describes."""
         finished = [status for status in self._wanted.statuses if status in FINAL]
         rows = RunList(self._store, replace(self._wanted, statuses=finished), self._reason)._rows()
-        deleting, deleted = self._store.deleting, 0
-        while deleted != limit and (batch := list(islice(rows, _BATCH))):
-            parents = deleting.open_parents(batch)
-            doomed = [run for run in batch if not _is_needed(run, parents.get(run.parent or b""))]
-            busy = deleting.with_delayed_actions(doomed)
-            doomed = [run for run in doomed if run.uid not in busy]
-            doomed = doomed[: None if limit is None else limit - deleted]
-            count = len(doomed) if dry_run else deleting.finished(doomed)
-            deleted += count
-            if progress:
-                progress(count)
-        return deleted
+        return Purge(self._store.deleting, dry_run, kept).delete(rows, limit, progress)
 
     def _rows(self, after: Place | None = None, batch: int = _BATCH) -> Iterator[Run]:
         while self._wanted.statuses:
@@ -89,16 +79,6 @@ class RunList:
             if len(found) < batch:
                 return
             after = Place(found[-1].created_at, found[-1].workflow, found[-1].id)
-
-
-def _is_needed(child: Run, start_of_open_parent: bytes | None) -> bool:
-    """A parent that has continued as new has forgotten the children that ended before."""
-    if start_of_open_parent is None:
-        return False
-    try:
-        return not 0 < (child.report or 0) <= (Start.read(start_of_open_parent).reports or 0)
-    except CodecError:
-        return True
 
 
 def _cursor(run: Run) -> str:

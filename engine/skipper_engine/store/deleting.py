@@ -1,17 +1,30 @@
 """Deleting runs, with all that belongs to them."""
 
-from collections.abc import Callable, Collection
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from skipper_engine.status import FINAL
+from skipper_engine.store.columns import COLUMNS
 from skipper_engine.store.database import Database
-from skipper_engine.store.rows import DELEGATED, Run
+from skipper_engine.store.rows import Run
 from skipper_engine.store.schema import inbox, pauses, repairs, runs, segments, tags
 
-_FINAL = sorted(status.value for status in FINAL)
 _BY_UID = (segments, inbox, repairs)
+_UNREAD = ("history", "state", "detail")
+_OUTLINE = [sa.null().label(c.name) if c.name in _UNREAD else c for c in COLUMNS]
+# No index has a parent's children in order, so each page sorts them. Large pages keep that rare.
+_CHILDREN_AT_ONCE = 10_000
+
+
+class Doomed(NamedTuple):
+    """A finished run that is to be deleted."""
+
+    id: str
+    uid: bytes
+    parent: bytes | None
+    # The id that the run of its canvas reply has, if there is such a run.
+    reply: str | None
 
 
 class Deleting:
@@ -20,36 +33,62 @@ class Deleting:
         self._namespace = namespace
         self._here = runs.c.namespace == namespace
 
-    def open_parents(self, children: Collection[Run]) -> dict[bytes, bytes]:
-        """The `start` of each, by its uid."""
-        ids = {child.parent_id for child in children if child.parent}
-        query = sa.select(*runs.c["uid", "start", "status"]).where(self._here, runs.c.id.in_(ids))
-        rows = self._database.statement(lambda c: c.execute(query).all()) if ids else ()
-        return {row.uid: row.start for row in rows if row.status not in FINAL}
+    def runs(self, ids: Collection[str | None]) -> list[Run]:
+        """Those that exist, without their histories, states and details."""
+        query = sa.select(*_OUTLINE).where(self._here, runs.c.id.in_(list(ids)))
+        return [Run(*row) for row in self._all(query)] if ids else []
 
-    def with_delayed_actions(self, parents: Collection[Run]) -> set[bytes]:
-        """The uids of those that still have one open. A pause finds it through their rows."""
-        query = sa.select(runs.c.parent).where(runs.c.parent.in_([run.uid for run in parents]))
-        query = query.where(runs.c.workflow.startswith(DELEGATED), runs.c.status.not_in(_FINAL))
-        return self._database.statement(lambda c: set(c.scalars(query.distinct())))
+    def children(self, parents: Collection[bytes]) -> Iterator[str]:
+        """The ids of the children of the runs with these uids, of every generation."""
+        query = sa.select(*runs.c["id", "uid"]).where(runs.c.parent.in_(parents))
+        query = query.order_by(runs.c.uid).limit(_CHILDREN_AT_ONCE)
+        page = self._all(query) if parents else ()
+        while page:
+            yield from (row.id for row in page)
+            is_full = len(page) == _CHILDREN_AT_ONCE
+            page = self._all(query.where(runs.c.uid > page[-1].uid)) if is_full else ()
 
-    def finished(self, doomed: Collection[Run]) -> int:
-        """One transaction, which skips what others have locked. Gives how many it deleted."""
-        chosen = {run.id: run.uid for run in doomed}
+    def finished(self, doomed: Collection[Doomed]) -> int:
+        """Delete these in one transaction, and give how many it deleted.
+
+        It skips what others have locked, and each run that would leave a descendant behind.
+        """
+        chosen = {run.id: run for run in doomed}
         lock = sa.select(*runs.c["id", "uid"]).where(self._here, runs.c.id.in_(chosen))
 
         def work(connection: sa.Connection) -> int:
             rows = connection.execute(lock.with_for_update(skip_locked=True)).all()
             # Since it was read, another process may have purged a run and used its id again.
-            locked = {id: uid for id, uid in rows if chosen[id] == uid}
+            locked = {uid: chosen[id] for id, uid in rows if chosen[id].uid == uid}
+            going = self._leaving_nothing(connection, locked)
             for table in _BY_UID:
-                connection.execute(table.delete().where(table.c.uid.in_(locked.values())))
+                connection.execute(table.delete().where(table.c.uid.in_(going)))
+            ids = [run.id for run in going.values()]
             for table in (tags, runs):
                 here = table.c.namespace == self._namespace
-                connection.execute(table.delete().where(here, table.c.id.in_(locked)))
-            return len(locked)
+                connection.execute(table.delete().where(here, table.c.id.in_(ids)))
+            return len(going)
 
         return self._database.transaction(work) if chosen else 0
+
+    def _leaving_nothing(
+        self, connection: sa.Connection, locked: dict[bytes, Doomed]
+    ) -> dict[bytes, Doomed]:
+        """Those whose descendants are all gone or among them. A finished run gets no new ones."""
+        left_out = runs.c.uid.not_in(locked)
+        children = sa.select(runs.c.parent).where(runs.c.parent.in_(locked), left_out).distinct()
+        staying: list[bytes | None] = list(connection.scalars(children))
+        replied = {run.reply: run.uid for run in locked.values() if run.reply}
+        replies = sa.select(runs.c.id).where(self._here, runs.c.id.in_(replied), left_out)
+        staying += [replied[id] for id in connection.scalars(replies)]
+        going = dict(locked)
+        for uid in staying:
+            if uid in going:
+                staying.append(going.pop(uid).parent)
+        return going
+
+    def _all(self, query: sa.Executable) -> Sequence[Any]:
+        return self._database.statement(lambda c: c.execute(query).all())
 
     def everything(self) -> None:
         """For a test's namespace."""
