@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any, ClassVar, Self, cast, get_args, get_origin, get_type_hints
 
 from skipper_engine.codec import blob
+from skipper_engine.codec.credentials import redact
 from skipper_engine.errors import CodecError
 
 
@@ -18,7 +19,7 @@ class Document:
         values, body = vars(self), dict(self.unknown)
         for name in _entries(cast(Any, type(self))):
             if (value := values[name]) is not None and value != {}:
-                body[name] = value
+                body[name] = redact(value) if name == "reason" else value
         return blob.seal(body)
 
     @classmethod
@@ -107,6 +108,10 @@ class Detail(Document):
     undoable: bool | None = None
     # For an action that is backing off: when its first failed attempt began.
     failing_since: int | None = None
+
+    def __post_init__(self) -> None:
+        # An earlier release may have stored a credential in it.
+        self.reason = self.reason and redact(self.reason)
 
 
 @dataclass(kw_only=True)
