@@ -244,7 +244,7 @@ def test_unchanged_code_rewrites_no_parked_run(h, live):
         ([(RECEIPT, "")], ["book", "thank", "audit"]),
         ([(AUDIT, "")], ["book", "thank", "receipt"]),
         ([(RECEIPT + AUDIT, AUDIT + RECEIPT)], ["book", "thank", "audit", "receipt"]),
-        ([(AUDIT, AUDIT + AUDIT.replace("audit", "new"))], ["new", *PAYMENT, "new"]),
+        ([(AUDIT, AUDIT + AUDIT.replace("audit", "new"))], [*PAYMENT, "new"]),
         (
             [
                 (
