@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from flask import Blueprint, current_app, request
 from werkzeug import Response
@@ -30,7 +30,10 @@ def admin_blueprint(
     @blueprint.route("/", methods=["GET", "POST"])
     @blueprint.route("/<path:path>", methods=["GET", "POST"])
     def index(path: str = "", **_: Any) -> Response:
-        return site.respond(skipper, request, path, _user(authorize()))
+        user, handed = _user(authorize()), cast(Any, request)._get_current_object()
+        # A fresh db.session, so that a repair doesn't join writes that nothing here will commit.
+        with current_app.app_context():
+            return site.respond(skipper, handed, path, user)
 
     # The site checks for forgery itself. This hook runs before Flask-WTF's, whichever came first.
     @blueprint.url_value_preprocessor

@@ -107,6 +107,7 @@ class _Mortal(Surroundings):
         self._real = real
         self._crashes = crashes
         vars(self).update(caller=real.caller, is_bug=real.is_bug, run_coroutine=real.run_coroutine)
+        vars(self).update(join=real.join)
 
     @contextmanager
     def around_action(self) -> Iterator[None]:

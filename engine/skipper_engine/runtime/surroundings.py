@@ -55,6 +55,10 @@ class Surroundings:
         """The connection that handles use without being told to."""
         return None
 
+    def join(self, engine: "Engine") -> Caller | None:
+        """The transaction for a handle to write in. Unlike `caller`, it may enter a new one."""
+        return self.caller(engine)
+
     def run_coroutine(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
         if is_green():
             return _run_beside_greenlets(coroutine)
