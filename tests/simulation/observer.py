@@ -57,6 +57,10 @@ class Observer:
         rows = self._sqlite.execute(_MAIL, (run.uid,)).fetchall() if run.inbox else []
         return [Mail(*row) for row in rows]
 
+    def segments(self, run):
+        rows = self._sqlite.execute(_SEGMENTS, (run.uid, run.generation)).fetchall()
+        return [segment for (segment,) in rows]
+
     def _judge(self, old, run):
         world, mail = self._world, self.mail(run)
         world.note(
@@ -86,8 +90,7 @@ class Observer:
             world.fail(*failure)
 
     def _read_history(self, run, mail):
-        segments = self._sqlite.execute(_SEGMENTS, (run.uid, run.generation)).fetchall()
-        records = History([segment for (segment,) in segments], run.history).records
+        records = History(self.segments(run), run.history).records
         settled = [r for r in records if isinstance(r, Attempt | Wait) and _is_settled(r)]
         known, self._settled[run.id] = self._settled[run.id], settled
         if settled[: len(known)] != known:
