@@ -13,7 +13,7 @@ from tests.support.harnessed import Killed
 EVENTS = [Go(), GoFast(), Note("yes"), Note(""), Stop()]
 OPEN = [S.A, S.B, S.C]
 # Far longer than the recovery from a crash, which the model doesn't wait for.
-TICK = 1000
+TICK = 1_000_000
 
 
 @dataclass
@@ -47,8 +47,7 @@ def random_machine(rng):
 class Model:
     def __init__(self, plans, anywhere):
         self.plans, self.anywhere, self.effects, self.results = plans, anywhere, [], []
-        self.states = []
-        self.enter(S.A, 0)
+        self.states, self.inbox, self.state = [], [], None
 
     def enter(self, state, at):
         self.state, self.timers = state, []
@@ -68,14 +67,23 @@ class Model:
         self.enter(self.state if answer == "stay" else answer, at)
         return "STAY" if answer == "stay" else "TRANSITION"
 
-    def pass_time(self, until):
-        while self.timers and self.timers[0][0] < until:
-            at, effect, answer = self.timers.pop(0)
-            self.effects.append(effect)
-            self.answer(answer, at)
+    def work(self, now):
+        """Events and timers go by their own times, and new timers count from `now`."""
+        if self.state is None:
+            self.enter(S.A, now)
+        for event, sent_at in self.inbox:
+            self.pass_time(sent_at, now)
+            self.take(event, now)
+        self.inbox = []
+        self.pass_time(now, now)
 
-    def send(self, event, at):
-        self.pass_time(at)
+    def pass_time(self, until, now):
+        while self.timers and self.timers[0][0] < until:
+            _due, effect, answer = self.timers.pop(0)
+            self.effects.append(effect)
+            self.answer(answer, now)
+
+    def take(self, event, at):
         if self.state is S.DONE:
             return
         handlers = [*self.plans[self.state].handlers, *self.anywhere]
@@ -184,12 +192,12 @@ def test_the_engine_agrees_with_the_model(h, machine, monkeypatch, seed):
         event = rng.choice(EVENTS)
         if not run.describe().status.is_final:
             receipts.append(run.send(event))
-        model.send(event, now)
+        model.inbox.append((event, now))
         if rng.random() < 0.5:  # or else the workers are down
             work()
-            model.pass_time((clock.at - began) / TICK / 10**9)
+            model.work(now)
     work()
-    model.pass_time((clock.at - began + 1) / TICK / 10**9)
+    model.work(now)
 
     assert list(effects.values()) == model.effects
     assert [visit.state for visit in run.snapshot().state_history] == model.states

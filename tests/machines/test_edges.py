@@ -214,7 +214,7 @@ def test_adding_continue_as_new_rewrites_no_receipt(h, code, machine):
     assert (status(run), receipt.result().state) == (sk.Status.BLOCKED, S.B)
 
 
-def test_own_times_carry_across_generations(h, machine):
+def test_a_late_generation_keeps_its_own_time_and_gets_its_whole_timeout(h, machine):
     @machine
     def deployed(self, m):
         with m.state(S.A) as s:
@@ -223,11 +223,13 @@ def test_own_times_carry_across_generations(h, machine):
             s.timeout(DAY, to(S.DONE))
         stoppable(m)
 
-    run = deployed.handle().start_inline(None)
+    began, run = h.now, deployed.handle().start_inline(None)
     run.send(Note(""))
     h.engine.clock.at += 5 * 86400 * 10**9
-    too_late = run.send(Go())
-    assert (run.result(), too_late.status) == (S.DONE, "unused")
+    in_time = run.send(Go())
+    assert in_time.result().state == S.A
+    assert run.snapshot().state_history[0].entered_at == began
+    assert run.snapshot().pending_timers[0].due_at == h.now + DAY
 
 
 def test_a_receipt_is_answered_when_the_transition_that_it_waited_on_is_dropped(h, code, machine):

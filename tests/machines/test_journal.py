@@ -21,28 +21,23 @@ def test_after_an_outage_everything_happens_in_the_order_of_its_own_time(h, shop
     def deployed(self, m):
         with m.state(S.A) as s:
             s.after(2 * HOUR, lambda: shop.notify("2: nudge"))
-            s.after(5 * HOUR, lambda: shop.notify("never"))
-            s.on(Go, to(S.B))
-        with m.state(S.B) as s:
-            s.after(HOUR, lambda: shop.notify("5: nudge"))
-            s.timeout(3 * HOUR, lambda: shop.notify("7: timeout") or sk.transition_to(S.C))
-        m.state(S.C).timeout(2 * HOUR, to(S.DONE))
+            s.after(5 * HOUR, lambda: shop.notify("5: nudge"))
+            s.timeout(7 * HOUR, lambda: shop.notify("7: timeout") or sk.transition_to(S.B))
+        m.state(S.B).timeout(HOUR, to(S.DONE))
         m.on(Note, noted)
         stoppable(m)
 
     began, run = h.now, deployed.handle().start_inline(None)
     receipts = []
-    for hours, event in [(1, Note("1")), (2, Note("3")), (1, Go()), (2, Note("6")), (2, Note("8"))]:
+    for hours, event in [(1, Note("1")), (2, Note("3")), (3, Note("6")), (4, Note("10"))]:
         h.engine.clock.at += hours * 3600 * 10**9
         receipts.append(run.send(event))
-    h.engine.clock.at += 2 * 3600 * 10**9
-    too_late = run.send(Note("10"))
-    assert run.result() == S.DONE
-    assert shop.done == ["1", "2: nudge", "3", "5: nudge", "6", "7: timeout", "8"]
-    assert [receipt.result().state.name for receipt in receipts] == list("AABBC")
-    assert too_late.status == "unused"
+    h.drain()
+    assert shop.done == ["1", "2: nudge", "3", "5: nudge", "6", "7: timeout", "10"]
+    assert [receipt.result().state.name for receipt in receipts] == list("AAAB")
+    h.advance(HOUR)
     visits = run.snapshot().state_history
-    assert [(visit.entered_at - began) / HOUR for visit in visits] == [0, 4, 7, 9]
+    assert [(visit.entered_at - began) / HOUR for visit in visits] == [0, 7, 11]
 
 
 @pytest.mark.parametrize("mode", [sk.IMMEDIATE, sk.EVENTUAL])

@@ -9,7 +9,7 @@ from skipper_engine import primitives
 from skipper_engine.client import creating, reading
 from skipper_engine.history.documents import SignalOutcome
 from skipper_engine.history.steps import Step
-from skipper_engine.machine import loop, position
+from skipper_engine.machine import encoding, loop, position
 from skipper_engine.runtime import attempts, compensation, marks, signals
 from skipper_engine.runtime.flow import Flow
 from skipper_engine.runtime.halts import Block
@@ -174,6 +174,10 @@ def machine_timers_are_halved(patch):
         around(patch, module, "after", lambda original, at, length: original(at, length // 2))
 
 
+def machine_timers_count_from_the_event(patch):
+    patch.setattr(encoding.Entry, "timers_from", property(lambda entry: entry.at))
+
+
 def no_after_hooks(patch):
     around(patch, position, "timers_of", lambda original, *args: original(*args)[-1:])
 
@@ -221,6 +225,7 @@ FIRST_SEEDS = {no_attempt_after_a_crash_without_an_undo: 132}
         (no_transactions, {"stranded"}),
         (half_a_transaction_is_kept, {"stranded"}),
         (machine_timers_are_halved, {"early"}),
+        (machine_timers_count_from_the_event, {"early"}),
         (no_after_hooks, {"machine"}),
         (late_events_beat_timers, {"deadline"}),
         (late_workers_put_timers_first, {"deadline"}),

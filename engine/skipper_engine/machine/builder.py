@@ -103,7 +103,7 @@ class StateBuilder(_Handling[S]):
     def after(self, duration: Duration, *, id: str | None = None) -> Callable[[H], H]: ...
 
     def after(self, duration: Duration, hook: Any = _LEFT_OUT, id: str | None = None) -> Any:
-        """A side effect that long after entry. With no `id` it is known by its position."""
+        """A side effect that long after the entry hooks. With no `id` it is known by position."""
 
         def add(fn: Any) -> None:
             node = self._node
@@ -124,7 +124,7 @@ class StateBuilder(_Handling[S]):
     ) -> Callable[[TimeoutHandler[S]], TimeoutHandler[S]]: ...
 
     def timeout(self, duration: Any, handler: Any = _LEFT_OUT) -> Any:
-        """A transition that long after entry. A function is asked for the length at each entry."""
+        """A transition that long after the entry hooks. A function is asked at each entry."""
 
         def add(fn: Any) -> None:
             computed = (lambda: duration) if isinstance(duration, datetime) else duration

@@ -10,6 +10,9 @@ from skipper_engine.machine.transitions import Outcome, Trigger
 
 # Each name is stored once, and is then a number.
 NAME, START, PROGRESS = 0, 1, 2
+# A run has each of these remarks at most once. The first stops a release that would pass over
+# `Entry.hooks_done`, and so fire timers early. The second says that a warning has been given.
+TIMERS_FOLLOW_HOOKS, CUT_OFF = 3, 4
 STATE, EVENT, OTHER = 0, 1, 2
 
 TRIGGERS = [Trigger.INITIAL, Trigger.EVENT, Trigger.TIMEOUT, Trigger.AUTOMATIC, Trigger.AFTER]
@@ -49,6 +52,12 @@ class Entry:
     target: str | None = None
     # How long each finished phase took.
     spans: list[int] = field(default_factory=list)
+    # When the entry hooks of its target were through. The first release didn't record it.
+    hooks_done: int | None = None
+
+    @property
+    def timers_from(self) -> int:
+        return self.at if self.hooks_done is None else self.hooks_done
 
     @property
     def progress(self) -> object:
@@ -76,6 +85,8 @@ class Dictionary:
     def __init__(self) -> None:
         self.names: list[tuple[int, str]] = []
         self._numbers: dict[tuple[int, str], int] = {}
+        # Each is a topic, and what the remark is about.
+        self.remarks: set[tuple[int, tuple[str, ...]]] = set()
 
     def add(self, kind: int, text: str) -> int:
         self._numbers[kind, text] = len(self.names)
@@ -109,6 +120,8 @@ def progress_notes(entry: Entry, dictionary: Dictionary) -> list[Note]:
         dictionary.number(OTHER, entry.handler, notes),
         entry.admitted,
     ]
+    if entry.hooks_done is not None:
+        body.append(entry.hooks_done - entry.began - sum(entry.spans[: Phase.AFTER]))
     return [*notes, Note(PROGRESS, entry.number, body)]
 
 
@@ -132,6 +145,8 @@ def read_on(notes: list[Note], entries: list[Entry], dictionary: Dictionary) -> 
             elif note.topic == PROGRESS:
                 _progress(entries[note.number], note, dictionary)
                 understood &= entries[note.number].outcome is not Outcome.UNKNOWN
+            elif note.topic in (TIMERS_FOLLOW_HOOKS, CUT_OFF):
+                dictionary.remarks.add((note.topic, tuple(map(str, note.body))))
             else:
                 understood = False
     except (TypeError, ValueError, LookupError, OverflowError):
@@ -156,3 +171,7 @@ def _progress(entry: Entry, note: Note, dictionary: Dictionary) -> None:
     entry.spans = [*map(int, spans)]
     entry.outcome = None if outcome is None else outcome_of(outcome)
     entry.target, entry.handler = dictionary.text(target), dictionary.text(handler)
+    # It is stored as what the spans leave out, which is a small number.
+    rest = note.body[5] if len(note.body) > 5 else None
+    spent = sum(entry.spans[: Phase.AFTER])
+    entry.hooks_done = entry.began + spent + rest if type(rest) is int else None

@@ -1,5 +1,6 @@
 """The journal of a running machine: what it has taken, and when that gets written."""
 
+from skipper_engine.history.records import Note
 from skipper_engine.machine import encoding
 from skipper_engine.machine.encoding import Dictionary, Entry, Phase
 from skipper_engine.machine.transitions import Trigger
@@ -48,8 +49,19 @@ class Journal:
 
     def end_phase(self, entry: Entry, phase: Phase, was_empty: bool) -> None:
         if len(entry.spans) == phase:
-            took = self._turn.now() - entry.began - sum(entry.spans)
-            entry.spans.append(0 if was_empty else max(0, took))
+            now = self._turn.now()
+            entry.spans.append(0 if was_empty else max(0, now - entry.began - sum(entry.spans)))
+            if phase is Phase.ENTRY and entry.target is not None:
+                entry.hooks_done = max(now, entry.at)  # the sender's clock may be ahead
+
+    def remark(self, topic: int, *about: str) -> bool:
+        """Record a remark, unless the journal has it. True if it is new."""
+        if (topic, about) in self.dictionary.remarks:
+            return False
+        self.dictionary.remarks.add((topic, about))
+        self._turn.record(Note(topic, len(self.entries) - 1, [*about]), urgent=True)
+        self._notes_known += 1
+        return True
 
     def write(self) -> None:
         """Whatever is written here is durable before the next action, in either checkpoint mode."""

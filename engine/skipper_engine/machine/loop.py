@@ -2,7 +2,6 @@
 
 from datetime import datetime
 from enum import Enum
-from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 from skipper_engine import context
@@ -16,20 +15,18 @@ from skipper_engine.machine.events import Event, UnknownName
 from skipper_engine.machine.graph import Graph, Node
 from skipper_engine.machine.journal import Journal
 from skipper_engine.machine.position import TIMEOUT, Position, Timer
+from skipper_engine.machine.rounds import Deadline, Rounds
 from skipper_engine.machine.stepping import Stepping
 from skipper_engine.machine.transitions import Outcome, Trigger
 from skipper_engine.runtime import receiving
 from skipper_engine.runtime.flow import Flow
-from skipper_engine.runtime.halts import FIX_OR_ROLL_BACK, Block, ContinueAsNew, Released, misfit
+from skipper_engine.runtime.halts import Block, ContinueAsNew, Released, misfit
 from skipper_engine.runtime.methods import is_bug
 from skipper_engine.status import Status
 from skipper_engine.store.rows import EVENT_MARK, Mail
 
 if TYPE_CHECKING:
     from skipper_engine.machine.definition import MachineDefinition
-
-
-_MOST_TIMEOUTS_AT_ONCE = 10
 
 
 class Loop:
@@ -42,13 +39,18 @@ class Loop:
         self._taken = 0
         self.node: Node | None = None
         self._position: Position | None = None
+        # The entry that led to the state, and what came of the state's timers.
+        self._entered_by: Entry | None = None
         self._timers: list[Timer] = []
+        self._deadline: Deadline | None = None
+        self._cut_off: list[str] = []
+        self._rounds = Rounds(flow)
         # The event that the sender is still to hear about.
         self._answering: Entry | None = None
         # The after hooks that have fired since the state was entered, and their delays then.
         self._firings: dict[str, int | None] = {}
         self._timing = definition.timing(graph)
-        flow.before_going_live = self.journal.write
+        flow.before_going_live = self._write_journal
         flow.more_fields = self._fields
         flow.instance.current_state = graph.initial
 
@@ -65,6 +67,11 @@ class Loop:
 
     def enter(self, node: Node, at: int) -> None:
         self.node, self._timers, self._firings = node, [], {}
+        self._entered_by, self._deadline, self._cut_off = (
+            self.journal.entries[self._taken],
+            None,
+            [],
+        )
         self._position = Position(node.state.name, at, terminal=node.terminal)
         self._position.moving = node.immediate is not None
         self.flow.instance.current_state = node.state
@@ -75,6 +82,8 @@ class Loop:
         if self._position and entry.trigger in (Trigger.TIMEOUT, Trigger.AFTER):
             self._position.fired.append(entry.name or TIMEOUT)
             self._firings[entry.name or TIMEOUT] = entry.delay
+        if entry.trigger is Trigger.EVENT:
+            self._rounds.reset()
         if entry.trigger is not Trigger.AUTOMATIC:
             self._answering = entry if entry.seq else None
         stepping = Stepping(self, entry, event)
@@ -82,7 +91,7 @@ class Loop:
             stepping.run()
             self._await(entry.number + 1)
             if entry.outcome and entry.outcome.enters:
-                self._start_timers(is_live)
+                self._start_timers(entry)
         except ContinueAsNew:
             if is_live and not flow.replay.owes_steps:
                 flow.next_at = entry.at
@@ -96,6 +105,21 @@ class Loop:
             flow.durably(self._complete, None, self._resting)
         stepping.complain()
         self._taken += 1
+
+    def _write_journal(self) -> None:
+        journal, node, entry = self.journal, self.node, self._entered_by
+        journal.write()
+        if node is None or entry is None or entry.hooks_done is None:
+            return
+        if (node.afters or node.timeout) and entry.hooks_done != entry.at:
+            journal.remark(encoding.TIMERS_FOLLOW_HOOKS)
+        if self._cut_off and not self.flow.replaying:
+            state = node.state.name
+            if new := [id for id in self._cut_off if journal.remark(encoding.CUT_OFF, state, id)]:
+                log.warning(
+                    "Run %r: the timeout of %s comes before its after hooks %s, which won't fire.",
+                    *(self.flow.run_id, state, new),
+                )
 
     def _await(self, number: int) -> None:
         is_past = number < len(self.journal.entries)
@@ -138,6 +162,8 @@ class Loop:
         if node and (node.terminal or (stayed and node.immediate is not None)):
             raise misfit(f"the run had stayed in {node.state.name}, which it now leaves at once.")
         receiving.recall(flow)
+        if entry.trigger is Trigger.TIMEOUT:
+            self._count_round(entry.number)  # it has fired, whatever the count says today
         if entry.trigger is not Trigger.EVENT:
             return None
         return self.definition.vocabulary.decode(entry.name or "", entry.payload or b"")
@@ -156,6 +182,8 @@ class Loop:
             return self._begin(Trigger.AUTOMATIC, latest), None
         self._check_hooks(self.node)
         timer = next(iter(position.unfired(self._timers, self._position.fired)), None)
+        if self._rounds.is_looping and flow.cancellation():
+            timer = None  # the loop may always have another deadline from before the cancel
         try:
             arrival = receiving.receive(flow, timer.due_at if timer else None, self._timing)
         except Released:
@@ -180,13 +208,14 @@ class Loop:
             entry = self._begin(Trigger.AFTER, at, timer.id)
             entry.delay = next(hook.delay for hook in node.afters if hook.id == timer.id)
             return entry
-        now = takewhile(lambda e: e.at == at and not e.seq, reversed(self.journal.entries))
-        if sum(entry.trigger is Trigger.TIMEOUT for entry in now) >= _MOST_TIMEOUTS_AT_ONCE:
-            raise Block(
-                f"The timeout of {node.state.name} is already past each time the state is entered, "
-                f"and has gone round {_MOST_TIMEOUTS_AT_ONCE} times. {FIX_OR_ROLL_BACK}"
-            )
+        if block := self._count_round(len(self.journal.entries)):
+            raise block
         return self._begin(Trigger.TIMEOUT, at)
+
+    def _count_round(self, number: int) -> Block | None:
+        if self.node is None or self._deadline is None:
+            return None
+        return self._rounds.count(self.node.state.name, self._deadline, number)
 
     def _check_hooks(self, node: Node) -> None:
         """A hook that is known by its position must not fire again under another id."""
@@ -218,32 +247,40 @@ class Loop:
             signal=mail.seq,
         )
 
-    def _start_timers(self, is_live: bool) -> None:
-        """From the entry's own time, so that a late worker fires them as a prompt one would."""
+    def _start_timers(self, entry: Entry) -> None:
+        """Count from the end of the entry hooks, so that a notice they sent gets its full time."""
         node, here = self.node, self._position
-        if node and here and not node.terminal and node.immediate is None:
-            self._timers = position.timers_of(node, here.entered_at, self._deadline(node, here))
+        if node is None or here is None:
+            return
+        here.timers_from = entry.timers_from
+        if not node.terminal and node.immediate is None:
+            self._deadline = self._deadline_of(node, entry)
+            due_at = self._deadline and self._deadline.due_at
+            self._timers = position.timers_of(node, here.timers_from, due_at)
             kept = {timer.id for timer in self._timers}
-            if is_live and (lost := [hook.id for hook in node.afters if hook.id not in kept]):
-                log.warning(
-                    "Run %r: the timeout of %s comes before its after hooks %s, which won't fire.",
-                    *(self.flow.run_id, here.state, lost),
-                )
+            self._cut_off = [hook.id for hook in node.afters if hook.id not in kept]
 
-    def _deadline(self, node: Node, here: Position) -> int | None:
+    def _deadline_of(self, node: Node, entry: Entry) -> Deadline | None:
         if node.timeout is None:
             return None
+        flow, since = self.flow, entry.timers_from
         if isinstance(node.timeout.delay, int):
-            return after(here.entered_at, node.timeout.delay)
-        what = f"The length of the timeout of {here.state}"
+            return Deadline(after(since, node.timeout.delay), node.timeout.delay, since)
+        what = f"The length of the timeout of {node.state.name}"
+        # There `now()` is when the timers begin, so that `deadline - now()` ends at the deadline.
+        time, flow.time = flow.time, max(flow.time or 0, since)
         try:
-            with context.entered(context.Replayed(what, self.flow, knows_the_time=True)):
-                length = node.timeout.delay()
-            if isinstance(length, datetime):
-                return max(here.entered_at, instant("It", length))
-            return after(here.entered_at, nanos("It", length))
+            with context.entered(context.Replayed(what, flow, knows_the_time=True)):
+                asked = node.timeout.delay()
+            if isinstance(asked, datetime):
+                at = instant("It", asked)
+                return Deadline(max(entry.at, at), at - since, since, is_an_instant=True)
+            length = nanos("It", asked)
+            return Deadline(after(since, length), length, since)
         except Exception as error:
-            self.flow.refuse(f"{what} can't be computed. {type(error).__name__}: {error}")
+            flow.refuse(f"{what} can't be computed. {type(error).__name__}: {error}")
+        finally:
+            flow.time = time
 
     def _fields(self) -> dict[str, bytes] | None:
         """Nothing is saved while the journal lags, so that the two always agree."""

@@ -1,4 +1,4 @@
-"""Where a machine stands: its state, since when, and the timers that are still to fire."""
+"""Where a machine stands: its state, when its timers began, and those that are still to fire."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -24,7 +24,8 @@ class Timer(NamedTuple):
 @dataclass
 class Position:
     state: str
-    entered_at: int
+    # While the entry hooks run, this is the own time of what led to the state.
+    timers_from: int
     timers: list[Timer] = field(default_factory=list)
     # The timers that have fired since the entry.
     fired: list[str] = field(default_factory=list)
@@ -47,9 +48,9 @@ class Position:
         return reading("The machine's position", cls.decode, stored) if stored else None
 
 
-def timers_of(node: Node, entered_at: int, deadline: int | None) -> list[Timer]:
+def timers_of(node: Node, timers_from: int, deadline: int | None) -> list[Timer]:
     """In firing order. A deadline cuts off the after hooks that aren't before it."""
-    afters = [Timer(after(entered_at, hook.delay), hook.id) for hook in node.afters]
+    afters = [Timer(after(timers_from, hook.delay), hook.id) for hook in node.afters]
     if deadline is None:
         return afters
     return [*(timer for timer in afters if timer.due_at < deadline), Timer(deadline, TIMEOUT)]

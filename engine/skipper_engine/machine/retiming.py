@@ -61,8 +61,8 @@ def _plan(definition: MachineDefinition, run: Run, now: int) -> Write:
     if callable(length) or node.terminal or node.immediate is not None:
         due_at: int | None = now  # only a replay can tell
     else:
-        deadline = None if length is None else after(here.entered_at, length)
-        timers = position.timers_of(node, here.entered_at, deadline)
+        deadline = None if length is None else after(here.timers_from, length)
+        timers = position.timers_of(node, here.timers_from, deadline)
         here.timers = position.unfired(timers, here.fired)
         state = State.read(run.state)
         state.fields[position.FIELD] = here.encode()
