@@ -111,7 +111,7 @@ class AsyncHandle(Generic[W_co]):
 
 
 async def in_thread(call: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
-    return await hosts.current().framework.in_thread(partial(call, *args, **kwargs))
+    return await hosts.nearest().framework.in_thread(partial(call, *args, **kwargs))
 
 
 async def _waited(result: Callable[[float], R], timeout: Duration | None) -> R:

@@ -31,5 +31,13 @@ class Framework(Surroundings):
         """Changes when `database` would give another."""
         return None
 
+    def is_current(self) -> bool:
+        """Whether the calling code runs for this app, and not for another one in the process."""
+        return False
+
+    def replaces(self, earlier: "Framework") -> bool:
+        """Whether a test has built this app in place of that one."""
+        return False
+
     async def in_thread(self, work: Callable[[], T]) -> T:
         return await asyncio.to_thread(work)

@@ -62,7 +62,7 @@ class Handle(Generic[W_co]):
         self._definition = definition
         self._workflow = definition.name if definition else None
         self._options = options or _NO_OPTIONS
-        self._preferred = host
+        self._preferred = host or hosts.named()
         self._once: str | None = None
         self._by: str | None = None
         self._sender = Sender([self.id])

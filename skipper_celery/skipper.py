@@ -3,14 +3,16 @@
 import math
 import threading
 import time
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import timedelta
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from celery import Celery
 
 from skipper_celery import hosts, settings
-from skipper_celery.canvas import workflow_tasks
+from skipper_celery.canvas import revoking, workflow_tasks
 from skipper_celery.frameworks import Framework
 from skipper_celery.operating import doctor
 from skipper_celery.operating.operations import Operations
@@ -18,6 +20,7 @@ from skipper_celery.settings import Settings
 from skipper_celery.worker import plugin
 from skipper_celery.worker.interrupts import CeleryInterrupts
 from skipper_celery.worker.waker import CeleryWaker
+from skipper_engine import context
 from skipper_engine.clock import SECOND, Duration, positive_nanos
 from skipper_engine.definitions.policies import CheckpointMode, Retry
 from skipper_engine.errors import ConfigurationError
@@ -31,6 +34,19 @@ from skipper_engine.store.store import Store
 if TYPE_CHECKING:
     import flask
     import sqlalchemy
+
+
+class _Turns(CeleryInterrupts):
+    """Makes a Skipper the current one during each turn that its engine takes."""
+
+    def __init__(self, skipper: "Skipper") -> None:
+        super().__init__()
+        self._skipper = skipper
+
+    @contextmanager
+    def watching(self, inline: bool) -> Iterator[None]:
+        with hosts.choosing(self._skipper, by_name=False), super().watching(inline):
+            yield
 
 
 class Skipper(Operations):
@@ -81,14 +97,28 @@ class Skipper(Operations):
         self._lock = threading.Lock()
         plugin.install(self)
         workflow_tasks.install(app)
-        hosts.newest = self
+        revoking.install(app)
+        self.peers, self.made_in = hosts.Peers(), hosts.current_test()
+        hosts.add(self)
 
     def init_app(self, flask_app: "flask.Flask") -> None:
         """Run actions in this Flask app's context, and use its Flask-SQLAlchemy database."""
         from skipper_celery.flask import FlaskFramework  # Flask is an extra
 
         self._flask = FlaskFramework(flask_app)
-        flask_app.extensions["skipper"] = hosts.newest = self
+        flask_app.extensions["skipper"] = self
+        hosts.add(self)
+
+    @contextmanager
+    def as_current(self) -> Iterator[Self]:
+        """Among several Skippers, have the handles and calls in this block use this one."""
+        context.current().allow_io("skipper.as_current()")
+        with hosts.choosing(self, by_name=True):
+            yield self
+
+    def set_default(self) -> None:
+        """Among several Skippers, have handles use this one wherever nothing says otherwise."""
+        hosts.add(self, as_default=True)
 
     def doctor(self, long_action: Duration = timedelta(hours=1)) -> list[doctor.Problem]:
         """What is wrong with the settings, the workers and the runs. It changes nothing."""
@@ -141,7 +171,10 @@ class Skipper(Operations):
         engine.surroundings = self.framework
         engine.observer = chosen.observer()
         engine.resting = Resting()
-        engine.waker = CeleryWaker(self.app, engine, chosen)
-        engine.interrupts = CeleryInterrupts()
-        engine.heartbeat = None if database.in_callers_hands else Heartbeat(engine)
+        # The publisher's and the heartbeat's threads outlast their work. They get a weak app and a
+        # bare engine, or they would keep alive a Skipper that the app has dropped.
+        engine.waker = CeleryWaker(weakref.proxy(self.app), engine, chosen)
+        engine.interrupts = _Turns(self)
+        if not database.in_callers_hands:
+            engine.heartbeat = Heartbeat(Engine(engine.store, engine.policy, clock=engine.clock))
         return engine

@@ -74,8 +74,9 @@ class AsTask:
     ) -> Any:
         """Stores the run at once, as `start` does. Gives an AsyncResult, whose id is the run's."""
         definition, args, kwargs = cls.__skipper_startable__(), args or (), kwargs or {}
-        app = hosts.newest.app if hosts.newest else current_app
         guard.check(task_name(definition))
+        skipper = hosts.skipper()
+        app = skipper.app if skipper else current_app
         _check_options(definition, args, others)
         if not queue and routing_key and not (queue := routes.queue_with(app, routing_key)):
             raise ValueError(f"No queue has the routing key {routing_key!r}. Give queue= instead.")
@@ -95,13 +96,15 @@ class AsTask:
         )
         options = start_options(queue, countdown, eta, None, None)
         options = replace(options, then=replies.owed_to(app, request))
-        Handle[Any](definition, id, options).start(*args, **kwargs)
-        return RunResult(id, app=app)
+        Handle[Any](definition, id, options, skipper).start(*args, **kwargs)
+        result = RunResult(id, app=app)
+        result.host = skipper
+        return result
 
     @classmethod
     def signature(cls, args: Any = None, kwargs: Any = None, **options: Any) -> Any:
         """For Celery's canvas. The run is stored when a worker takes the message."""
-        app = hosts.newest.app if hosts.newest else None
+        app = skipper.app if (skipper := hosts.skipper()) else None
         definition = cls.__skipper_startable__()
         if args or kwargs:
             serializer = options.get("serializer") or (app.conf.task_serializer if app else "json")

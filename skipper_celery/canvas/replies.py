@@ -10,8 +10,9 @@ from kombu.exceptions import EncodeError
 from kombu.utils import json
 
 from skipper_celery import hosts
-from skipper_celery.canvas import crossing, guard, results, values
+from skipper_celery.canvas import crossing, guard, links, results, values
 from skipper_celery.handles import Handle
+from skipper_engine.client.creating import LINKS_OF
 from skipper_engine.definitions.action import ACTIONS, Action
 from skipper_engine.definitions.policies import NotAgain, Retry
 from skipper_engine.definitions.workflow import WORKFLOWS
@@ -23,9 +24,8 @@ from skipper_engine.errors import (
     RunNotFound,
 )
 
-_FOLLOWERS = ("callbacks", "errbacks", "chain", "chord")
 _KEPT = (
-    *_FOLLOWERS,
+    *links.FOLLOWERS,
     *("id", "task", "root_id", "parent_id", "group", "group_index"),
     *("reply_to", "correlation_id", "ignore_result", "stamps", "stamped_headers"),
 )
@@ -33,9 +33,8 @@ _KEPT = (
 
 def owed_to(app: Celery, request: Context) -> tuple[str, bytes] | None:
     """The action to run after the run's end, and its arguments; or None if nobody is listening."""
-    if hosts.harnesses:
-        return None
-    if not (_stores(app, request, failed=True) or any(map(request.get, _FOLLOWERS))):
+    is_stored = not hosts.harnesses and _stores(app, request, failed=True)
+    if not (is_stored or any(map(request.get, links.FOLLOWERS))):
         return None
     kept = {name: value for name in _KEPT if (value := request.get(name)) is not None}
     if request.errbacks:  # which are given the request
@@ -64,7 +63,9 @@ def _stores(app: Celery, request: Context, failed: bool) -> bool:
 
 def _reply(stored: str) -> None:
     """Like any action, it may run twice if its worker dies. What it sends has the same ids."""
-    app = cast(Any, hosts.newest).app
+    if hosts.harnesses:
+        return  # a harness keeps links only to tell a repeated start from a conflict
+    app = cast(Any, hosts.skipper()).app
     request = Context({"ignore_result": None} | json.loads(stored))
     request.delivery_info = {"is_eager": app.conf.task_always_eager}
     try:
@@ -126,8 +127,13 @@ def _receivers(app: Celery, link: Any) -> Iterator[Any]:
         yield from _receivers(app, task)
 
 
+def _links_in(arguments: bytes) -> object:
+    return links.essence(json.loads(_REPLY.signature.decode(arguments).arguments["stored"]))
+
+
 # It outlasts any outage of the broker or the backend.
 _REPLY: Action[[str], None] = Action(
     _reply, "skipper.reply", Retry(attempts=None, max_delay=60, on=(Exception,), then_block=True)
 )
 ACTIONS.add(_REPLY.name, _REPLY, _reply)
+LINKS_OF[_REPLY.name] = _links_in

@@ -5,7 +5,9 @@ from typing import Any
 from celery import exceptions, states
 from celery.result import AsyncResult, assert_will_not_block
 
+from skipper_celery.canvas import revoking
 from skipper_celery.handles import Handle
+from skipper_celery.hosts import Host
 from skipper_engine.errors import RunCancelled, RunFailed
 from skipper_engine.status import FINAL, Status
 
@@ -20,6 +22,9 @@ def error_of(ending: RunFailed | RunCancelled) -> BaseException:
 class RunResult(AsyncResult):  # type: ignore[misc]
     """Reads the run itself, so it needs no backend, and works in eager mode and the harness."""
 
+    # The Skipper that stored the run. A copy that was unpickled has none.
+    host: Host | None = None
+
     def get(
         self,
         timeout: float | None = None,
@@ -31,7 +36,7 @@ class RunResult(AsyncResult):  # type: ignore[misc]
         if disable_sync_subtasks:
             assert_will_not_block()
         try:
-            return Handle[Any](None, self.id).result(timeout)
+            return self._run.result(timeout)
         except TimeoutError as error:
             raise exceptions.TimeoutError(str(error)) from None
         except (RunFailed, RunCancelled) as ending:
@@ -42,8 +47,16 @@ class RunResult(AsyncResult):  # type: ignore[misc]
 
     wait = get
 
+    def revoke(self, *_: Any, **__: Any) -> None:
+        """Cancel the run, unless it has ended. No message stands for it, so no worker is told."""
+        revoking.cancel(self._run)
+
+    @property
+    def _run(self) -> Handle[Any]:
+        return Handle(None, self.id, host=self.host)
+
     def _get_task_meta(self) -> dict[str, Any]:
-        info = Handle[Any](None, self.id).describe()
+        info = self._run.describe()
         if info.status not in FINAL:
             return {"task_id": self.id, "status": states.PENDING, "result": None}
         return {

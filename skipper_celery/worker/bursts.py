@@ -14,6 +14,7 @@ from skipper_engine.store.rows import Due
 # A wake-up this soon after the last is part of a burst, and may wait that long for others.
 GAP_SECONDS = 0.003
 _LINGER_SECONDS = 0.02
+_THREAD = "skipper-burst"
 
 _bursts: "WeakSet[Burst]" = WeakSet()
 
@@ -37,7 +38,7 @@ class Burst:
                 return False
             if not self._gathered:
                 timer = threading.Timer(_LINGER_SECONDS, self.flush)
-                timer.daemon = True
+                timer.daemon, timer.name = True, _THREAD
                 timer.start()
             self._gathered.append(run)
             self.note_a_send()
@@ -56,6 +57,13 @@ class Burst:
         self._lock = threading.Lock()
         self._gathered = []
         self._latest = float("-inf")
+
+
+def wait_until_sent() -> None:
+    """Until then, a burst's timer holds on to its app."""
+    for thread in threading.enumerate():
+        if thread.name == _THREAD and thread.is_alive():
+            thread.join()
 
 
 @atexit.register

@@ -1,6 +1,6 @@
 """The row of a new run."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -52,6 +52,25 @@ def check_same(definition: Definition, taken: Run, input: bytes) -> None:
     if not _equal(definition, start.first_input or start.input, input):
         raise RunConflict(
             f"Run {taken.id!r} was already started with other input. Use another id for a new run."
+        )
+
+
+# By the name of a `then` action: what its arguments ask for, less what differs between repeats.
+LINKS_OF: dict[str, Callable[[bytes], object]] = {}
+
+
+def check_same_links(taken: Run, options: StartOptions) -> None:
+    """Raises if a repeated start asks for other things to follow the run, which would be lost."""
+
+    def links(action: str | None, arguments: bytes | None) -> object:
+        return LINKS_OF.get(action, bytes)(arguments) if action and arguments else None
+
+    start = Start.read(taken.start)
+    if links(start.then, start.then_input) != links(*options.then or (None, None)):
+        raise RunConflict(
+            f"Run {taken.id!r} was already started with other links: its link, link_error, chain "
+            "or chord differs from this start's. Give the same ones, or use another id for a new "
+            "run. To reach the run without starting it, use its handle."
         )
 
 

@@ -1,8 +1,9 @@
 """Starting a run from outside any other."""
 
 from collections.abc import Mapping
+from functools import partial
 
-from skipper_engine.client.creating import StartOptions, check_same, run_of
+from skipper_engine.client.creating import StartOptions, check_same, check_same_links, run_of
 from skipper_engine.definitions.workflow import Definition
 from skipper_engine.runtime.executor import execute_leased
 from skipper_engine.runtime.seams import Engine
@@ -18,7 +19,7 @@ def start(
     run = run_of(engine, definition, id, options, input)
     hint = _hint(engine, run)
     if taken := runs.insert(run, options.tags):
-        check_same(definition, taken, input)
+        _check_repeat(definition, options, {id: input}, taken)
     return None if taken else hint
 
 
@@ -32,8 +33,17 @@ def start_many(
     new = [run_of(engine, definition, id, options, input) for id, input in inputs.items()]
     hints = {run.id: _hint(engine, run) for run in new}
     new.sort(key=lambda run: run.id)  # so that two calls with the same ids can't deadlock
-    stored = runs.insert_many(new, options.tags, lambda r: check_same(definition, r, inputs[r.id]))
+    stored = runs.insert_many(
+        new, options.tags, partial(_check_repeat, definition, options, inputs)
+    )
     return [hints[run.id] for run in sorted(stored, key=lambda run: run.created_at)]
+
+
+def _check_repeat(
+    definition: Definition, options: StartOptions, inputs: Mapping[str, bytes], taken: Run
+) -> None:
+    check_same(definition, taken, inputs[taken.id])
+    check_same_links(taken, options)
 
 
 def _hint(engine: Engine, run: Run) -> Due | None:
@@ -51,6 +61,6 @@ def start_inline(
     run.status, run.leased, run.epoch = Status.RUNNING.value, True, 1
     run.due_at = run.created_at + engine.policy.lease
     if taken := engine.store.runs.insert(run, options.tags):
-        check_same(definition, taken, input)
+        _check_repeat(definition, options, {id: input}, taken)
     else:
         execute_leased(engine, run, inline=True)
