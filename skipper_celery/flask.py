@@ -1,13 +1,14 @@
 """Flask: an app context in actions, Flask-SQLAlchemy's database, and the admin site."""
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
-from flask import Flask
+from flask import Flask, current_app, has_app_context
 
+from skipper_celery import flask_writes
 from skipper_celery.admin.blueprint import admin_blueprint
 from skipper_celery.flask_session import SessionTransaction
 from skipper_celery.frameworks import Framework
@@ -21,6 +22,8 @@ from skipper_engine.store.dialects import in_memory
 
 __all__ = ["FlaskFramework", "admin_blueprint"]
 
+T = TypeVar("T")
+
 # Starts the namespace of each harness of this process.
 _HARNESS = f"harness-{uuid.uuid4().hex}-"
 
@@ -30,6 +33,7 @@ class FlaskFramework(Framework):
         if not isinstance(app, Flask):
             raise ConfigurationError(f"init_app takes the Flask app, not {app!r}.")
         self._app = app
+        flask_writes.watch()
 
     def settings(self) -> dict[str, Any]:
         return self._app.config.get_namespace("SKIPPER_")
@@ -59,12 +63,31 @@ class FlaskFramework(Framework):
         is_the_apps = database.engine is apps.engine or apps.dialect.is_same(apps.engine.url, url)
         return _HARNESS + uuid.uuid4().hex if is_the_apps else None
 
+    def is_current(self) -> bool:
+        return has_app_context() and current_app.extensions is self._app.extensions
+
+    def replaces(self, earlier: Framework) -> bool:
+        is_same_factory = (
+            isinstance(earlier, FlaskFramework) and earlier._app.name == self._app.name
+        )
+        return is_same_factory and self._app.testing
+
+    def caller(self, engine: Engine) -> Caller | None:
+        return flask_writes.joined(engine.store)
+
+    def join(self, engine: Engine) -> Caller | None:
+        return flask_writes.join(engine.store)
+
+    async def in_thread(self, work: Callable[[], T]) -> T:
+        # The work may join db.session, which two threads must not use at once.
+        return work() if flask_writes.are_uncommitted() else await super().in_thread(work)
+
     @contextmanager
     def around_action(self) -> Iterator[None]:
         token = WRITES_NEED_A_COMMIT.set(True)
         try:
             # A context of its own, so that each attempt has a fresh `g` and a fresh session.
-            with super().around_action(), self._app.app_context():
+            with super().around_action(), flask_writes.none_dropped(), self._app.app_context():
                 yield
         finally:
             WRITES_NEED_A_COMMIT.reset(token)

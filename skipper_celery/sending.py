@@ -21,7 +21,7 @@ class Wake(Protocol):
 
 
 class Sender:
-    """The one given to `using`; or else a transactional action's, or Django's; or else its own."""
+    """The one given to `using`; or else a transactional action's, or the app's; or else its own."""
 
     def __init__(self, ids: Sequence[str], source: Any = None) -> None:
         self._ids = ids
@@ -29,8 +29,10 @@ class Sender:
 
     def open(self, engine: Engine) -> tuple[Tables, Wake]:
         """Where to write, and what to call afterwards with the runs to wake."""
-        is_given = self._source is not None
-        caller = CallerTransaction(engine.store, self._source) if is_given else _ambient(engine)
+        if self._source is None:
+            caller = _ambient(engine, to_write=True)
+        else:
+            caller = CallerTransaction(engine.store, self._source)
 
         def send(due: list[Due], committed: bool) -> None:
             soonest = 0 if committed else engine.clock.now() + _COMMIT_TAKES
@@ -57,9 +59,11 @@ class Sender:
             )
 
     def refuse_inline(self, engine: Engine) -> None:
-        if self._source is not None or ((caller := _ambient(engine)) and caller.in_transaction):
+        caller = _ambient(engine, to_write=True) if self._source is None else None
+        if self._source is not None or (caller and caller.in_transaction):
             raise DefinitionError(
-                "start_inline would run actions before your transaction commits. Use start()."
+                "start_inline would run actions before your transaction commits. Use start(), "
+                "or commit first."
             )
 
     def _caller(self, engine: Engine) -> Caller | None:
@@ -67,10 +71,10 @@ class Sender:
         return _ambient(engine) if self._source is None else CallerTransaction.open_in(self._source)
 
 
-def _ambient(engine: Engine) -> Caller | None:
+def _ambient(engine: Engine, to_write: bool = False) -> Caller | None:
     inside = context.current()
     shared = inside.transaction if isinstance(inside, context.InAction) else None
     # The handle may be one of another Skipper's, whose runs are stored elsewhere.
-    return (
-        shared if shared and shared.serves is engine.store else engine.surroundings.caller(engine)
-    )
+    if shared and shared.serves is engine.store:
+        return shared
+    return engine.surroundings.join(engine) if to_write else engine.surroundings.caller(engine)
