@@ -87,7 +87,7 @@ def test_a_handle_of_another_skipper_writes_to_its_own_database(h, books, tally,
 
     @sk.action(transactional=True)
     def reach_out() -> None:
-        with pytest.MonkeyPatch.context() as patch:
+        with pytest.MonkeyPatch.context() as patch, other.as_current():
             patch.setattr(hosts, "harnesses", [])
             tally.handle("far").start()
 

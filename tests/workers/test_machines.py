@@ -20,10 +20,11 @@ def test_eta_tasks_fire_after_hooks_and_timeouts(celery_setup):
     run = Payment.handle("run").start(3)
     assert run.result(60) == Stage.EXPIRED
 
-    entered = run.snapshot().state_history[0].entered_at.timestamp()
+    entered, left = (visit.entered_at.timestamp() for visit in run.snapshot().state_history)
     _start, *timers = wake_ups("run", "began")
     assert len(timers) == 2
-    assert [timer.eta - entered for timer in wake_ups("run")[1:]] == pytest.approx([3, 6], abs=0.01)
+    assert [left - timer.eta for timer in wake_ups("run")[1:]] == pytest.approx([3, 0], abs=0.01)
+    assert left - entered >= 6
     assert journal.effects("run") == ["remind", "release", "expired"]
 
 
@@ -73,13 +74,15 @@ def test_a_deploy_that_shortens_timers_wakes_parked_runs(cluster, skipper):
     old.wait()
     assert row(skipper, "run 0").due_at > time.time_ns() + 3000 * 10**9
 
+    deadlines = [run.snapshot().pending_timers[-1].due_at for run in runs]
+
     cluster.start_worker(env={"PAYMENTS_HASTE": 1200})
 
-    for run in runs:
+    for run, deadline in zip(runs, deadlines, strict=True):
         assert run.result(60) == Stage.EXPIRED
         assert journal.effects(run.id) == ["remind", "release", "expired"]
-        began, ended = (visit.entered_at for visit in run.snapshot().state_history)
-        assert (ended - began).total_seconds() == 6
+        ended = run.snapshot().state_history[-1].entered_at
+        assert (deadline - ended).total_seconds() == 7200 - 6
 
 
 RACER = """
