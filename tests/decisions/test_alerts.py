@@ -102,14 +102,14 @@ def test_a_delayed_failure_that_nobody_waited_for_is_reported_once(
     h, shop, caplog, then, fails_late
 ):
     @sk.action
-    def notify() -> None:
+    def announce() -> None:
         if fails_late and sk.attempt() == 1:
             raise sk.RetryableError(after=120)
         decline()
 
     @sk.workflow
     def order(is_first: bool) -> None:
-        future = notify.delay() if is_first else None
+        future = announce.delay() if is_first else None
         if then == "drops it":
             del future
         sk.sleep(60 if is_first and then != "drops it" else 2 * DAY)

@@ -16,6 +16,8 @@ def leg(shop):
         if how == "nested":
             leg.handle().start(f"{name} inner").result()
         shop.charge.delay(name) if how == "delayed" else shop.charge(name)
+        if how == "delayed":
+            sk.sleep(0.1)
         if how == "cleared":
             sk.clear_compensations()
 

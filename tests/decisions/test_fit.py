@@ -41,7 +41,7 @@ def edited(h, shop, deploy):
         deploy(source, *edits)
         shop.done.clear()
         causes = [finding.cause for finding in check(h.engine).would_block]
-        h.advance(30 * DAY + A_WHILE)
+        h.advance(run.describe().wake_at - h.now + A_WHILE)
         if blocks:
             assert_blocked(run, blocks)
             assert (shop.done, [blocks in cause for cause in causes]) == ([], [True])
@@ -211,7 +211,7 @@ def test_also_through_a_helper(edited):
 
 
 def test_also_when_the_open_sleep_is_removed_before_another(edited):
-    source = WAITS.replace(MONTH, f"sk.sleep(60){NEXT}{MONTH}")
+    source = textwrap.dedent(WAITS).replace(MONTH, f"sk.sleep(60){NEXT}{MONTH}")
     edited(source, "sk.sleep(60)", "", signal="approve", blocks="taken the place")
 
 

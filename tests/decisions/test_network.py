@@ -277,7 +277,9 @@ def test_a_charge_whose_reply_was_lost_is_found_and_refunded(h, server, ending):
     @sk.action
     def pay() -> str:
         headers = {"Idempotency-Key": sk.idempotency_key()}
-        return requests.post(server.url, headers=headers, timeout=30).text
+        reply = requests.post(server.url, headers=headers, timeout=30)
+        reply.raise_for_status()
+        return reply.text
 
     @pay.compensate
     def pay_back(payment: str) -> None:

@@ -84,8 +84,9 @@ class MachineDefinition(Definition):
         """The machine of one run, with no replay."""
         instance: Any = object.__new__(self.cls)
         vars(instance).update(self.constants(start))
-        for name in self.fields.keys() & start.fields.keys():
-            setattr(instance, name, self.codecs[name].decode(start.fields[name]))
+        for name, stored in self.stored_names(start.fields).items():
+            if stored in start.fields:
+                setattr(instance, name, self.codecs[name].decode(start.fields[stored]))
         with _describing(f"{self.name}.__init__"):
             instance.__init__()
         return self.describe(instance)

@@ -30,10 +30,14 @@ class Origin(NamedTuple):
 
     @classmethod
     def of(cls, error: BaseException, stored: bytes | None) -> "Origin":
-        """The frames lose their variables, which an error reporter would send along."""
-        trace = error.__traceback__
-        while trace and app_code.package_of(trace.tb_frame) in app_code.OURS:
-            trace = trace.tb_next
+        """Without our own frames, and without the variables that a reporter would send along."""
+        entries, entry, trace = [], error.__traceback__, None
+        while entry:
+            entries.append(entry)
+            entry = entry.tb_next
+        for entry in reversed(entries):
+            if app_code.package_of(entry.tb_frame) not in app_code.OURS:
+                trace = TracebackType(trace, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
         traceback.clear_frames(trace)
         return cls(stored, trace)
 

@@ -174,11 +174,11 @@ def _inquire(flow: Flow, debtor: Debtor, step: Step) -> Step:
     call.prepare = partial(calls.prepare, action, turn.engine.mocks, arguments, step.omitted)
     call.acts_for, call.undoable, call.needs_an_answer = (debtor.run, step.key), False, True
     if call.key not in turn.history.steps:
-        is_for_a_person = step.settled or step.last.outcome in STUCK
+        # A retry() starts the count of failures again.
+        is_for_a_person = step.failures and (step.settled or step.last.outcome in STUCK)
         outcome = Outcome.STUCK if is_for_a_person else Outcome.LOST
-        error = step.error or failures.encode(TimeoutError("Its worker was lost."))
         turn.require_format()
-        _record(turn, call, outcome, error if is_for_a_person else None, step.doubt)
+        _record(turn, call, outcome, step.error if is_for_a_person else None, step.doubt)
     return settle(flow, call)
 
 

@@ -152,8 +152,10 @@ def _cancel_overrides(turn: Turn, block: Block) -> bool:
         return True
     if block.status != Status.BLOCKED:
         return False
-    # Any other call that is in doubt can be settled among the undos.
-    steps = (s for s in turn.history.main_steps() if s is block.step or not s.settled)
+    # Any other call that needs an answer can get it among the undos.
+    unsettled = (step for step in turn.history.main_steps() if not step.settled)
+    steps = [step for step in unsettled if not doubts.needs_an_answer(step)]
+    steps += [block.step] if block.step else []
     unknown = turn.after_loss or any(doubts.holds_up_a_cancel(turn, step) for step in steps)
     if unknown and notice.compensate:
         block.detail.reason = f"{block} {THE_CANCEL_WAITS}"
