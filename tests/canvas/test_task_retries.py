@@ -2,6 +2,7 @@
 
 import sqlite3
 import threading
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -112,7 +113,8 @@ def test_backoff(attempts):
         (ValueError(), {"action": sk.action(retry=sk.Retry(then_block=True))}, 1),
     ],
 )
-def test_the_default_policy_is_only_for_a_task_with_no_rules(attempts, error, options, count):
+def test_the_default_policy_is_only_for_a_task_with_no_rules(h, attempts, error, options, count):
+    h.engine.policy = replace(h.engine.policy, retry=sk.Retry(attempts=5))
     run, times = attempts(raising(error), **options)
 
     assert (run.describe().status, len(times)) == (sk.Status.FAILED, count)
@@ -146,7 +148,8 @@ def test_a_time_limit_with_no_retry_rules_blocks_at_once(h, attempts, limit):
     assert len(times) == 1
 
 
-def test_a_time_limit_leaves_the_tasks_own_errors_to_the_default_policy(attempts):
+def test_a_time_limit_leaves_the_tasks_own_errors_to_the_default_policy(h, attempts):
+    h.engine.policy = replace(h.engine.policy, retry=sk.Retry(attempts=5))
     run, times = attempts(raising(TimeoutError("the bank's")), time_limit=10)
 
     assert (cause(run).args, len(times)) == (("the bank's",), 5)

@@ -213,7 +213,7 @@ def test_a_pydantic_task_gives_its_model(calling, app):
 def test_ignore_gives_none_and_reject_fails_or_retries(h, calling, app):
     tries = []
 
-    @sk.action
+    @sk.action(retry=sk.Retry(attempts=5))
     @app.task
     def picky(how):
         tries.append(how)

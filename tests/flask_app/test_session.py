@@ -47,7 +47,7 @@ def test_a_pending_row_that_breaks_a_constraint_fails_the_action(site, h):
         site.db.session.commit()
         site.db.session.add(site.Note(text="a"))
 
-    with pytest.raises(sk.RunFailed, match="IntegrityError"):
+    with pytest.raises(sk.RunBlocked, match="IntegrityError"):
         start(jot).result()
     assert site.notes() == []
 

@@ -104,7 +104,7 @@ def test_it_reports_by_cause_runs_nothing_and_writes_nothing(world, shop, code, 
 @pytest.mark.parametrize(
     ("remove", "words", "runs"),
     [
-        (lambda h, shop: setattr(shop.charge, "undo", None), "no undo for charge", ["undoing"]),
+        (lambda h, shop: setattr(shop.charge, "undo", None), "no undo for charge", 4),
         (lambda h, shop: h.order.__skipper_definition__.signals.clear(), "no signal", ["pending"]),
         (lambda h, shop: undeploy(h.order.handle("a")), "no workflow 'Order'", 5),
     ],

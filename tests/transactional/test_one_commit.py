@@ -145,7 +145,7 @@ def test_a_constraint_that_fails_at_the_commit_fails_the_action(books, database)
         sa.event.listen(books.engine, "connect", lambda c, _: c.execute("PRAGMA foreign_keys=ON"))
     returned = []
 
-    @sk.action(transactional=True)
+    @sk.action(transactional=True, fail_on=sa.exc.IntegrityError)
     def adopt() -> None:
         books.write("a")
         books.sql("INSERT INTO pets VALUES (7)")
