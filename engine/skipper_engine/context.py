@@ -31,6 +31,10 @@ class Context:
     run_id: str | None = None
     clock = Clock()
     mocks: Mocks = MappingProxyType({})
+    # The engine is answering a call that this code made, so what runs now is not this code.
+    is_in_engine = False
+    # These are called once, when the code has been left, whatever it has caught.
+    at_exit: tuple[Callable[[], None], ...] = ()
 
     @property
     def replaying(self) -> bool:
@@ -181,18 +185,46 @@ class InCheckpoint(InAction):
 _OUTSIDE = Context()
 _current: ContextVar[Context] = ContextVar("skipper_context", default=_OUTSIDE)
 current: Callable[[], Context] = _current.get
+# The harness sets this. It is told whether the code that begins is workflow code, and it may
+# return a function to call when that code ends.
+watcher: Callable[[bool], Callable[[], None] | None] | None = None
+
+
+class in_engine:
+    """Surrounds the engine's work for a call that workflow code made."""
+
+    __slots__ = ("_context", "_unwatch", "_was")
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    def __enter__(self) -> None:
+        self._was, self._context.is_in_engine = self._context.is_in_engine, True
+        self._unwatch = watcher(False) if watcher else None
+
+    def __exit__(self, kind: object, error: object, trace: object) -> None:
+        self._context.is_in_engine = self._was
+        if self._unwatch:
+            self._unwatch()
 
 
 class entered:  # a class, because a generator would take three times as long for each action
-    __slots__ = ("_context", "_token")
+    __slots__ = ("_context", "_token", "_unwatch")
 
     def __init__(self, context: Context) -> None:
         self._context = context
 
     def __enter__(self) -> None:
         self._token = _current.set(self._context)
+        self._unwatch = watcher(self._context.is_workflow_code) if watcher else None
 
     def __exit__(self, kind: object, error: object, trace: object) -> None:
         _current.reset(self._token)
+        if self._unwatch:
+            self._unwatch()
+        if callbacks := self._context.at_exit:
+            self._context.at_exit = ()
+            for callback in callbacks:
+                callback()
         if isinstance(error, _Uncatchable):
             raise error.args[0] from None

@@ -117,7 +117,8 @@ class Flow(context.Context):
         try:
             if self.turn.engine.interrupts.struck():
                 raise Interrupted
-            answer = step(self, *args)
+            with context.in_engine(self):
+                answer = step(self, *args)
         except (CodecError, DefinitionError) as error:
             self.refuse(str(error))
         except BaseException as halt:
