@@ -13,6 +13,8 @@ Values = Mapping[str, Any]
 
 # An execution option: a cursor to use again, on a connection whose owner takes the driver's errors.
 OWN_CURSOR = "skipper_cursor"
+# Listeners for `do_execute` that have no need to see Skipper's own statements.
+BYSTANDERS: set[Callable[..., Any]] = set()
 
 _COUNTED = {"preserve_rowcount": True}
 _CONSTANTS = {None: sa.null(), True: sa.true(), False: sa.false()}
@@ -92,6 +94,6 @@ def _is_watched(connection: Any) -> bool:
     return bool(
         events.before_cursor_execute
         or events.after_cursor_execute
-        or connection.dialect.dispatch.do_execute
+        or not BYSTANDERS.issuperset(connection.dialect.dispatch.do_execute)
         or connection.engine.logger.isEnabledFor(logging.INFO)
     )
