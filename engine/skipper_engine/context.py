@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 Mocks = Mapping["Action[..., Any]", Callable[..., Any]]
 
 
-class _Uncatchable(BaseException):
-    """Carries an error out through Celery, which swallows those of its signals' receivers."""
+class Aborted(BaseException):
+    """Leaves restricted code, even through Celery, which swallows errors of signals' receivers."""
 
 
 class Context:
@@ -103,7 +103,16 @@ class Restricted(Context):
         try:
             self.flow(f"the task {task}")
         except DefinitionError as error:
-            raise _Uncatchable(error) from None
+            self.abort(error)
+
+    def abort(self, error: DefinitionError) -> NoReturn:
+        """Leave the code with this error. It is kept aside, so that the code can't swallow it."""
+
+        def report() -> None:
+            raise error from None
+
+        self.at_exit += (report,)
+        raise Aborted from None
 
 
 class InCondition(Restricted):
@@ -226,5 +235,3 @@ class entered:  # a class, because a generator would take three times as long fo
             self._context.at_exit = ()
             for callback in callbacks:
                 callback()
-        if isinstance(error, _Uncatchable):
-            raise error.args[0] from None
