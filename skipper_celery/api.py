@@ -2,6 +2,8 @@
 
 from skipper_celery.actions import action
 from skipper_celery.canvas import guard
+from skipper_celery.guards import patches, queries
+from skipper_celery.guards.exemptions import unchecked
 from skipper_celery.handles import Handle
 from skipper_celery.machines import MachineHandle, StateMachine
 from skipper_celery.receipts import Receipt
@@ -77,6 +79,8 @@ LOG_AND_IGNORE = InvalidTransitionPolicy.LOG_AND_IGNORE
 THROW = InvalidTransitionPolicy.THROW
 
 guard.install()
+patches.install()
+queries.install()
 
 __all__ = [
     "EVENTUAL",
@@ -152,6 +156,7 @@ __all__ = [
     "state_field",
     "stay",
     "transition_to",
+    "unchecked",
     "uuid4",
     "version",
     "wait_until",

@@ -5,6 +5,7 @@ from typing import Any
 from celery import signals
 
 from skipper_celery import inside
+from skipper_celery.guards import origins
 from skipper_celery.worker.waker import PROBE_TASK, WAKE_TASK
 from skipper_engine import context
 from skipper_engine.definitions.workflow import WORKFLOWS, Definition
@@ -26,7 +27,8 @@ def check(task: str) -> None:
             f"Workflow code sent the workflow {workflow.name} as a Celery task, which every replay "
             "would send again. Start it as a child, with its handle().start(...)."
         )
-    context.current().allow_task(task)
+    if origin := origins.find():
+        context.current().allow_task(f"{task}{origin.where}")
 
 
 def _before_publish(sender: str, **_: Any) -> None:

@@ -2,5 +2,6 @@
 
 from skipper_celery.testing.harness import Harness
 from skipper_celery.testing.proof import CrashReport, NotCrashSafe
+from skipper_celery.testing.reads import NondeterminismWarning
 
-__all__ = ["CrashReport", "Harness", "NotCrashSafe"]
+__all__ = ["CrashReport", "Harness", "NondeterminismWarning", "NotCrashSafe"]

@@ -1,42 +1,30 @@
-"""Watching workflow code for what would not be the same on replay, down to the line."""
+"""Comparing the passes through a run's code, to find the line that differs on replay."""
 
-import os
 import sys
-import sysconfig
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import cache
 from itertools import zip_longest
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
-from skipper_celery.testing.unrepeatable import Reads
+from skipper_celery.guards.origins import Line, is_apps, line_of
+from skipper_celery.testing.reads import ReadWatch, collector
 from skipper_engine import context
 from skipper_engine.history.records import Key
 from skipper_engine.runtime.flow import Flow
 from skipper_engine.runtime.replay import Replay
-from skipper_engine.runtime.waits import Waiting
 
-_OURS = ("skipper_engine", "skipper_celery")
-# What these do underneath, such as reading the clock for a log record, steers nothing.
-_INNOCENT = (*_OURS, "logging", "importlib", "warnings", "_pytest")
-_LIBRARIES = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib"))
-
-
-class Line(NamedTuple):
-    path: str
-    number: int
-
-    def __str__(self) -> str:
-        return f"{self.path}:{self.number}"
+_RUN_USER_CODE = Flow.run_user_code.__code__
+_TAKE = Replay.take.__code__
 
 
 @dataclass
 class _Call:
     what: tuple[Any, ...]
-    line: Line
-    # The lines of the user's code that led to it, since the call before.
+    # The end of the code has none.
+    line: Line | None
+    # The lines of the user's code that led to it, since the call before, if those are traced.
     path: list[Line]
     key: Key | None = None
     # History held no answer for it, so it may get another than it did before a crash.
@@ -49,111 +37,82 @@ class _Pass:
     flow: Flow
     calls: list[_Call] = field(default_factory=list)
     path: list[Line] = field(default_factory=list)
-    # How deep it is in the engine, which calls some of the user's code only when it is live.
-    depth: int = 0
+    taking: _Call | None = None
 
 
 class Watch:
-    """Compares each pass through a run's code with the longest one before it."""
+    """Compares each pass through a run's code with the longest one before it.
+
+    Tracing lines would blind coverage tools and debuggers, so that is only done on request, to
+    explain a difference that has been found.
+    """
 
     def __init__(self) -> None:
-        self.problems: dict[Line, str] = {}
-        self._passes: dict[Flow, _Pass] = {}
+        # The line to blame and the problem, by the lines of the two calls that differed.
+        self.differences: dict[tuple[Line | None, Line | None], tuple[Line, str]] = {}
+        self._passes: dict[context.Context, _Pass] = {}
         self._longest: dict[tuple[Any, ...], list[_Call]] = {}
-        self._reads = Reads()
-        # Where workflows are defined. These are the user's even if installed among the libraries.
-        self._packages: set[str] = set()
+        self._reads = ReadWatch()
+        self._traces_lines = False
+
+    @property
+    def problems(self) -> dict[Line, str]:
+        found = dict(self._reads.problems)
+        for line, problem in self.differences.values():
+            found.setdefault(line, f"{problem}. Read what it depends on in an action.")
+        return found
 
     @contextmanager
-    def watching(self) -> Iterator[None]:
-        tracer, profiler = sys.gettrace(), sys.getprofile()
+    def watching(self, *, traces_lines: bool) -> Iterator[None]:
         self._longest.clear()
-        sys.settrace(self._on_call)
-        try:
+        self._traces_lines = traces_lines
+        with ExitStack() as stack:
+            if traces_lines:
+                stack.callback(sys.settrace, sys.gettrace())
+                sys.settrace(self._on_call)
+            stack.callback(_restore_profiler, sys.getprofile())
+            sys.setprofile(self._on_event)
             yield
-        finally:
-            sys.settrace(tracer)
-            sys.setprofile(profiler)
 
-    def _on_builtin(self, frame: FrameType, event: str, function: Any) -> None:
-        read = self._reads.recognise(frame, event, function)
-        if read is None or (line := self._users_line(frame, _INNOCENT)) is None:
-            return
-        if isinstance(context.current(), Flow | context.Replayed):
-            problem = f"it reaches {read.function}(), which differs on replay"
-            self.problems.setdefault(line, f"{problem}. Use {read.better}, or an action.")
-        elif isinstance(context.current(), context.InCondition):
-            problem = f"a condition reaches {read.function}(), whose changes wake no run"
-            self.problems.setdefault(line, f"{problem}. Use state fields, and the wait's timeout.")
+    def _on_event(self, frame: FrameType, event: str, argument: Any) -> None:
+        code = frame.f_code
+        if code is _RUN_USER_CODE:
+            if event == "call":
+                self._passes[frame.f_locals["self"]] = _Pass(frame.f_locals["self"])
+            elif event == "return":
+                self._end(self._passes.pop(frame.f_locals["self"]), argument)
+        elif code is _TAKE:
+            if current := self._passes.get(context.current()):
+                self._on_taking_a_step(current, frame, event, argument)
+        elif (here := context.current()).is_workflow_code and not here.is_in_engine:
+            self._reads.on_event(frame, event, argument)
+
+    def _on_taking_a_step(self, current: _Pass, frame: FrameType, event: str, taken: Any) -> None:
+        if event == "call":
+            what = tuple(frame.f_locals[name] for name in ("action", "name", "arguments"))
+            line = _users_line(frame)
+            current.taking = _note(current, what, line) if line else None
+        elif event == "return" and taken and (call := current.taking):
+            call.key, step = taken
+            call.is_live = step is None or not (step.settled or step.child)
 
     def _on_call(self, frame: FrameType, event: str, _: Any) -> Any:
-        code, flow = frame.f_code, context.current()
-        if code is Flow.run_user_code.__code__:
-            self._begin(frame.f_locals["self"])
-            sys.setprofile(self._on_builtin)
-            return self._on_leaving_the_code
-        if (current := self._passes.get(flow)) is None:  # type: ignore[call-overload]
-            return None
-        if code is Flow.durably.__code__:
-            current.depth += 1
-            sys.setprofile(None)  # it is slow, and the engine's own calls are of no interest
-            frame.f_trace_lines = False
-            return self._on_leaving_the_engine
-        if code is Waiting._is_met.__code__:
-            sys.setprofile(self._on_builtin)
-            return self._on_leaving_a_condition
-        if code is Replay.take.__code__ and (line := self._users_line(frame, ())):
-            what = tuple(frame.f_locals[name] for name in ("action", "name", "arguments"))
-            self._note(current, what, line)
-            return self._on_taking_a_step
-        return self._on_line if not current.depth and self._is_users(frame) else None
-
-    def _begin(self, flow: Flow) -> None:
-        self._passes[flow] = _Pass(flow)
-        if flow.definition:
-            package = (flow.definition.source.__module__ or "").partition(".")[0]
-            self._packages |= {package} - {"", *_OURS}
+        # The engine calls some of the user's code only when it is live.
+        flow = context.current()
+        is_replayed = flow in self._passes and not flow.is_in_engine and not collector.is_running
+        return self._on_line if is_replayed and is_apps(frame) else None
 
     def _on_line(self, frame: FrameType, event: str, _: Any) -> Any:
         # After a call the line that made it decides, so that is noted again.
         at = frame if event == "line" else frame.f_back if event == "return" else None
-        current = self._passes.get(context.current())  # type: ignore[call-overload]
-        if current and at and self._is_users(at):
-            current.path.append(Line(at.f_code.co_filename, at.f_lineno))
+        current = self._passes.get(context.current())
+        if current and at and is_apps(at):
+            current.path.append(line_of(at))
         return self._on_line
 
-    def _on_taking_a_step(self, frame: FrameType, event: str, taken: Any) -> Any:
-        if event == "return" and taken:
-            call = self._passes[context.current()].calls[-1]  # type: ignore[index]
-            call.key, step = taken
-            call.is_live = step is None or not (step.settled or step.child)
-        return self._on_taking_a_step
-
-    def _on_leaving_a_condition(self, frame: FrameType, event: str, _: Any) -> Any:
-        if event == "return":
-            sys.setprofile(None)
-        return self._on_leaving_a_condition
-
-    def _on_leaving_the_engine(self, frame: FrameType, event: str, _: Any) -> Any:
-        if event == "return":
-            self._passes[frame.f_locals["self"]].depth -= 1
-            sys.setprofile(self._on_builtin)
-        return self._on_leaving_the_engine
-
-    def _on_leaving_the_code(self, frame: FrameType, event: str, outcome: Any) -> Any:
-        if event == "return":
-            sys.setprofile(None)
-            current = self._passes.pop(frame.f_locals["self"])
-            if outcome is not None and current.path:  # it ended, and was not suspended
-                self._note(current, ("the end",), current.path[-1])
-            self._compare(current)
-        return self._on_leaving_the_code
-
-    def _note(self, current: _Pass, what: tuple[Any, ...], line: Line) -> None:
-        current.calls.append(_Call(what, line, current.path))
-        current.path = []
-
-    def _compare(self, current: _Pass) -> None:
+    def _end(self, current: _Pass, outcome: Any) -> None:
+        if outcome is not None:  # it ended, and was not suspended
+            _note(current, ("the end",), None)
         run = current.flow.turn.run
         key = (run.uid, run.generation, current.flow.scope)
         for call in current.calls:
@@ -163,45 +122,43 @@ class Watch:
         longest = self._longest.get(key, [])
         for before, now in zip(longest, current.calls, strict=False):
             if before.what != now.what:
-                line, problem = _explain(before, now)
-                self.problems.setdefault(line, f"{problem}. Read what it depends on in an action.")
+                if self._traces_lines or (before.line, now.line) not in self.differences:
+                    self.differences[before.line, now.line] = _explain(before, now)
                 break
             if now.is_live and now.answer != before.answer:
                 longest = []  # what followed rested on an answer that was never saved
                 break
         self._longest[key] = max(current.calls, longest, key=len)
 
-    def _users_line(self, frame: FrameType | None, unless_through: tuple[str, ...]) -> Line | None:
-        """The innermost line of the user's own workflow code on the stack."""
-        while frame and frame.f_code is not Flow.run_user_code.__code__:
-            if _package_of(frame) in unless_through:
-                return None
-            if self._is_users(frame):
-                return Line(frame.f_code.co_filename, frame.f_lineno)
-            frame = frame.f_back
-        return None
 
-    def _is_users(self, frame: FrameType) -> bool:
-        path = frame.f_code.co_filename
-        # Such as a dataclass's __init__, which has no line to show.
-        is_generated = path.startswith("<") and frame.f_code.co_name.startswith("__")
-        is_in_package = _package_of(frame) in self._packages and not is_generated
-        return is_in_package or _is_outside_libraries(path)
+def _note(current: _Pass, what: tuple[Any, ...], line: Line | None) -> _Call:
+    current.calls.append(_Call(what, line, current.path))
+    current.path = []
+    return current.calls[-1]
+
+
+def _users_line(frame: FrameType | None) -> Line | None:
+    """The innermost line of the user's own workflow code on the stack."""
+    while frame and frame.f_code is not _RUN_USER_CODE:
+        if is_apps(frame):
+            return line_of(frame)
+        frame = frame.f_back
+    return None
 
 
 def _explain(before: _Call, now: _Call) -> tuple[Line, str]:
-    if before.path == now.path or (before.line, before.what[0]) == (now.line, now.what[0]):
-        return now.line, f"on replay it calls {now.what[0].lstrip('#')} with something else"
-    pairs = list(zip_longest(before.path, now.path))
-    fork = next(number for number, (one, other) in enumerate(pairs) if one != other)
-    return now.path[fork - 1] if fork else now.line, "on replay it takes another branch"
+    line = now.line or before.line
+    assert line is not None  # two ends don't differ
+    is_same_path = bool(now.path) and before.path == now.path
+    if now.line and (is_same_path or (before.line, before.what[0]) == (now.line, now.what[0])):
+        return line, f"on replay it calls {now.what[0].lstrip('#')} with something else"
+    pairs = enumerate(zip_longest(before.path, now.path))
+    fork = next((number for number, (one, other) in pairs if one != other), 0)
+    return now.path[fork - 1] if fork else line, "on replay it takes another branch"
 
 
-def _package_of(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__", "")).partition(".")[0]
-
-
-@cache
-def _is_outside_libraries(path: str) -> bool:
-    ours = tuple(sys.modules[name].__path__[0] + os.sep for name in _OURS)
-    return not path.startswith(("<", *_LIBRARIES, *ours))
+def _restore_profiler(profiler: Any) -> None:
+    if profiler is None or callable(profiler):
+        sys.setprofile(profiler)
+    else:
+        profiler.enable()  # up to Python 3.11, cProfile's can't be set from Python

@@ -11,6 +11,7 @@ from skipper_celery.settings import Settings
 from skipper_celery.testing.clock import FakeClock, RepeatableClock
 from skipper_celery.testing.crashes import Crashes
 from skipper_celery.testing.proof import CrashReport, Scenario, prove
+from skipper_celery.testing.reads import ReadWatch, collector
 from skipper_engine import context
 from skipper_engine.clock import Duration, after, instant, nanos, to_datetime
 from skipper_engine.definitions.action import ACTIONS, Action, action_of
@@ -26,7 +27,7 @@ class Harness:
     """While it is open, every handle uses it. Nothing runs until the test says so.
 
     It takes the retry policy, checkpoint mode and namespace of the app's Skipper, if there is one,
-    and never its real database.
+    and never its real database. It warns of workflow code that reads the clock or chance.
     """
 
     def __init__(self, database_url: str | None = None, now: datetime | None = None) -> None:
@@ -41,6 +42,7 @@ class Harness:
         store = Store(database, self.framework.test_namespace(database) or settings.namespace)
         self._use(store, settings.policy())
         self.engine.observer = settings.observer()
+        self._reads = ReadWatch()
 
     def _use(self, store: Store, policy: Policy) -> None:
         self.engine = Engine(store, policy, clock=self._clock, surroundings=self.framework)
@@ -48,15 +50,18 @@ class Harness:
 
     def __enter__(self) -> Self:
         hosts.harnesses.append(self)
+        _watch_for_the_newest()
         return self
 
     def __exit__(self, raised: object = None, *details: object) -> None:
         hosts.harnesses.remove(self)
+        _watch_for_the_newest()
         self.engine.store.database.close()
         if not hosts.harnesses:
             ACTIONS.free_local_names()
             WORKFLOWS.free_local_names()
         if raised is None:
+            self._reads.warn()
             self.crashes.check_all_happened()
 
     @property
@@ -84,7 +89,7 @@ class Harness:
         Raises NotCrashSafe if a crash changes what it returns, how any run ends or which effects
         there are; or if workflow code isn't deterministic. An open harness lends its mocks.
         """
-        outer = next((h for h in reversed(hosts.harnesses) if isinstance(h, Harness)), None)
+        outer = _newest()
         with cls(now=outer.now if outer else None) as harness:
             began, engine = harness._clock.at, harness.engine
             # A namespace of its own, because it is emptied each time.
@@ -107,6 +112,7 @@ class Harness:
         """Run all that is due, without moving the clock."""
         self._retime()
         run_due(self.engine)
+        self._warn()
 
     def advance(self, duration: Duration) -> None:
         """Move the clock, firing each timer at its own time.
@@ -122,15 +128,34 @@ class Harness:
             while (due := run_due(self.engine)) is not None and self._clock.at < due <= target:
                 self._clock.at = due
         self._clock.at = max(self._clock.at, target)
+        self._warn()
 
     def wait_for(self, done: Callable[[], bool], timeout: int | None) -> bool:
         self.drain()
         return done()
 
+    def _warn(self) -> None:
+        if context.current().run_id is None:  # in a mock, an error would be the action's
+            self._reads.warn()
+
     def _retime(self) -> None:
         """As a new worker would: the test may have loaded other code since machines parked."""
         for _ in retime(self.engine):
             pass
+
+
+def _newest() -> Harness | None:
+    return next((h for h in reversed(hosts.harnesses) if isinstance(h, Harness)), None)
+
+
+def _watch_for_the_newest() -> None:
+    """Reads of the clock and of chance go to the harness that handles use, if one is open."""
+    if harness := _newest():
+        context.watcher = harness._reads.switch
+        collector.watch()
+    else:
+        context.watcher = None
+        collector.unwatch()
 
 
 def _declared(action: object) -> Action[..., Any]:

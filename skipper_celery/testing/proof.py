@@ -4,7 +4,7 @@ import inspect
 import reprlib
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
@@ -54,7 +54,13 @@ class NotCrashSafe(AssertionError):
 class _Trial:
     """One run of the scenario, with a crash at its nth point or with none."""
 
-    def __init__(self, harness: "Harness", scenario: Scenario, watch: Watch, fatal: int | None):
+    def __init__(
+        self,
+        harness: "Harness",
+        scenario: Scenario,
+        watching: AbstractContextManager[None],
+        fatal: int | None,
+    ):
         self.points: list[Point] = []
         self.repeats: list[str] = []
         self.bugs: list[str] = []
@@ -63,7 +69,7 @@ class _Trial:
         self._effects: dict[str, str] = {}
         harness.crashes.is_fatal = self._is_fatal
         try:
-            with watch.watching():
+            with watching:
                 self.seen["the scenario's result"] = deepcopy(scenario(harness))
         except BaseException as error:  # pytest's failures are not Exceptions
             if fatal is None or isinstance(error, KeyboardInterrupt | SystemExit):
@@ -122,7 +128,12 @@ def prove(harness: "Harness", scenario: Scenario, reset: Callable[[], None]) -> 
 
     def trial(fatal: int | None) -> _Trial:
         reset()
-        return _Trial(harness, scenario, watch, fatal)
+        known = len(watch.differences)
+        tried = _Trial(harness, scenario, watch.watching(traces_lines=False), fatal)
+        if len(watch.differences) > known:  # a second go finds the line at which the passes part
+            reset()
+            _Trial(harness, scenario, watch.watching(traces_lines=True), fatal)
+        return tried
 
     with _quietly():
         clean = trial(None)

@@ -3,22 +3,22 @@
 import dis
 import random
 import uuid
-from types import FrameType
+from datetime import date
+from types import BuiltinFunctionType, FrameType, ModuleType
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
 _CLOCKS = ("time", "monotonic", "perf_counter", "process_time", "thread_time", "clock_gettime")
-# Functions written in C, by their qualified name, and what to use in their place.
+# Functions written in C, by their name, and what to use in their place.
 _BETTER = {
-    **dict.fromkeys(
-        ("datetime.now", "datetime.utcnow", "date.today", "datetime.today"), "sk.now()"
-    ),
     **{clock + unit: "sk.now()" for clock in _CLOCKS for unit in ("", "_ns")},
     "urandom": "sk.uuid4()",
 }
 # These read the clock only when given no time, which leaves them this many arguments.
 _NOW_BY_DEFAULT = {"localtime": 0, "gmtime": 0, "ctime": 0, "asctime": 0, "strftime": 1}
-_DRAWS = ("Random.random", "Random.getrandbits")
+# A method's qualified name would be that of a subclass, so these are known by their object.
+_TODAY = ("now", "utcnow", "today")
+_DRAWS = ("random", "getrandbits")
 
 
 class Read(NamedTuple):
@@ -32,7 +32,7 @@ class Reads:
         self._seeded: WeakSet[random.Random] = WeakSet()
 
     def recognise(self, frame: FrameType, event: str, function: Any) -> Read | None:
-        if event == "c_call":
+        if event == "c_call" and isinstance(function, BuiltinFunctionType):
             return self._in_c(frame, function)
         if event != "call":
             return None
@@ -46,12 +46,15 @@ class Reads:
         return None
 
     def _in_c(self, caller: FrameType, function: Any) -> Read | None:
-        name = function.__qualname__
-        if name in _DRAWS:
+        name, owner = function.__name__, function.__self__
+        if name in _TODAY and isinstance(owner, type) and issubclass(owner, date):
+            return Read(function.__qualname__, "sk.now()")
+        if name in _DRAWS and isinstance(owner, random.Random):
             # Other threads draw from the global one, so seeding it doesn't help.
-            is_own = function.__self__ is not vars(random)["_inst"]
-            is_seeded = is_own and function.__self__ in self._seeded
-            return None if is_seeded else Read(name, "sk.random()")
+            is_seeded = owner is not vars(random)["_inst"] and owner in self._seeded
+            return None if is_seeded else Read(f"Random.{name}", "sk.random()")
+        if not isinstance(owner, ModuleType):
+            return None
         if name in _NOW_BY_DEFAULT and _argument_count(caller) == _NOW_BY_DEFAULT[name]:
             return Read(name, "sk.now()")
         return Read(name, _BETTER[name]) if name in _BETTER else None

@@ -22,6 +22,11 @@ def test_transactional_actions(project):
     project.pytest("actions.py")
 
 
+def test_queries_from_workflow_code(project):
+    project.settings["DATABASES"]["other"] = project.database
+    project.pytest("queries.py")
+
+
 @pytest.mark.parametrize("suite", ["kills.py", "troubles.py"])
 def test_on_real_workers(project, redis_server, suite):
     project.settings |= {"CELERY_BROKER_URL": redis_server.url, "CELERY_SKIPPER_LEASE": 2}

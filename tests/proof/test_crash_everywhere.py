@@ -285,8 +285,8 @@ def test_an_app_that_is_installed_among_the_libraries_is_watched(h):
         return scope
 
     helpers = module("myapp.helpers", "def stamp(): time.time()", time=time)
-    source = "def define():\n def careless() -> None: stamp()\n return careless"
-    careless = sk.workflow(module("myapp.flows", source, stamp=helpers["stamp"])["define"]())
+    source = "def define():\n def careless() -> None: stamp()\n return sk.workflow(careless)"
+    careless = module("myapp.flows", source, stamp=helpers["stamp"], sk=sk)["define"]()
     (problem,) = problems(lambda h: careless.handle().start().result())
     assert "myapp/helpers.py:1: it reaches time()" in problem
 

@@ -10,7 +10,7 @@ import skipper_celery as sk
 from skipper_celery.testing import Harness
 from tests.django_app.project.celery import app
 from tests.django_app.project.ledger import workflows as ledger
-from tests.django_app.project.ledger.models import labels
+from tests.django_app.project.ledger.models import Entry, labels
 from tests.django_app.project.ledger.workflows import Approval
 
 
@@ -51,6 +51,17 @@ class FullStory(Story):
         with Harness():
             run = ledger.catch_orm_errors.handle("same").start_inline()
             self.assertEqual(run.result(), ["duplicate", "missing"])
+
+    def test_a_refused_query_leaves_the_tests_transaction_usable(self):
+        @sk.workflow
+        def careless() -> None:
+            Entry.objects.all().delete()
+
+        Entry.objects.create(run="same", label="kept")
+        with Harness():
+            run = careless.handle("same").start_inline()
+            self.assertIn("made a database query", run.describe().reason)
+        self.assertEqual(labels("same"), ["kept"])
 
     def test_delayed_and_async_actions(self):
         with Harness():
