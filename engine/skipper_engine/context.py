@@ -218,17 +218,20 @@ class in_engine:
 
 
 class entered:  # a class, because a generator would take three times as long for each action
-    __slots__ = ("_context", "_token", "_unwatch")
+    __slots__ = ("_context", "_outer", "_unwatch")
 
     def __init__(self, context: Context) -> None:
         self._context = context
 
     def __enter__(self) -> None:
-        self._token = _current.set(self._context)
+        self._outer = _current.get()
+        _current.set(self._context)
         self._unwatch = watcher(self._context.is_workflow_code) if watcher else None
 
     def __exit__(self, kind: object, error: object, trace: object) -> None:
-        _current.reset(self._token)
+        # Python 3.11 can collect garbage in the middle of a `reset`. If that runs code which asks
+        # for the context, the variable goes on to return a freed object, and the process crashes.
+        _current.set(self._outer)
         if self._unwatch:
             self._unwatch()
         if callbacks := self._context.at_exit:
