@@ -152,7 +152,6 @@ def _watch_for_the_newest() -> None:
     """Reads of the clock and of chance go to the harness that handles use, if one is open."""
     if harness := _newest():
         context.watcher = harness._reads.switch
-        collector.watch()
     else:
         context.watcher = None
         collector.unwatch()

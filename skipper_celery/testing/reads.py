@@ -39,6 +39,8 @@ class ReadWatch:
 
     def switch(self, is_workflow_code: bool) -> Callable[[], None] | None:
         """Profiling is slow, so it is on only in workflow code. Another profiler is left alone."""
+        if is_workflow_code:
+            collector.watch()
         was = sys.getprofile()
         is_on = isinstance(getattr(was, "__self__", None), ReadWatch)
         if is_on == is_workflow_code or (was and not is_on):
@@ -80,18 +82,16 @@ class Collector:
         return self._thread == threading.get_ident()
 
     def watch(self) -> None:
-        self.unwatch()
-        gc.callbacks.insert(0, self._first)
-        gc.callbacks.append(self._last)
+        """Put this object's callbacks around all the others, which may have been added since."""
+        if gc.callbacks[:1] + gc.callbacks[-1:] != [self._first, self._last]:
+            self.unwatch()
+            gc.callbacks[:] = [self._first, *gc.callbacks, self._last]
 
     def unwatch(self) -> None:
         gc.callbacks[:] = [each for each in gc.callbacks if each not in (self._first, self._last)]
         self._thread = None
 
     def _first(self, phase: str, _: object) -> None:
-        if phase == "start" and (gc.callbacks[-1] != self._last):
-            gc.callbacks.remove(self._last)  # another callback has been added since
-            gc.callbacks.append(self._last)
         self._thread = threading.get_ident()
 
     def _last(self, phase: str, _: object) -> None:

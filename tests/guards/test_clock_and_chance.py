@@ -97,8 +97,9 @@ def test_code_that_is_not_replayed_or_is_unchecked_may_read(h):
     assert sys.getprofile() is None
 
 
+@pytest.mark.parametrize("place", [0, 99], ids=["first", "last"])
 @pytest.mark.parametrize("is_careless", [False, True])
-def test_the_garbage_collector_raises_no_alarm_and_hides_none(h, is_careless):
+def test_the_garbage_collector_raises_no_alarm_and_hides_none(h, is_careless, place):
     reads = []
 
     def timing(phase, info):
@@ -123,7 +124,7 @@ def test_the_garbage_collector_raises_no_alarm_and_hides_none(h, is_careless):
     def scenario(h):
         return collecting.handle().start().result()
 
-    gc.callbacks.append(timing)
+    gc.callbacks.insert(place, timing)
     try:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", NondeterminismWarning)
@@ -133,6 +134,25 @@ def test_the_garbage_collector_raises_no_alarm_and_hides_none(h, is_careless):
     finally:
         gc.callbacks.remove(timing)
     assert reads
+
+
+def test_a_collection_at_any_moment_leaves_no_stale_context(script):
+    script("""
+        import gc
+        import skipper_celery as sk
+        from skipper_celery.testing import Harness
+
+        @sk.workflow
+        def idle() -> None:
+            sk.sleep(0)
+
+        with Harness() as h:
+            gc.callbacks.append(lambda phase, info: sk.logger.isEnabledFor(0))
+            for threshold in range(1, 20):
+                gc.set_threshold(threshold, 10**6)
+                idle.handle().start().result()
+                assert sk.uuid4().version == 4
+    """)
 
 
 def test_a_profiler_keeps_working(h, calling):
