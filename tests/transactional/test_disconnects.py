@@ -33,7 +33,8 @@ def test_between_actions_it_costs_no_attempt(books, disconnect):
     @sk.workflow
     def twice():
         post("a")
-        disconnect()
+        with sk.unchecked():
+            disconnect()
         post("b")
 
     run = twice.handle().start()
