@@ -1,50 +1,20 @@
 """Every release must open and finish what format 1 stored."""
 
 import json
-import shutil
-from pathlib import Path
 
 import pytest
-import sqlalchemy as sa
-from alembic import command
-from alembic.config import Config
 
 from skipper_celery import hosts
-from skipper_celery.testing import Harness
-from skipper_engine.store import migrate
-from skipper_engine.store.types import Exact
+from tests.formats import saving
 from tests.formats.format1 import runs
-from tests.formats.format1.app import EVERYTHING, SAVED_AT, Ledger, Parcel, Stage, saga
+from tests.formats.format1.app import EVERYTHING, Ledger, Parcel, Stage, saga
 
 
 @pytest.fixture
 def saved(database_url, tmp_path, monkeypatch):
-    """The saved file itself, or its rows in another database under the schema of the time."""
     monkeypatch.setattr(hosts, "newest", None)
-    file = f"sqlite:///{shutil.copy(runs.DATABASE, tmp_path)}"
-    if not database_url.startswith("sqlite"):
-        copy_rows(file, database_url)
-    with Harness(file if database_url.startswith("sqlite") else database_url, now=SAVED_AT) as h:
+    with saving.opened(runs.DATABASE.parent, database_url, tmp_path) as h:
         yield h
-
-
-def copy_rows(source_url, target_url):
-    source, target = sa.create_engine(source_url), sa.create_engine(target_url)
-    tables = sa.MetaData()
-    tables.reflect(source, only=lambda name, _: name != migrate.VERSION_TABLE)
-    with source.connect() as reading, target.begin() as writing:
-        config = Config(attributes={"connection": writing})
-        config.set_main_option("script_location", str(Path(migrate.__file__).parent / "migrations"))
-        command.upgrade(config, "0001")
-        for table in tables.sorted_tables:
-            columns = [
-                sa.column(c.name, Exact() if isinstance(c.type, sa.Text) else c.type.as_generic())
-                for c in table.columns
-            ]
-            if rows := [dict(row) for row in reading.execute(table.select()).mappings()]:
-                writing.execute(sa.table(table.name, *columns).insert(), rows)
-    source.dispose()
-    target.dispose()
 
 
 def test_saved_runs_can_be_read(saved):

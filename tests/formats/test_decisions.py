@@ -1,0 +1,17 @@
+"""Saved runs go on under today's code as they did under the release that saved them."""
+
+import json
+
+import pytest
+
+from skipper_celery import hosts
+from tests.formats import saving
+from tests.formats.format1_decisions import runs as format1
+from tests.formats.format2 import runs as format2
+
+
+@pytest.mark.parametrize("runs", [format1, format2], ids=["format 1", "format 2"])
+def test_saved_runs_keep_their_keys_and_decisions(database_url, tmp_path, monkeypatch, runs):
+    monkeypatch.setattr(hosts, "newest", None)
+    with saving.opened(runs.FOLDER, database_url, tmp_path) as h:
+        assert runs.finish(h) == json.loads((runs.FOLDER / "expected.json").read_text())
