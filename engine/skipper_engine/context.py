@@ -4,6 +4,7 @@ import random
 import uuid
 from collections import Counter
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from contextvars import ContextVar
 from copy import copy
 from functools import partial
@@ -12,7 +13,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from skipper_engine.clock import Clock
-from skipper_engine.errors import DefinitionError
+from skipper_engine.errors import CodecError, DefinitionError
 
 if TYPE_CHECKING:
     from skipper_engine.definitions.action import Action
@@ -190,6 +191,8 @@ class InAction(Context):
         self.transaction: Caller | None = None
         # These block the run, whatever the action does with them.
         self.refusals: list[DefinitionError] = []
+        # The undos that it has called, in the form in which its record has them.
+        self.undos: list[list[Any]] = []
         self._drawn: Counter[bytes] | None = None
 
     def call(
@@ -213,8 +216,24 @@ class InAction(Context):
             # By what the call is and not by its order, which may differ in the next attempt.
             what = action.identity(args, kwargs) if name is None else name.encode()
             inner.key, inner._drawn = self._draw(b"%b %b" % (action.name.encode(), what)), None
+        made = self._note_undo(action, args, kwargs)
         with entered(inner):
-            return super().call(action, name, args, kwargs)
+            result = super().call(action, name, args, kwargs)
+        made[-1] = True
+        return result
+
+    def _note_undo(
+        self, action: "Action[..., Any]", args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> list[Any]:
+        """Its last item says whether the call has returned."""
+        made: list[Any] = [False]
+        if action.undoes:
+            with suppress(CodecError):  # then it was not given what an action returned
+                signature = action.signature
+                omitted = signature.omitted(args, kwargs) or {}
+                made = [action.name, signature.encode(args, kwargs), omitted, False]
+                self.undos.append(made)
+        return made
 
     def new_run_id(self) -> str:
         """The same in each attempt, so that the run starts once."""

@@ -5,10 +5,14 @@ import sys
 import textwrap
 import uuid
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import skipper_celery as sk
+from skipper_celery.testing import Harness
 from skipper_engine.client.checking import check
 from tests.machines.parts import Ev, S, Stop
 from tests.support.asserting import A_WHILE, DAY, assert_blocked, status
@@ -110,6 +114,11 @@ def test_other_edits_block(edited, edits, words):
 def test_a_value_for_a_parameter_that_was_left_to_its_default_is_a_difference(edited):
     source = CALLS.replace(', note="first"', "")
     edited(source, "edited_pay(5)", 'edited_pay(5, "new")', blocks="another value for note")
+
+
+def test_an_undo_gets_the_default_that_the_call_was_made_with(shop, edited):
+    edited(CALLS.replace("edited_pay(5, ", "edited_pay("), "999", "1")
+    assert shop.done == [999]
 
 
 def test_may_change_must_name_parameters():
@@ -353,6 +362,67 @@ def test_what_is_held_from_before_a_wait_is_still_the_field(h, size):
         run.signal(Holding.add, item).result()
     h.advance(1)
     assert run.result() == [["a", "b", "mine"], True, 3, 1]
+
+
+EDITS = [
+    lambda self, n: self.todo.pop(n % len(self.todo)),
+    lambda self, n: self.todo.insert(n % 4, {"id": f"new {len(self.todo)}", "tags": []}),
+    lambda self, n: self.todo.insert(n % 4, {"id": "twin", "tags": []}),
+    lambda self, n: self.todo.reverse(),
+    lambda self, n: self.todo[n % len(self.todo)]["tags"].append(n),
+    lambda self, n: self.todo[n % len(self.todo)].update(tags=[n]),
+    lambda self, n: setattr(self, "todo", [line for line in self.todo if line["id"] != n]),
+    lambda self, n: self.cart.lines.append(self.todo.pop(n % len(self.todo))),
+    lambda self, n: setattr(self, "cart", Cart(self.cart.lines)),
+    lambda self, n: self.by_key.update({n: self.todo.pop()}),
+    lambda self, n: self.by_key.update(first=self.by_key.pop("first")),
+    lambda self, n: self.by_key["first"]["tags"].append(n),
+]
+
+
+@given(
+    st.lists(
+        st.lists(st.tuples(st.sampled_from(range(len(EDITS))), st.integers(0, 20)), max_size=3),
+        min_size=1,
+        max_size=3,
+    )
+)
+def test_signals_treat_held_objects_as_plain_python_would(waits):
+    def set_up(self):
+        self.todo = [{"id": number, "tags": []} for number in range(12)]
+        self.cart, self.by_key = Cart(), {"first": self.todo[0], "other": {"tags": []}}
+        return [*self.todo, *(line["tags"] for line in self.todo), self.todo, self.cart.lines]
+
+    def mark(self, held, number):
+        for at, one in enumerate(held):
+            one.update({f"seen {number}": at}) if isinstance(one, dict) else None
+        held[13].append(f"mark {number}")
+        return repr([self.todo, self.cart, self.by_key, held[-2] is self.todo])
+
+    class Shuffled(sk.Workflow):
+        todo: list = sk.state_field(factory=list)
+        cart: Cart = sk.state_field(factory=Cart)
+        by_key: dict = sk.state_field(factory=dict)
+
+        def run(self) -> list[str]:
+            held = set_up(self)
+            return [sk.sleep(1) or mark(self, held, number) for number in range(len(waits))]
+
+        @sk.signal
+        def edit(self, which: int, n: int) -> None:
+            EDITS[which](self, n)
+
+    plain, expected = SimpleNamespace(), []
+    held = set_up(plain)
+    with Harness() as h:
+        run = Shuffled.handle().start_inline()
+        for number, edits in enumerate(waits):
+            for which, n in edits:
+                EDITS[which](plain, n)
+                run.signal(Shuffled.edit, which, n).result()
+            expected.append(mark(plain, held, number))
+            h.advance(1)
+        assert run.result() == expected
 
 
 @pytest.mark.parametrize(

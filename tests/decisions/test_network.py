@@ -246,7 +246,7 @@ def mail_server(port_holder):
     thread.join()
 
 
-def test_an_outage_of_the_mail_server_refunds_no_shipped_order(h, shop):
+def test_an_outage_of_the_mail_server_refunds_no_shipped_order(h, shop, caplog):
     @sk.action
     def mail() -> None:
         smtplib.SMTP(*held.getsockname(), "localhost").close()
@@ -268,6 +268,7 @@ def test_an_outage_of_the_mail_server_refunds_no_shipped_order(h, shop):
         with mail_server(held):
             h.advance(600)
     assert (status(run), shop.done) == (sk.Status.COMPLETED, ["charge a", "ship"])
+    assert ["has been retrying mail #1" in message for message in caplog.messages] == [True]
 
 
 @pytest.mark.parametrize("ending", ["cancel", "timeout"])
@@ -302,6 +303,38 @@ def test_a_charge_whose_reply_was_lost_is_found_and_refunded(h, server, ending):
     h.advance(600)
     assert status(run).is_final
     assert {("{}", key) for key in server.keys} == set(refunds) and len(refunds) == 1
+
+
+@pytest.mark.parametrize(
+    ("faults", "ending"),
+    [
+        (["reset"], "BLOCKED"),
+        ([500], "BLOCKED"),
+        (["reset", 409], "BLOCKED"),
+        (["reset", 402], "FAILED"),
+        ([409], "FAILED"),
+    ],
+)
+def test_the_apps_own_error_settles_a_charge_only_after_an_answer(h, server, faults, ending):
+    @sk.action
+    def pay() -> None:
+        server.fault = faults[sk.attempt() - 1]
+        try:
+            with_requests(server.url, 30)
+        except requests.RequestException:
+            if sk.attempt() < len(faults):
+                raise
+            raise ValueError("The payment failed.") from None
+
+    pay.compensate(lambda result: None)
+
+    @sk.workflow
+    def order() -> None:
+        pay()
+
+    run = order.handle().start()
+    h.advance(1)
+    assert status(run) == ending
 
 
 @pytest.mark.parametrize("after", [30, timedelta(seconds=30)])

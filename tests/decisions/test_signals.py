@@ -95,6 +95,24 @@ def test_a_handler_with_a_bug_blocks_and_keeps_the_signal(h, shop, campaign):
     assert (status(run), shop.done) == (sk.Status.COMPLETED, ["a", "b"])
 
 
+def test_one_that_an_assignment_would_overwrite_waits(h, shop):
+    class Account(sk.Workflow):
+        balance: int = sk.state_field(0)
+
+        def run(self) -> int:
+            self.balance += len(shop.step("interest"))
+            shop.notify("statement")
+            return self.balance
+
+        @sk.signal(between_actions=True)
+        def top_up(self) -> None:
+            self.balance += 100
+
+    run = Account.handle().start()
+    shop.during["interest"] = lambda: run.signal(Account.top_up)
+    assert run.result() == 108
+
+
 def test_unused_signals_are_logged_listed_and_given_to_on_finished(h, shop, caplog):
     class Invoice(sk.Workflow):
         def run(self) -> None:

@@ -191,7 +191,35 @@ def test_one_with_other_arguments_waits_for_a_person(h, shop, repair, refunds):
         raise ValueError
 
     run = order.handle().start_inline()
-    assert_blocked(run, "has called refund #1 for charge #1, with other arguments")
+    assert_blocked(run, "has called refund for it, with other arguments")
     getattr(run, repair)()
     h.drain()
     assert (status(run), shop.done.count("refund pay-a")) == (sk.Status.FAILED, refunds)
+
+
+@pytest.mark.parametrize("charged_in", ["the workflow", "a child"])
+@pytest.mark.parametrize("refunded_in", ["the workflow", "an action", "a delayed one", "a child"])
+def test_nor_is_one_that_was_called_elsewhere_in_the_family(h, shop, charged_in, refunded_in):
+    @sk.action
+    def make_amends(payment: str) -> None:
+        shop.refund(payment, "a")
+
+    @sk.workflow
+    def helper(payment: str | None) -> str | None:
+        return shop.refund(payment, "a") if payment else shop.charge("a")
+
+    @sk.workflow
+    def order() -> None:
+        shop.charge("kept")
+        payment = helper.handle().start(None).result() if charged_in == "a child" else helper(None)
+        {
+            "the workflow": helper,
+            "an action": make_amends,
+            "a delayed one": lambda payment: make_amends.delay(payment).result(),
+            "a child": lambda payment: helper.handle().start(payment).result(),
+        }[refunded_in](payment)
+        raise ValueError
+
+    run = order.handle().start()
+    h.drain()
+    assert (status(run), shop.done[2:]) == (sk.Status.FAILED, ["refund pay-a", "refund pay-kept"])

@@ -297,7 +297,7 @@ def test_a_repair_passes_by_the_handlers_that_ran_and_repeats_nothing(h, shop, c
     run = Order.handle().start()
     run.signal(Order.note, "in the handler")
     h.advance(60)
-    assert_blocked(run, "KeyError")
+    assert_blocked(run, "KeyError", "it has made notify #1 and 1 more")
     code.new = True
     run.retry() if repair == "retry" else run.resolve("bad")
     h.advance(3599)
@@ -364,6 +364,7 @@ def test_a_run_that_its_handler_has_refunded_is_not_repaired(h, shop, ship):
             raise
 
     run = order.handle().start_inline()
+    assert_blocked(run, "has called refund since, so it can't go on")
     with pytest.raises(sk.RunConflict, match="has called refund"):
         run.retry()
     run.cancel()

@@ -99,7 +99,7 @@ def _inspect(turn: Turn, notes: list[tuple[Kind, str]]) -> None:
     if turn.run.workflow.startswith(DELEGATED):
         if (action := ACTIONS.get(name)) is None:
             raise Block(f"There is no action {name!r}.")
-        action.signature.decode(turn.start.input, ())
+        action.signature.decode(turn.start.input, turn.start.omitted)
         return
     if (definition := WORKFLOWS.get(name)) is None:
         raise Block(f"There is no workflow {name!r}.")

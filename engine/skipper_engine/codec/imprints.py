@@ -1,7 +1,7 @@
-"""Which objects a value is made of, so that a change in place can be told from a replacement."""
+"""Which objects a value is made of, and what each of them holds."""
 
-from collections import deque
-from collections.abc import Callable
+from collections import Counter, deque
+from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
 from enum import Enum
 from functools import cached_property, lru_cache
@@ -12,95 +12,51 @@ from skipper_engine import app_code
 from skipper_engine.codec.layouts import layout_of
 from skipper_engine.codec.trees import PLAIN_TREES
 
-# For an object that was changed in place: its parts that were replaced, as True by their key, or
-# that have replaced parts of their own. None stands for an object that was itself replaced.
-Kept = dict[str, Any] | None
+# The keys that lead from a value to one of its objects, as text.
+Path = tuple[str, ...]
 
-# A list has this key when its items have moved, so that an index no longer names one object.
-_MOVED = "*"
 _SEQUENCES = (list, tuple, deque)
 _FLAT = (set, bytearray)
 
 
 class Imprint:
-    """What each object in a value held at one moment."""
+    """What each object in a value held at one moment. The maps are by the objects' ids."""
 
-    def __init__(self, value: Any, seen: set[int] | None = None) -> None:
-        seen = set() if seen is None else seen
-        self._value = value
-        self._parts = None if id(value) in seen else parts_of(value)
-        seen.add(id(value))
-        self._below = {
-            key: Imprint(part, seen)
-            for key, part in _keyed(self._parts)
-            if type(part) not in PLAIN_TREES and _has_parts(type(part))
-        }
+    def __init__(self, value: Any, apart_from: Container[int] = ()) -> None:
+        self.value = value
+        self.held: dict[int, tuple[Any, Any]] = {}
+        self.paths: dict[int, Path] = {}
+        self.appearances: Counter[int] = Counter()
+        pending: list[tuple[Any, Path]] = [(value, ())] if has_parts(type(value)) else []
+        for one, path in pending:
+            self.appearances[id(one)] += 1
+            if id(one) not in self.held and id(one) not in apart_from:
+                parts = parts_of(one)
+                self.held[id(one)], self.paths[id(one)] = (one, parts), path
+                pending += [(part, (*path, str(key))) for key, part in objects_in(parts)]
 
     def restore(self) -> None:
-        if self._parts is not None:
-            fill(self._value, self._parts)
-        for imprint in self._below.values():
-            imprint.restore()
+        for one, parts in self.held.values():
+            fill(one, parts)
 
-    def is_intact(self, value: Any) -> bool:
-        if value is not self._value:
-            return False
-        if self._parts is None:
-            return True
-        now = parts_of(value)
-        if isinstance(now, _FLAT):
-            return bool(now == self._parts)
-        pairs = zip(_keyed(now), _keyed(self._parts), strict=False)
-        return (
-            len(now) == len(self._parts)
-            and all(key == old_key and part is old for (key, part), (old_key, old) in pairs)
-            and all(imprint.is_intact(imprint._value) for imprint in self._below.values())
-        )
-
-    def kept_in(self, value: Any) -> Kept:
-        if value is not self._value or self._parts is None:
-            return None
-        now = dict(_keyed(parts_of(value))) if self._below else {}
-        found = {str(key): below.kept_in(now.get(key)) for key, below in self._below.items()}
-        if isinstance(value, _SEQUENCES) and None in found.values():
-            return {_MOVED: True}
-        return {key: True if kept is None else kept for key, kept in found.items() if kept != {}}
+    def is_intact(self) -> bool:
+        return all(_are_the_same(parts_of(one), parts) for one, parts in self.held.values())
 
 
-def in_both(first: Kept, second: Kept) -> Kept:
-    """What is kept through two changes."""
-    if first is None or second is None:
-        return None
-    both = {key: in_both(below(first, key), below(second, key)) for key in first | second}
-    return {key: True if kept is None else kept for key, kept in both.items()}
-
-
-def below(kept: Kept, key: Any) -> Kept:
-    part = None if kept is None or _MOVED in kept else kept.get(str(key), {})
-    return part if isinstance(part, dict) else None
-
-
-def graft(old: Any, new: Any, kept: Kept) -> Any:
-    """A value that equals `new`, and is made of the objects in `old` that were kept."""
-    if kept is None or type(old) is not type(new) or (parts := parts_of(new)) is None:
-        return new
-    had = dict(_keyed(parts_of(old)))
-    for key, part in _keyed(parts):
-        if type(part) not in PLAIN_TREES and key in had:
-            parts[key] = graft(had[key], part, below(kept, key))
-    return tuple.__new__(type(new), parts) if isinstance(new, tuple) else fill(old, parts)
+def _are_the_same(parts: Any, others: Any) -> bool:
+    if isinstance(parts, _FLAT) or len(parts) != len(others):
+        return bool(len(parts) == len(others) and parts == others)
+    pairs = zip(keyed(parts), keyed(others), strict=True)
+    return all(key == other_key and part is other for (key, part), (other_key, other) in pairs)
 
 
 def parts_of(value: Any) -> Any:
-    """A shallow copy of what the value holds, or None if it has no parts that could change."""
-    cls = type(value)
-    if not _has_parts(cls):
-        return None
+    """A shallow copy of what a value that has parts holds: a list, a dict, a set or bytes."""
     if isinstance(value, _SEQUENCES):
         return list(value)
     if isinstance(value, (dict, *_FLAT)):
-        return dict(value) if isinstance(value, dict) else value.copy()
-    held = getattr(value, "__dict__", {}).items()
+        return dict(value.items()) if isinstance(value, dict) else value.copy()
+    cls, held = type(value), getattr(value, "__dict__", {}).items()
     parts = {n: part for n, part in held if not isinstance(getattr(cls, n, None), cached_property)}
     for name, slot in _slots(cls).items():
         with suppress(AttributeError):
@@ -127,8 +83,15 @@ def fill(value: Any, parts: Any) -> Any:
     return value
 
 
-def _keyed(parts: Any) -> Any:
+def keyed(parts: Any) -> Iterable[tuple[Any, Any]]:
     return enumerate(parts) if type(parts) is list else parts.items() if type(parts) is dict else ()
+
+
+def objects_in(parts: Any) -> list[tuple[Any, Any]]:
+    """The parts that have parts of their own, with their keys."""
+    if PLAIN_TREES.issuperset(map(type, parts.values() if type(parts) is dict else parts)):
+        return []
+    return [(key, part) for key, part in keyed(parts) if has_parts(type(part))]
 
 
 def _is_made_of_parts(cls: type) -> bool:
@@ -143,5 +106,5 @@ def _slots_of(cls: type) -> dict[str, Any]:
     return {n: m for n, m in members if type(m) is MemberDescriptorType and n != "__dict__"}
 
 
-_has_parts: Callable[[type], bool] = lru_cache(maxsize=4096)(_is_made_of_parts)
+has_parts: Callable[[type], bool] = lru_cache(maxsize=4096)(_is_made_of_parts)
 _slots: Callable[[type], dict[str, Any]] = lru_cache(maxsize=4096)(_slots_of)

@@ -10,8 +10,9 @@ from skipper_engine.codec import diff
 from skipper_engine.codec.blob import pack, unpack
 from skipper_engine.codec.bounds import MOST_ITEMS, cursor, no_range
 from skipper_engine.codec.diff import Patch
-from skipper_engine.codec.imprints import Kept, below, fill, graft, parts_of
+from skipper_engine.codec.imprints import fill, parts_of
 from skipper_engine.codec.layouts import layout_of
+from skipper_engine.codec.pedigrees import Grafting
 from skipper_engine.codec.refusal import Refusal
 from skipper_engine.codec.tags import Tree
 from skipper_engine.codec.trees import Reader, Writer
@@ -35,20 +36,53 @@ def _next_part(at: Any, packed: bytes) -> bytes:
     return packed[start : at.tell()]
 
 
-def apply(holder: Any, key: Any, patch: Patch, reader: Reader, kept: Kept = None) -> None:
-    """Patch `holder[key]`. Others who hold the old value see the change only if it is `kept`."""
+def apply(holder: Any, key: Any, patch: Patch, reader: Reader) -> None:
+    """Patch `holder[key]`. Whoever else holds the old value never sees it change."""
     verb, *content = patch
     if verb == diff.REPLACE:
-        is_there = kept is not None and (not isinstance(holder, dict) or key in holder)
-        holder[key] = graft(holder[key] if is_there else None, reader.value(content[0]), kept)
+        holder[key] = reader.value(content[0])
     elif verb == diff.FIELDS:
-        _fields(holder, key, content[0], reader, kept)
+        _fields(holder, key, content[0], reader)
     else:
         # A value that nobody else holds is changed in place: a copy at every wait would make
         # the replay of a growing collection quadratic.
-        if kept is None and _references(holder, key) > _HOLDER_ALONE:
+        if _references(holder, key) > _HOLDER_ALONE:
             holder[key] = copy(holder[key])
-        holder[key] = _EDITS[verb](holder[key], content, reader, kept)
+        holder[key] = _EDITS[verb](holder[key], content, reader)
+
+
+def patched(old: Any, patch: Patch, reader: Reader) -> Any:
+    """The new value. `old` stays as it is, and shares with it the parts that didn't change."""
+    holder = [old]
+    apply(holder, 0, patch, reader)
+    return holder[0]
+
+
+def apply_in_place(old: Any, patch: Patch, reader: Reader) -> Any:
+    """As `patched`, but made of the old objects. It is for a change with the empty pedigree.
+
+    What only grows is not copied, which would make the replay of a long run quadratic.
+    """
+    verb, *content = patch
+    if verb in (diff.EXTEND, diff.MEMBERS):
+        return _EDITS[verb](old, content, reader)
+    if verb == diff.KEYS:
+        # A key that only moves is removed and set again.
+        removed = (_key_in(old, tree, reader) for tree in content[0][1:])
+        had = {key: old.pop(key) for key in removed if key in old}
+        for tree, change in content[1:]:
+            key = _key_in(old, tree, reader)
+            old[key] = apply_in_place(old.get(key, had.get(key)), change, reader)
+        return old
+    if verb == diff.FIELDS and not isinstance(old, tuple) and layout_of(type(old)):
+        parts = parts_of(old)
+        for name in content[0].keys() & parts.keys():
+            parts[name] = apply_in_place(parts[name], content[0][name], reader)
+        return fill(old, parts)
+    grafting = Grafting({})
+    new = grafting.graft(patched(old, patch, reader), old, {})
+    grafting.finish()
+    return new
 
 
 def _references(holder: Any, key: Any) -> int:
@@ -58,48 +92,45 @@ def _references(holder: Any, key: Any) -> int:
 _HOLDER_ALONE = _references([[]], 0)
 
 
-def _fields(holder: Any, key: Any, patches: dict[str, Patch], reader: Reader, kept: Kept) -> None:
+def _fields(holder: Any, key: Any, patches: dict[str, Patch], reader: Reader) -> None:
     layout = layout_of(type(holder[key]))
     if layout is None:
         raise Refusal("no longer has the fields that its recorded change is for")
     fields, extras = layout.fields(holder[key]), layout.extras(holder[key])
-    same = None if kept is None or isinstance(holder[key], tuple) else holder[key]
     holder[key] = None  # lets go of the old instance, which may leave `fields` the only holder
     for name, patch in patches.items():
         if name in fields:
-            apply(fields, name, patch, reader, below(kept, name))
-    built = layout.build(fields, extras)
-    holder[key] = built if same is None else fill(same, parts_of(built))
+            apply(fields, name, patch, reader)
+    holder[key] = layout.build(fields, extras)
 
 
-def _extend(value: Any, content: Patch, reader: Reader, kept: Kept) -> Any:
+def _extend(value: Any, content: Patch, reader: Reader) -> Any:
     more = no_range(reader.value(content[0]))
     value += tuple(more) if type(value) is tuple else more
     return value
 
 
-def _splice(value: Any, edits: Patch, reader: Reader, kept: Kept) -> Any:
+def _splice(value: Any, edits: Patch, reader: Reader) -> Any:
     items = value if type(value) is list else list(no_range(value))
     for edit in edits:
         if len(edit) == 2:
-            apply(items, edit[0], edit[1], reader, below(kept, edit[0]))
+            apply(items, edit[0], edit[1], reader)
         else:
             items[edit[0] : edit[1]] = no_range(reader.value(edit[2]))
     if type(value) is deque:
-        return fill(value, items)
+        return deque(items, value.maxlen)
     return tuple(items) if type(value) is tuple else items
 
 
-def _keys(value: Any, content: Patch, reader: Reader, kept: Kept) -> Any:
+def _keys(value: Any, content: Patch, reader: Reader) -> Any:
     for key in content[0][1:]:
         value.pop(_key_in(value, key, reader), None)
     for key, patch in content[1:]:
-        own = _key_in(value, key, reader)
-        apply(value, own, patch, reader, below(kept, own))
+        apply(value, _key_in(value, key, reader), patch, reader)
     return value
 
 
-def _members(value: Any, content: Patch, reader: Reader, kept: Kept) -> Any:
+def _members(value: Any, content: Patch, reader: Reader) -> Any:
     value -= {_key_in(value, member, reader) for member in content[0][1:]}
     value |= set(no_range(reader.value(content[1])))
     return value

@@ -1,7 +1,8 @@
 """The codec of a function's arguments and result."""
 
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple, Optional
 
@@ -9,6 +10,9 @@ from skipper_engine.codec.blob import pack, unpack
 from skipper_engine.codec.hints import function_hints
 from skipper_engine.codec.values import ValueCodec, packed, reading
 from skipper_engine.errors import ArgumentError, CodecError, DefinitionError
+
+# The parameters that a call left out, each with its stored default, or None if that can't be stored.
+Omitted = Mapping[str, bytes | None]
 
 
 class Arguments(NamedTuple):
@@ -96,12 +100,25 @@ class Signature:
     def _wrong(self, error: CodecError) -> ArgumentError:
         return ArgumentError(f"Wrong arguments for {self.name}: {error}")
 
-    def omitted(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[str] | None:
-        """The parameters that the call leaves out."""
+    def omitted(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any] | None:
         if self.is_in_order(args, kwargs):
             return None
         given = self._named(args, kwargs)
-        return [name for name in self.python.parameters if name not in given] or None
+        return {name: kept for name, kept in self._defaults.items() if name not in given} or None
+
+    @cached_property
+    def _defaults(self) -> Omitted:
+        defaults: dict[str, bytes | None] = dict.fromkeys(self.python.parameters)
+        for name, parameter in self.python.parameters.items():
+            if parameter.default is not parameter.empty:
+                with suppress(CodecError):
+                    defaults[name] = self._codecs[name].checked(parameter.default)
+        return defaults
+
+    def _old_defaults(self, omitted: Omitted) -> dict[str, Any]:
+        """The trees of the defaults that a call was made with, where today's are others."""
+        olds = ((name, old) for name, old in omitted.items() if old and name in self._defaults)
+        return {n: reading(n, unpack, old) for n, old in olds if old != self._defaults[n]}
 
     def identity(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], without: Collection[str]
@@ -120,12 +137,13 @@ class Signature:
                     trees[name] = str(getattr(value, "pk", None))  # a Django model has one
         return pack(trees)
 
-    def differences(self, stored: bytes, omitted: Collection[str], given: bytes) -> list[str]:
+    def differences(self, stored: bytes, omitted: Omitted, given: bytes) -> list[str]:
         """The parameters, and keys of **kwargs, for which two calls have different values.
 
         A parameter that has been removed, renamed or added with a default makes no difference.
         """
         old, new, parameters = self._trees(stored), self._trees(given), self.python.parameters
+        old |= {name: tree for name, tree in self._old_defaults(omitted).items() if name in new}
         gone = [pack(old[name]) for name in old.keys() - parameters.keys()]
         found = []
         for name, parameter in parameters.items():
@@ -154,14 +172,15 @@ class Signature:
         except Exception:  # the old value no longer fits, or its class can't compare
             return False
 
-    def decode(self, stored: bytes, omitted: Collection[str] | None = None) -> Arguments:
+    def decode(self, stored: bytes, omitted: Omitted | None = None) -> Arguments:
         """Fresh copies of the arguments, with today's defaults for those that weren't given.
 
-        If it is known which were `omitted`, a removed parameter can be told from a renamed one,
-        and is dropped.
+        Those that are known to have been `omitted` get their defaults of the time. A removed
+        parameter can then be told from a renamed one, and is dropped.
         """
         try:
-            return self._bind(self._trees(stored), omitted)
+            trees = self._trees(stored)
+            return self._bind(trees | self._old_defaults(omitted) if omitted else trees, omitted)
         except CodecError as error:
             raise CodecError(
                 f"The stored arguments of {self.name} no longer fit: {error}"
@@ -176,7 +195,7 @@ class Signature:
                     trees[key] = trees[name].pop(key)
         return trees
 
-    def _bind(self, trees: dict[str, Any], omitted: Collection[str] | None) -> Arguments:
+    def _bind(self, trees: dict[str, Any], omitted: Omitted | None) -> Arguments:
         if tuple(trees) == self._in_order:
             named = {name: codec.value(trees[name]) for name, codec in self._codecs.items()}
             return Arguments(named, tuple(named.values()), {})

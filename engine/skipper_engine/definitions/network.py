@@ -84,6 +84,11 @@ def trouble_of(error: BaseException, *, in_passing: bool = False) -> Trouble | N
     return max(found, key=lambda trouble: trouble.doubt, default=None)
 
 
+def status_behind(error: BaseException) -> int | None:
+    """The HTTP status of the error, or of one that it wraps or was raised in handling."""
+    return next(filter(None, map(_status_of, _chain(error, in_passing=True))), None)
+
+
 def _chain(error: BaseException, in_passing: bool) -> Iterator[BaseException]:
     link: BaseException | None = error
     for _ in range(_DEEPEST):
@@ -98,7 +103,7 @@ def _wrapped_by(error: BaseException, in_passing: bool) -> BaseException | None:
     if argument := next((arg for arg in error.args if isinstance(arg, BaseException)), None):
         return argument
     # Libraries often wrap with no `from`. In the app's `except`, another error is another matter.
-    context = None if error.__suppress_context__ else error.__context__
+    context = None if error.__suppress_context__ and not in_passing else error.__context__
     caught_at = None if context is None else context.__traceback__
     is_the_apps = caught_at is not None and app_code.owns_frame(caught_at.tb_frame)
     return None if is_the_apps and not in_passing else context

@@ -74,6 +74,8 @@ class Start(Document):
     generation: int | None = None
     has_stakes: bool | None = None
     unwatched: bool | None = None
+    # For a delayed action: as in its parent's record of the call.
+    omitted: dict[str, bytes | None] = field(default_factory=dict)
 
 
 @dataclass(kw_only=True)
@@ -106,6 +108,8 @@ class Detail(Document):
     overrun: str | None = None
     # For a child workflow that completed: whether it has left anything to undo.
     undoable: bool | None = None
+    # For any child: the undos that it has called for actions that aren't its own.
+    undos: list | None = None  # type: ignore[type-arg]
     # For an action that is backing off: when its first failed attempt began.
     failing_since: int | None = None
 

@@ -79,10 +79,12 @@ class Attempt(NamedTuple):
     report: int | None = None  # the child's number among its siblings' ends
     # The digest of the workflow's code, only where it differs from the last one recorded.
     code: int | None = None
-    # The parameters that the call left to their defaults, which tells them from later ones.
-    omitted: list | None = None  # type: ignore[type-arg]
+    # The parameters that the call left out, each with its default if that can be stored.
+    omitted: dict | None = None  # type: ignore[type-arg]
     doubt: int | None = None
     overrun: str | None = None  # the run that stands for its thread, if that outlived its timeout
+    # The undos that were called inside it, as [name, arguments, omitted, whether it returned].
+    undos: list | None = None  # type: ignore[type-arg]
 
 
 class Wait(NamedTuple):

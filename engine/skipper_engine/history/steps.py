@@ -1,6 +1,8 @@
 """A step is one durable call or wait: all the records with one key."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any
 
 from skipper_engine.history.records import START, UNDO, Attempt, Doubt, Key, Outcome, Wait
 
@@ -34,7 +36,8 @@ class Step:
     # Rises with each record of any step, so it tells which of two ended first.
     order = 0
     arguments: bytes | None = None
-    omitted: Sequence[str] = ()
+    omitted: Mapping[str, bytes | None] = MappingProxyType({})
+    undos: Sequence[Any] = ()
     error: bytes | None = None
     failures = 0
     # When the first of those failures began.
@@ -61,7 +64,9 @@ class Step:
         if isinstance(record, Wait):
             return
         if record.arguments:
-            self.arguments, self.omitted = record.arguments, record.omitted or ()
+            self.arguments, self.omitted = record.arguments, record.omitted or Step.omitted
+        if record.undos:
+            self.undos = [*self.undos, *(undo for undo in record.undos if undo not in self.undos)]
         if record.child or outcome == Outcome.RESET:
             self.child = record.child  # a delayed action that is retried gets a new run
         # A child workflow's end says whether it has left anything to undo.

@@ -7,10 +7,12 @@ from types import TracebackType
 from typing import TYPE_CHECKING, NamedTuple
 
 from skipper_engine import app_code
+from skipper_engine.clock import SECOND, roughly
 from skipper_engine.codec import failures
 from skipper_engine.errors import CodecError, RunBlocked
 from skipper_engine.history.documents import Detail, Start
-from skipper_engine.history.records import Ending
+from skipper_engine.history.records import Attempt, Ending, Wait
+from skipper_engine.history.steps import Step
 from skipper_engine.logs import log
 from skipper_engine.runtime.halts import Block
 from skipper_engine.status import Status
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from skipper_engine.runtime.turn import Turn
 
 _NAMED = 10
+_LONG = 600 * SECOND
 
 
 class Origin(NamedTuple):
@@ -54,6 +57,15 @@ def blocked(turn: "Turn", block: Block, old_status: str, old_detail: bytes | Non
         if block.detail.error is None and turn.origin and turn.origin.stored is None:
             error = error.with_traceback(turn.origin.trace)
         log.error(message, *facts, exc_info=error)
+
+
+def retrying(turn: "Turn", step: Step, previous: Attempt | Wait | None) -> None:
+    """Warn once, with the attempt that shows that this is no passing fault."""
+    since, ended = step.failing_since, previous.began + previous.took if previous else 0
+    if max(ended, since) < since + _LONG <= step.last.began + step.last.took:
+        failure = failures.summary(step.error or b"")
+        facts = (turn.run.id, step, roughly(turn.now() - since), failure)
+        log.warning("Run %r has been retrying %s for %s, and goes on. The last error: %s", *facts)
 
 
 def failed(turn: "Turn", ending: Ending) -> None:

@@ -18,8 +18,9 @@ from skipper_engine.errors import CodecError, DefinitionError, StoreError
 from skipper_engine.history.documents import Detail
 from skipper_engine.history.records import UNDO, Attempt, Key, Outcome
 from skipper_engine.history.steps import RAISED, STUCK, Step, is_inquiry
-from skipper_engine.runtime import children, doubts, judging, overruns, seeds, transactional
+from skipper_engine.runtime import alerts, children, doubts, judging, overruns, seeds, transactional
 from skipper_engine.runtime.alerts import Origin
+from skipper_engine.runtime.by_hand import UnclearUndo
 from skipper_engine.runtime.fit import NOTHING
 from skipper_engine.runtime.halts import RETRY_OR_RESOLVE, THE_CANCEL_WAITS, Block, LeaseLost
 from skipper_engine.status import Status
@@ -53,7 +54,7 @@ class Call:
     changes: Callable[[], bytes | None] = lambda: None
     bugs: Classes = BUGS
     fail_on: Classes = ()
-    omitted: list[str] | None = None
+    omitted: dict[str, bytes | None] | None = None
     # The run and the key that it has its idempotency key from, if those aren't its own.
     acts_for: tuple[Run, Key] | None = None
     # It is only made to learn an outcome, so nothing but a definite one will do.
@@ -75,6 +76,7 @@ class _Settling:
         self._call = call
         self._late = flow.replay.behind
         self._step = flow.turn.history.steps.get(call.key)
+        self._inside: InAction | None = None
 
     def run(self) -> Step:
         self._flow.go_live(adds_record=self._step is None)
@@ -182,6 +184,7 @@ class _Settling:
     def _attempt(self, number: int) -> None:
         call, turn = self._call, self._turn
         fn, inside, began = call.prepare(), self._context(number), turn.now()
+        self._inside = inside
 
         if (step := self._step) and step.last.outcome == Outcome.RETRY and turn.run.action != HELD:
             turn.engine.observer.timer_fired(turn.run, began - (step.last.until or began))
@@ -265,6 +268,7 @@ class _Settling:
         self, raised: Exception, number: int, began: int, overrun: str | None = None
     ) -> None:
         call, turn = self._call, self._turn
+        previous = self._step.last if self._step else None
         is_awaited = bool(self._step) and self._holds_up_a_cancel()
         ruling = judging.rule(turn, call, self._step, raised, number, is_awaited)
         stored = failures.encode(ruling.error)
@@ -276,6 +280,7 @@ class _Settling:
         self._record(ruling.outcome, began, stored, **more, overrun=overrun)
         if ruling.outcome == Outcome.RETRY:
             turn.engine.observer.retrying(turn.run, call.action)
+            alerts.retrying(turn, turn.history.steps[call.key], previous)
 
     def _record(
         self, outcome: Outcome, began: int, value: bytes | None = None, **more: Any
@@ -306,6 +311,9 @@ class _Settling:
             None,
             self._flow.new_code(),
             call.omitted if has_arguments else None,
+            None,
+            None,
+            (self._inside and self._inside.undos[:]) or None,
         )
 
 
@@ -315,7 +323,12 @@ def stuck(step: Step) -> Block:
         what = f"{step} ran, but what it made can't be stored: {failure.message}"
     else:
         what = f"{step} raised {str(failure).rstrip('.')}."
-    if is_inquiry(step.key):
+    if failure.type == UnclearUndo.__name__:
+        what, remedy = (
+            failure.message,
+            "retry() makes it all the same, and resolve() leaves it out.",
+        )
+    elif is_inquiry(step.key):
         remedy = (
             "It may have had its effect, so the run can't end before that is known. Call retry() "
             "to run it again with the same key, or resolve() with its result, and it is then "

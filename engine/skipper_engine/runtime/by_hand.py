@@ -1,57 +1,100 @@
-"""Finding the undos that workflow code has called itself, which must not be made again."""
+"""Finding the undos that the app's code has called itself, which must not be made again."""
 
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
+from skipper_engine.codec.signatures import Omitted
 from skipper_engine.definitions.action import ACTIONS, Action
-from skipper_engine.errors import CodecError
+from skipper_engine.errors import CodecError, SkipperError
 from skipper_engine.history.log import History
 from skipper_engine.history.steps import SUCCEEDED, Step
+
+
+class UnclearUndo(SkipperError):
+    """It is recorded for an undo that may already have been made, for a person to decide."""
+
+
+class HandCall(NamedTuple):
+    """A call of an undo by workflow code, or inside the action or the child that `step` is."""
+
+    step: Step
+    undo: str
+    arguments: bytes
+    omitted: Omitted
+    has_returned: bool
 
 
 class UndosByHand:
     """Pairs each such call with the latest earlier action whose result it was given."""
 
-    def __init__(self, history: History) -> None:
-        # Each has, for an action's step, the call by hand.
-        self._undone: dict[Step, Step] = {}
-        self._unclear: dict[Step, Step] = {}
-        done: dict[str, list[tuple[Step, Action[..., Any]]]] = {}
-        for step in history.main_steps():
-            is_made = step.last.outcome in SUCCEEDED or step.doubt
-            if is_made and step.last.action in done:
-                self._pair(step, done[step.last.action])
+    def __init__(self, history: History, strays: Sequence[HandCall] = ()) -> None:
+        """`strays` were made in other runs of the family, for no action of their own."""
+        self._undone: dict[Step, HandCall] = {}
+        self._unclear: dict[Step, HandCall] = {}
+        self._done: dict[str, list[tuple[Step, Action[..., Any]]]] = {}
+        self.strays: list[HandCall] = []
+        undos = {action.undo.name for action in ACTIONS if action.undo}
+        for step in history.main_steps() if undos else ():
+            for call in _calls_in(step, undos):
+                self._pair(call, is_stray=False)
             action = ACTIONS.get(step.last.action)
             if action and action.undo and step.tried:
-                done.setdefault(action.undo.name, []).append((step, action))
+                self._done.setdefault(action.undo.name, []).append((step, action))
+        for call in strays:
+            self._pair(call, is_stray=True)
 
     def has_undone(self, step: Step) -> bool:
         return step in self._undone
 
-    def may_have_undone(self, step: Step) -> Step | None:
-        """A call that had the step's result, but other arguments or an unknown outcome."""
-        return self._unclear.get(step)
-
-    def since(self, failed: Step) -> Step | None:
-        """A call after that step that took back what the run had done before it."""
-        pairs = (*self._undone.items(), *self._unclear.items())
-        return next(
-            (call for step, call in pairs if step.position <= failed.position < call.position), None
+    def objection(self, step: Step) -> UnclearUndo | None:
+        """There is one if a call had the step's result, but other arguments or an unknown end."""
+        if (call := self._unclear.get(step)) is None:
+            return None
+        how = "with other arguments" if call.has_returned else "with an unknown outcome"
+        where = "" if call.step.last.action == call.undo else f" in {call.step}"
+        return UnclearUndo(
+            f"the undo of {step} was not made, because the code has called {call.undo} for it"
+            f"{where}, {how}."
         )
 
-    def _pair(self, call: Step, candidates: list[tuple[Step, Action[..., Any]]]) -> None:
-        unclear = None
+    def since(self, failed: Step) -> str | None:
+        """An undo that was called after that step's error, for what the run had done by then."""
+        for step, call in (*self._undone.items(), *self._unclear.items()):
+            if step.order <= failed.order < call.step.order:
+                return call.undo
+        return next((call.undo for call in self.strays if failed.order < call.step.order), None)
+
+    def stored_strays(self) -> list[Any] | None:
+        """For the parent, in the form that a record's `undos` has."""
+        return [[c.undo, c.arguments, dict(c.omitted), c.has_returned] for c in self.strays] or None
+
+    def _pair(self, call: HandCall, is_stray: bool) -> None:
+        candidates, unclear = self._done.get(call.undo, []), None
         for at in reversed(range(len(candidates))):
             step, action = candidates[at]
             names_it, is_exact = _compare(call, step, action)
-            if is_exact and call.last.outcome in SUCCEEDED:
+            # Another run's call is offered to many, so only the result can show whose it is.
+            if is_exact and call.has_returned and (names_it or not is_stray):
                 self._undone[candidates.pop(at)[0]] = call
                 return
             unclear = unclear or (step if names_it or is_exact else None)
         if unclear:
             self._unclear[unclear] = call
+        else:
+            self.strays.append(call)
 
 
-def _compare(call: Step, step: Step, action: Action[..., Any]) -> tuple[bool, bool]:
+def _calls_in(step: Step, undos: set[str]) -> Iterator[HandCall]:
+    has_returned = step.last.outcome in SUCCEEDED
+    if step.last.action in undos and (has_returned or step.doubt):
+        yield HandCall(step, step.last.action, step.arguments or b"", step.omitted, has_returned)
+    for inner in step.undos:
+        match inner:
+            case [str(undo), bytes(arguments), dict(omitted), bool(has_returned)]:
+                yield HandCall(step, undo, arguments, omitted, has_returned)
+
+
+def _compare(call: HandCall, step: Step, action: Action[..., Any]) -> tuple[bool, bool]:
     """Whether the call was given a result that identifies the step, and all that the undo would."""
     assert action.undo is not None
     undo, succeeded = action.undo.signature, step.last.outcome in SUCCEEDED
@@ -59,7 +102,7 @@ def _compare(call: Step, step: Step, action: Action[..., Any]) -> tuple[bool, bo
         result = action.signature.result.decode(step.last.value or b"") if succeeded else None
         given = action.signature.decode(step.arguments or b"", step.omitted)
         automatic = undo.encode((result, *given.args), given.kwargs)
-        differences = undo.differences(call.arguments or b"", call.omitted, automatic)
+        differences = undo.differences(call.arguments, call.omitted, automatic)
     except CodecError:
         return True, False  # today's code can't tell, so a person has to
     identifies = result is not None and not isinstance(result, bool)

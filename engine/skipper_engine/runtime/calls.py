@@ -1,12 +1,13 @@
 """Workflow code's calls of actions and of `checkpoint`: answered from history, or made live."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from skipper_engine.codec import failures
 from skipper_engine.codec.hints import function_hints
+from skipper_engine.codec.signatures import Omitted
 from skipper_engine.codec.trees import is_atom
 from skipper_engine.codec.values import ValueCodec
 from skipper_engine.context import InCheckpoint, Mocks
@@ -48,9 +49,9 @@ def call_action(
         atoms = (
             args if action.signature.is_in_order(args, kwargs) and all(map(is_atom, args)) else None
         )
-        call = call_of(flow, action, key, arguments, atoms)
-        call.omitted = action.signature.omitted(args, kwargs)
-        step = settle(flow, call)
+        is_same = step is not None and step.arguments == arguments
+        omitted = step.omitted if step and is_same else action.signature.omitted(args, kwargs)
+        step = settle(flow, call_of(flow, action, key, arguments, omitted, atoms))
     return answer(flow, step, action.signature.result.decode)
 
 
@@ -59,6 +60,7 @@ def call_of(
     action: Action[..., Any],
     key: Key,
     arguments: bytes,
+    omitted: Omitted | None,
     atoms: tuple[Any, ...] | None = None,
 ) -> Call:
     """`atoms` are the arguments themselves, if nothing could change them."""
@@ -69,7 +71,7 @@ def call_of(
     return Call(
         key,
         action.name,
-        partial(prepare, action, engine.mocks, arguments, (), atoms),
+        partial(_prepare, action, engine.mocks, arguments, omitted or {}, atoms),
         action.signature.result,
         action.retry or engine.policy.retry,
         immediate=is_weighty or _is_immediate(flow, action.checkpoint_mode),
@@ -78,14 +80,15 @@ def call_of(
         undoable=action.undo is not None,
         transactional=action.transactional,
         fail_on=action.fail_on + flow.fail_on,
+        omitted=dict(omitted) if omitted else None,
     )
 
 
-def prepare(
+def _prepare(
     action: Action[..., Any],
     mocks: Mocks,
     arguments: bytes,
-    omitted: Collection[str],
+    omitted: Omitted,
     atoms: tuple[Any, ...] | None = None,
 ) -> Callable[[], Any]:
     if atoms is not None:
@@ -146,15 +149,15 @@ def call_middleware(flow: "Flow", name: str, fn: Callable[[], Any]) -> Any:
 
 
 def _run_checkpoint(flow: "Flow", key: Key, fn: Callable[[], Any], codec: ValueCodec) -> Step:
-    """`fn` works on copies of the state fields, as a signal's handler does."""
+    """What `fn` changes in the state fields is recorded, as for a signal's handler."""
     flow.interjections.before(None)
     held, draft = flow.fields.values, Draft(flow.fields, None)
     attributes = Attributes(flow.instance, apart_from=flow.fields.codecs)
-    held.update({name: draft.copy(name) for name in flow.fields.codecs})
+    for name in flow.fields.codecs:
+        draft.touch(name)
 
     def changes() -> bytes | None:
         attributes.check_unchanged("Return the value, or declare it with sk.state_field().")
-        draft.check_originals()
         draft.accept({name: held[name] for name in flow.fields.codecs})
         return draft.changes
 

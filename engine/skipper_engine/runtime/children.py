@@ -41,12 +41,12 @@ def delay(
         action.check_usable()
         start = Start(input=arguments, at=made.began, key=seeds.idempotency_key(turn.run, key))
         start.format, start.generation = turn.start.format, turn.run.generation or None
-        start.has_stakes = turn.has_stakes or None
+        omitted = action.signature.omitted(args, kwargs)
+        start.has_stakes, start.omitted = turn.has_stakes or None, omitted or {}
         queue = action.route(arguments) or turn.run.queue
         again = f".{len(turn.history.records)}" if key in turn.history.steps else ""
         id = child_id(turn.run, f"{start.key}{again}")
         _adopt(turn, creating.new_run(turn.engine, id, DELEGATED + action.name, queue, start))
-        omitted = action.signature.omitted(args, kwargs)
         return made._replace(undoable=action.undo is not None, child=id, omitted=omitted)
 
     given = fit.Arguments(arguments, action.signature, action.may_change)
@@ -205,7 +205,11 @@ def end_of(turn: Turn, step: Step, child: Child) -> Attempt:
     made = Attempt(key.scope, step.last.action, key.place, outcome.value, step.began, took, value)
     undoable = step.undoable and step.is_workflow and detail.undoable is not False
     return made._replace(
-        report=child.report, undoable=undoable, doubt=doubt, overrun=detail.overrun
+        report=child.report,
+        undoable=undoable,
+        doubt=doubt,
+        overrun=detail.overrun,
+        undos=detail.undos,
     )
 
 

@@ -1,20 +1,19 @@
 """Undoing a run's actions, and its completed children's. It needs no workflow code."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 from skipper_engine.clock import SECOND
 from skipper_engine.codec import failures
 from skipper_engine.definitions.action import ACTIONS, Action
-from skipper_engine.errors import DefinitionError
 from skipper_engine.history.documents import Detail
 from skipper_engine.history.log import History
 from skipper_engine.history.records import FINISHED, UNDO, Attempt, Ending, Key, Outcome, key_of
 from skipper_engine.history.steps import INQUIRY, STUCK, SUCCEEDED, Step
 from skipper_engine.runtime import awaiting, calls, children, doubts, overruns
 from skipper_engine.runtime.attempts import Call, settle
-from skipper_engine.runtime.by_hand import UndosByHand
+from skipper_engine.runtime.by_hand import HandCall, UndosByHand
 from skipper_engine.runtime.fit import NOTHING
 from skipper_engine.runtime.flow import Flow
 from skipper_engine.runtime.halts import Block, from_a_newer_release
@@ -32,6 +31,8 @@ class Debtor(NamedTuple):
     history: History
     # It starts the place of each of its undos, which all go into the history of the turn's run.
     path: str = ""
+    # The undos that its ancestors and their other children have called for actions not their own.
+    strays: Sequence[HandCall] = ()
 
     def key(self, step: Step, suffix: str = "") -> Key:
         return key_of(UNDO, "", f"{self.path}{step.position}{suffix}")
@@ -108,7 +109,7 @@ def check_undos(turn: Turn) -> None:
 
 
 def _undo_all(flow: Flow, debtor: Debtor) -> None:
-    turn, by_hand = flow.turn, UndosByHand(debtor.history)
+    turn, by_hand = flow.turn, UndosByHand(debtor.history, debtor.strays)
     for step in debtor.history.main_steps():
         while not (turn.is_forced or _is_waived(turn)) and overruns.is_running(turn, step):
             overruns.park(flow, step, cancellable=False)
@@ -116,14 +117,14 @@ def _undo_all(flow: Flow, debtor: Debtor) -> None:
         if _is_waived(turn):
             return
         if step.is_workflow:
-            _undo_child(flow, debtor, step)
+            _undo_child(flow, debtor._replace(strays=by_hand.strays), step)
             continue
         answer = _inquire(flow, debtor, step) if _needs_an_inquiry(turn, step) else step
         answer = turn.history.steps.get(debtor.key(step, INQUIRY), answer)
         if _took_effect(answer) and not by_hand.has_undone(step):
             call = _undo_of(turn, debtor, step, answer)
-            if call.key not in turn.history.steps and (other := by_hand.may_have_undone(step)):
-                _record(turn, call, Outcome.STUCK, failures.encode(_undone_in_part(step, other)))
+            if call.key not in turn.history.steps and (unclear := by_hand.objection(step)):
+                _record(turn, call, Outcome.STUCK, failures.encode(unclear))
             settle(flow, call)
 
 
@@ -134,7 +135,7 @@ def _undo_child(flow: Flow, debtor: Debtor, step: Step) -> None:
     history = History(turn.lease.patiently(lambda: runs.segments(child)), child.history)
     if history.unknown:
         raise from_a_newer_release(f"a child with a record ({history.unknown})")
-    inner = Debtor(child, history, f"{debtor.path}{step.position}/")
+    inner = Debtor(child, history, f"{debtor.path}{step.position}/", debtor.strays)
     for left in list(history.open_children.values()):
         if left.position in history.undoable and left.key.scope != FINISHED:
             history.add(children.end_of(turn, left, _stopped(flow, inner, left)))
@@ -169,9 +170,8 @@ def _inquire(flow: Flow, debtor: Debtor, step: Step) -> Step:
     """Make the call again, with its key, to learn what there is to undo."""
     turn, action = flow.turn, _with_an_undo(step)
     call = calls.call_of(
-        flow, action, debtor.key(step, INQUIRY), arguments := step.arguments or b""
+        flow, action, debtor.key(step, INQUIRY), step.arguments or b"", step.omitted
     )
-    call.prepare = partial(calls.prepare, action, turn.engine.mocks, arguments, step.omitted)
     call.acts_for, call.undoable, call.needs_an_answer = (debtor.run, step.key), False, True
     if call.key not in turn.history.steps:
         # A retry() starts the count of failures again.
@@ -211,19 +211,13 @@ def _with_an_undo(step: Step) -> Action[..., Any]:
     return action
 
 
-def _undone_in_part(step: Step, other: Step) -> DefinitionError:
-    how = "with other arguments" if other.last.outcome in SUCCEEDED else "with an unknown outcome"
-    return DefinitionError(
-        f"It was not run, because workflow code has called {other} for {step}, {how}. "
-        "retry() makes the whole undo all the same, and resolve() leaves it out."
-    )
-
-
 def _record(
     turn: Turn, call: Call, outcome: Outcome, value: bytes | None, doubt: int | None = None
 ) -> None:
     made = Attempt(UNDO, call.action, call.key.place, outcome.value, turn.now(), 0, value)
-    turn.record(made._replace(arguments=call.arguments, doubt=doubt), urgent=True)
+    turn.record(
+        made._replace(arguments=call.arguments, omitted=call.omitted, doubt=doubt), urgent=True
+    )
 
 
 def _flow(turn: Turn) -> Flow:

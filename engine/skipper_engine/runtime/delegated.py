@@ -24,7 +24,7 @@ def run(turn: Turn) -> None:
     flow = Flow(turn, None, MAIN)
     key, step = flow.replay.take(name, None)
     if step is None or not step.settled:  # a transactional action's own commit may have settled it
-        call = call_of(flow, action, key, turn.start.input)
+        call = call_of(flow, action, key, turn.start.input, turn.start.omitted)
         call.immediate = call.is_last = True
         settle(flow, call)
     finish(turn)
@@ -39,6 +39,7 @@ def finish(turn: Turn) -> None:
     elif step and step.last.outcome in RAISED:
         ending = ending._replace(status=Status.FAILED.value, error=step.error)
     detail = Detail(tried=turn.after_loss or bool(step and step.tried))
+    detail.undos = list(step.undos) if step and step.undos else None
     if ending.status != Status.COMPLETED:
         detail.doubt = int(Doubt.LOST_REPLY if turn.after_loss else step.doubt if step else 0)
         detail.unexpected = (step is not None and step.last.outcome == Outcome.UNEXPECTED) or None

@@ -11,6 +11,8 @@ An attempt that a crash cut short, or that a person has asked for, is always mad
 with `force`, or with no undos, waits for nothing.
 """
 
+from http import HTTPStatus
+
 from skipper_engine.definitions import network
 from skipper_engine.definitions.action import ACTIONS
 from skipper_engine.history.records import Doubt, Outcome
@@ -19,10 +21,15 @@ from skipper_engine.runtime.turn import Turn
 from skipper_engine.status import Status
 
 
-def doubt_of(error: BaseException, is_foreseen: bool) -> Doubt:
+def doubt_of(error: BaseException, is_foreseen: bool, so_far: int) -> int:
     """What one attempt's error leaves open. An error that the app foresaw is an answer."""
     if trouble := network.trouble_of(error, in_passing=True):
-        return trouble.doubt
+        return max(trouble.doubt, so_far)
+    status = network.status_behind(error) or 0
+    if status >= HTTPStatus.INTERNAL_SERVER_ERROR:  # the server itself doesn't know how far it got
+        return max(Doubt.CONNECTION, so_far)
+    if status == HTTPStatus.CONFLICT and so_far:  # it may still be at work on the earlier attempt
+        return so_far
     return Doubt.NONE if is_foreseen else Doubt.ERROR
 
 

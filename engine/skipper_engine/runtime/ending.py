@@ -6,6 +6,7 @@ from skipper_engine.history.log import History
 from skipper_engine.history.records import Ending
 from skipper_engine.history.steps import SUCCEEDED
 from skipper_engine.runtime import alerts, compensation, doubts, methods
+from skipper_engine.runtime.by_hand import UndosByHand
 from skipper_engine.runtime.flow import Flow
 from skipper_engine.runtime.turn import Turn
 from skipper_engine.status import Status
@@ -52,6 +53,8 @@ def wind_up(turn: Turn, definition: Definition | None, ending: Ending, main: Flo
 def finish(turn: Turn, ending: Ending, *, if_no_news: bool) -> bool:
     """Make the last write, and then say what the run has left unheard."""
     detail = Detail()
+    if turn.run.parent:
+        detail.undos = UndosByHand(turn.history).stored_strays()
     if turn.run.parent and ending.status == Status.COMPLETED:
         steps = (s for s in turn.history.main_steps() if s.position not in turn.history.cleared)
         detail.undoable = any(map(doubts.has_undo, steps))

@@ -5,15 +5,16 @@ from typing import Any
 
 from skipper_engine import limits
 from skipper_engine.codec import blob, patch
-from skipper_engine.codec.diff import diff
-from skipper_engine.codec.imprints import Imprint, Kept, in_both
+from skipper_engine.codec.diff import Patch, diff
+from skipper_engine.codec.imprints import Imprint, has_parts
+from skipper_engine.codec.pedigrees import Ancestry, Grafting, Pedigree
 from skipper_engine.codec.tags import Tree
 from skipper_engine.codec.trees import Reader
 from skipper_engine.codec.values import ValueCodec, packed, reading
 from skipper_engine.errors import CodecError, DefinitionError
 
-# Beside the patches of a recorded change, this entry has the fields that were changed in place.
-_KEPT = "#kept"
+# Beside the patches of a recorded change, this entry has their pedigrees.
+_PEDIGREES = "#pedigrees"
 
 
 class Fields:
@@ -42,112 +43,117 @@ class Fields:
 
     def install(self, changes: bytes | None) -> None:
         """The one way in which a signal's work reaches workflow code, live and on replay."""
-        for name, (change, kept) in self.read(changes).items() if changes else ():
-            codec = self.codecs[name]
-            reader = Reader(codec.classes)
-            reading(codec.label, patch.apply, self.values, name, change, reader, kept)
+        if not changes:
+            return
+        recorded, values = self.read(changes), self.values
+        grafting = Grafting({stored: values.get(name) for name, stored in self.names.items()})
+        # Those with a pedigree come first, while its paths still lead to the old objects.
+        for name in sorted(recorded, key=lambda name: not recorded[name][1]):
+            reading(self.codecs[name].label, self._install, name, *recorded[name], grafting)
+        grafting.finish()
 
-    def read(self, changes: bytes | None) -> dict[str, tuple[Any, Kept]]:
-        def by_name(stored: bytes) -> dict[str, tuple[Any, Kept]]:
-            patches: Any = patch.by_field(stored, {_KEPT, *self.names.values()})
-            kept = patches.get(_KEPT, {})
-            return {n: (patches[s], kept.get(s)) for n, s in self.names.items() if s in patches}
+    def read(self, changes: bytes | None) -> dict[str, tuple[Patch, Pedigree | None]]:
+        def by_name(stored: bytes) -> dict[str, tuple[Patch, Pedigree | None]]:
+            patches: Any = patch.by_field(stored, {_PEDIGREES, *self.names.values()})
+            known = patches.get(_PEDIGREES, {})
+            return {n: (patches[s], known.get(s)) for n, s in self.names.items() if s in patches}
 
         return reading("A recorded change", by_name, changes) if changes else {}
 
+    def _install(
+        self, name: str, change: Patch, pedigree: Pedigree | None, grafting: Grafting
+    ) -> None:
+        values, reader = self.values, Reader(self.codecs[name].classes)
+        if pedigree is None:  # as format 1 has it: whoever holds the old value keeps that
+            patch.apply(values, name, change, reader)
+        elif pedigree:
+            new = patch.patched(values[name], change, reader)
+            values[name] = grafting.graft(new, values[name], pedigree)
+        else:
+            values[name] = patch.apply_in_place(values[name], change, reader)
+
 
 class Draft:
-    """The fields during a live wait or checkpoint. Handlers get copies of those that they touch.
+    """The fields during a live wait or checkpoint, and the one change that stands for it so far.
 
-    What it has accepted is installed on the fields just as replay will install it, so that a
-    condition sees it through any variable that holds a field.
+    Handlers work on the fields themselves. After each, the fields are put back and the change is
+    installed just as replay will install it, so that the two can't differ.
     """
 
     def __init__(self, fields: Fields, so_far: bytes | None) -> None:
         self._fields = fields
-        self._originals: dict[str, tuple[Any, Imprint]] = {}
+        self._imprints: dict[str, Imprint] = {}
         self._before: dict[str, Tree] = {}
-        self._accepted: dict[str, Tree] = {}
-        self._kept: dict[str, Kept] = {}
-        self._copies: dict[str, Imprint] = {}
+        # The fields that a handler has read or set. Others can't have changed by themselves.
+        self._touched: dict[str, None] = {}
         self.changes = so_far
-        resumed = fields.read(so_far)
-        for name in resumed:
-            self._touch(name)
+        for name in fields.read(so_far):
+            self.touch(name)
         fields.install(so_far)
-        for name, (_, kept) in resumed.items():
-            self._accepted[name] = fields.codecs[name].tree(fields.values[name])
-            self._kept[name] = kept
 
-    def copy(self, name: str) -> Any:
-        """A value for one handler. It shares nothing, so a handler that fails leaves no trace."""
-        self._touch(name)
-        value = self._fields.codecs[name].value(self._accepted[name])
-        self._copies[name] = Imprint(value)
-        return value
+    def touch(self, name: str) -> Any:
+        """The field's value, for a handler that may change it."""
+        values, codecs = self._fields.values, self._fields.codecs
+        if not self._imprints:
+            # All at once, because two fields may hold one object.
+            self._before = {n: codec.tree(values[n]) for n, codec in codecs.items()}
+            self._imprints = {n: Imprint(values[n]) for n in codecs}
+        self._touched[name] = None
+        return values[name]
 
     def accept(self, values: Mapping[str, Any]) -> None:
         """Take all of a handler's values, or none."""
-        trees = {}
-        for name, value in values.items():
-            codec = self._fields.codecs[name]
-            self._touch(name)
-            trees[name] = codec.tree(value)
-            packed(codec.label, trees[name])
-            codec.check(value)
-        self._accepted |= trees
-        for name, value in values.items():
-            given = self._copies.pop(name, None)
-            self._kept[name] = in_both(self._kept[name], given.kept_in(value) if given else None)
-        self.changes = self._as_recorded()
-        self._put_back()
+        for name in values:
+            self.touch(name)
+        try:
+            self.changes = self._change_to(
+                {n: self._fields.values[n] for n in self._touched} | dict(values)
+            )
+        finally:
+            self.roll_back()
+
+    def roll_back(self) -> None:
+        """Leave only what has been accepted."""
+        self.close()
         self._fields.install(self.changes)
 
-    def check_originals(self) -> None:
-        for name, (value, imprint) in self._originals.items():
-            if not imprint.is_intact(value):
-                raise DefinitionError(
-                    f"It changed self.{name} through another variable, which would be lost on "
-                    f"replay. Change it as self.{name}."
-                )
-
     def close(self) -> None:
-        """Put the originals back, for the recorded change to be installed on."""
-        self._put_back()
-        self._originals.clear()
+        """Put the fields back as they were, for the recorded change to be installed on."""
+        for name in self._touched:
+            self._imprints[name].restore()
+            self._fields.values[name] = self._imprints[name].value
 
-    def _as_recorded(self) -> bytes | None:
-        made: dict[str, Any] = {}
-        for name, tree in self._accepted.items():
+    def _change_to(self, values: Mapping[str, Any]) -> bytes | None:
+        names, made = self._fields.names, dict[str, Any]()
+        ancestry = Ancestry({names[name]: self._imprints[name] for name in values})
+        for name, value in values.items():
+            codec = self._fields.codecs[name]
+            tree = codec.tree(value)
+            packed(codec.label, tree)
+            codec.check(value)
             if change := diff(self._before[name], tree):
-                made[self._fields.names[name]] = change
-                if self._kept[name] is not None:
-                    made.setdefault(_KEPT, {})[self._fields.names[name]] = self._kept[name]
+                made[names[name]] = change
+                if has_parts(type(value)):
+                    pedigrees = made.setdefault(_PEDIGREES, {})
+                    pedigrees[names[name]] = ancestry.pedigree(names[name], value)
         return blob.pack(made) if made else None
-
-    def _put_back(self) -> None:
-        for name, (value, imprint) in self._originals.items():
-            imprint.restore()
-            self._fields.values[name] = value
-
-    def _touch(self, name: str) -> None:
-        if name not in self._originals:
-            value = self._fields.values[name]
-            self._before[name] = self._accepted[name] = self._fields.codecs[name].tree(value)
-            self._originals[name], self._kept[name] = (value, Imprint(value)), {}
 
 
 class Attributes:
     """What an instance holds before code runs that replay won't run again."""
 
     def __init__(self, instance: object, apart_from: Collection[str] = ()) -> None:
-        self._held, self._apart_from, seen = vars(instance), apart_from, {id(instance)}
-        self._imprints = {name: Imprint(self._held[name], seen) for name in self._names()}
+        self._held, self._apart_from = vars(instance), apart_from
+        # An attribute may hold a part of a field, whose changes are recorded.
+        exempt = {id(instance)}.union(*(Imprint(self._held[name]).held for name in apart_from))
+        self._imprints = {name: Imprint(self._held[name], exempt) for name in self._names()}
 
     def check_unchanged(self, remedy: str) -> None:
         for name in dict.fromkeys([*self._names(), *self._imprints]):
-            is_in_both = name in self._held and name in self._imprints
-            if not (is_in_both and self._imprints[name].is_intact(self._held[name])):
+            imprint = self._imprints.get(name)
+            if not (
+                imprint and self._held.get(name, self) is imprint.value and imprint.is_intact()
+            ):
                 raise DefinitionError(
                     f"It set self.{name}, or changed what that holds, which would be lost on "
                     f"replay. {remedy}"

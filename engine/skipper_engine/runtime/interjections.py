@@ -4,8 +4,13 @@ They are applied as a durable call returns, so that the code's next line and the
 arguments see them. Each leaves a record that names that call, and replay installs it there.
 """
 
+import dis
+import sys
+from functools import lru_cache
+from types import CodeType, FrameType
 from typing import TYPE_CHECKING
 
+from skipper_engine import app_code
 from skipper_engine.history.documents import SignalOutcome
 from skipper_engine.history.records import MAIN, Interjection, Key
 from skipper_engine.runtime import signals
@@ -57,6 +62,8 @@ class Interjections:
             draft = Draft(flow.fields, None)
             outcome = signals.apply(flow, draft, mail)
             draft.close()
+            if draft.changes and not _half_assigned().isdisjoint(flow.fields.read(draft.changes)):
+                return
             if turn.engine.interrupts.struck():
                 raise Interrupted
             turn.mailbox.consume_early(mail, outcome or SignalOutcome(outcome="applied").seal())
@@ -71,3 +78,31 @@ class Interjections:
     def _install(self, record: Interjection) -> None:
         self._flow.fields.install(record.changes)
         self._installed += 1
+
+
+def _half_assigned() -> set[str]:
+    """The attributes that the calling code has read and will set, as in `self.total += act()`.
+
+    A signal's change to one of them would be overwritten, so that signal has to wait.
+    """
+    frame: FrameType | None = sys._getframe()
+    while frame and app_code.package_of(frame) in app_code.OURS:
+        frame = frame.f_back
+    found: set[str] = set()
+    while frame and app_code.package_of(frame) != "skipper_engine":
+        found |= _half_assigned_at(frame.f_code, frame.f_lasti)
+        frame = frame.f_back
+    return found
+
+
+@lru_cache(maxsize=1024)
+def _half_assigned_at(code: CodeType, offset: int) -> frozenset[str]:
+    steps = [(step, step.positions or dis.Positions()) for step in dis.get_instructions(code)]
+    later = [(step, at) for step, at in steps if step.offset > offset]
+    store = next((n for n, (step, _) in enumerate(later) if step.opname[:5] == "STORE"), None)
+    if store is None or later[store][0].opname != "STORE_ATTR":
+        return frozenset()
+    # The statement begins with what it assigns to, so it holds all that is read from there on.
+    name, begins = later[store][0].argval, later[store][1].lineno or 0
+    read = (s.argval for s, at in steps if s.offset < offset and (at.lineno or 0) >= begins)
+    return frozenset({name} if name in read else ())

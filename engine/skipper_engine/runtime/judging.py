@@ -38,7 +38,8 @@ def rule(
     except Exception as bug:
         return Ruling(Outcome.STUCK, bug, Doubt.ERROR)
     is_deliberate = verdicts.is_deliberate(error, call.fail_on, call.bugs)
-    doubt: int = doubts.doubt_of(error, is_deliberate or isinstance(error, RetryableError))
+    so_far = step.doubt if step else Doubt.NONE
+    doubt = doubts.doubt_of(error, is_deliberate or isinstance(error, RetryableError), so_far)
     if call.transactional and conflicts.is_a_databases(error):
         doubt = Doubt.NONE  # its writes were rolled back
 
@@ -51,7 +52,7 @@ def rule(
         isinstance(raised, NotAgain) and raised.ran_out
     )
     if ran_out or not is_deliberate:
-        doubt = max(doubt, step.doubt if step else 0)  # it says nothing about earlier attempts
+        doubt = max(doubt, so_far)  # it says nothing about earlier attempts
     if (
         verdicts.is_bug(error, call.fail_on, call.bugs)
         or call.undoes

@@ -14,6 +14,7 @@ from skipper_engine.history.records import FINISHED, MAIN, Ending, Initial, Outc
 from skipper_engine.history.steps import Step
 from skipper_engine.runtime.alerts import Origin
 from skipper_engine.runtime.attempts import stuck
+from skipper_engine.runtime.by_hand import UndosByHand
 from skipper_engine.runtime.fields import Fields
 from skipper_engine.runtime.flow import Flow
 from skipper_engine.runtime.halts import (
@@ -187,13 +188,17 @@ def _note_origin(flow: Flow, error: BaseException, stored: bytes | None) -> None
 def _unexpected(flow: Flow, step: Step) -> Block:
     flow.save_fields_if_possible()
     problem = str(failures.summary(step.error or b"")).rstrip(".")
-    return Block(
-        f"{step} raised {problem}. Nobody raised that on purpose, so nothing was undone. Fix the "
-        f"cause. {RETRY_OR_RESOLVE} {IF_IT_IS_A_FAILURE} To undo the run, cancel() it.",
-        heals=False,
-        step=step,
-        error=step.error,
-    )
+    reason = f"{step} raised {problem}. Nobody raised that on purpose, so the run was not undone."
+    history = flow.turn.history
+    since = [s for s in history.main_steps() if s.order > step.order and s.last.action[0] != "#"]
+    if undo := UndosByHand(history).since(step):
+        reason += f" But its code has called {undo} since, so it can't go on: cancel() it."
+    else:
+        if since:
+            more = f" and {len(since) - 1} more" * (len(since) > 1)
+            reason += f" Since then it has made {since[0]}{more}, which a repair leaves done."
+        reason += f" Fix the cause. {RETRY_OR_RESOLVE} {IF_IT_IS_A_FAILURE} Or cancel() the run."
+    return Block(reason, heals=False, step=step, error=step.error)
 
 
 def _bug(flow: Flow, error: BaseException) -> Block:

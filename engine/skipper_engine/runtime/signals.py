@@ -1,4 +1,4 @@
-"""Running one signal's handler, on copies of the state fields."""
+"""Running one signal's handler. One that fails leaves no trace in the state fields."""
 
 from typing import TYPE_CHECKING
 
@@ -30,14 +30,16 @@ def apply(flow: "Flow", draft: Draft, mail: Mail) -> bytes | None:
     try:
         given = signature.decode(SignalBody.read(mail.body).arguments)
         what = f"The signal handler {signature.name}"
-        with definition.isolated(what, flow.run_id, constants, draft.copy) as instance:
+        with definition.isolated(what, flow.run_id, constants, draft.touch) as instance:
             value = getattr(instance, mail.name)(*given.args, **given.kwargs)
         stored = None if value is None else signature.result.checked(value)
         draft.accept(vars(instance))
     except Rejected as rejection:
+        draft.roll_back()
         return SignalOutcome(outcome="rejected", error=failures.encode(rejection)).seal()
-    except Exception as error:
-        if turn.engine.interrupts.caused(error):
+    except BaseException as error:
+        draft.roll_back()
+        if not isinstance(error, Exception) or turn.engine.interrupts.caused(error):
             raise
         failure = failures.encode(error)
         turn.origin = Origin.of(error, failure)
