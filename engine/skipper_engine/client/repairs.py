@@ -18,6 +18,9 @@ from skipper_engine.runtime.seams import Engine
 from skipper_engine.status import FINAL, Status
 from skipper_engine.store.rows import HELD, Due, Run, Word, Write
 
+# What a caller means who saw the run stuck at no call. With None, nothing would be checked.
+NO_STEP = ""
+
 _TRIES = 100
 
 
@@ -34,10 +37,10 @@ class Signer(NamedTuple):
 def retry(
     engine: Engine, id: str, workflow: str | None, by: Signer, meant: str | None = None
 ) -> None:
-    if _blocking_child(engine, parent := fetch(engine.store, id, workflow), meant):
-        signer = by.via(parent)
+    if named := _blocking_child(engine, parent := fetch(engine.store, id, workflow), meant):
+        signer, steps = by.via(parent), {named.id: step_of(named, detail_of(named))}
         for child in engine.store.families.stuck(parent):
-            retry(engine, child.id, None, signer)
+            retry(engine, child.id, None, signer, steps.get(child.id))
             signer = Signer(by.who)  # the parents' histories get one entry for all
         return
 
@@ -132,11 +135,12 @@ def _repair(
 
 def _check_step(run: Run, meant: str | None) -> None:
     """The write that follows is fenced by the revision that this has looked at."""
-    if meant is not None and meant != (now := step_of(run, detail_of(run))):
+    if meant is not None and meant != (now := step_of(run, detail_of(run)) or NO_STEP):
         where = f"It is now stuck at {now}" if now else f"It is {run.status}"
+        what = f"is not stuck at {meant}" if meant else "has moved on"
         raise RunConflict(
-            f"Run {run.id!r} is not stuck at {meant}, so nothing was changed. {where}. Somebody "
-            "else may have repaired it: look at it again."
+            f"Run {run.id!r} {what}, so nothing was changed. {where}. Somebody else may have "
+            "repaired it: look at it again."
         )
 
 

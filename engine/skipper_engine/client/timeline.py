@@ -21,6 +21,7 @@ from skipper_engine.history.documents import CancelNotice, Repair, SignalBody, S
 from skipper_engine.history.log import History
 from skipper_engine.history.records import Attempt, Outcome, Wait
 from skipper_engine.history.steps import FAILURES, RAISED, SUCCEEDED, Step, is_inquiry
+from skipper_engine.runtime.overruns import WORKFLOW as OVERRUN
 from skipper_engine.status import Status
 from skipper_engine.store.rows import EVENT_MARK, Mail, Run
 from skipper_engine.store.store import Store
@@ -44,13 +45,16 @@ class HistoryEntry:
     signal: int | None = None
     # The name given with `named`.
     label: str | None = None
-    # The id of the run that a delayed action or a child workflow is.
+    # The id of the run that a delayed action or a child workflow is. For an undo, the child
+    # workflow whose work it undoes.
     child: str | None = None
     arguments: Mapping[str, Any] = field(default_factory=dict)
     result: Any = None
     error: Failure | None = None
     # Who made the repair or sent the signal, if the handle was told.
     by: str | None = None
+    # The run is ending, and makes this action again only to learn whether it had its effect.
+    is_inquiry: bool = False
 
 
 class _Line(NamedTuple):
@@ -69,7 +73,9 @@ class Timeline(Sequence[HistoryEntry]):
     def __init__(self, store: Store, run: Run) -> None:
         self._lines = list(_lines(History(store.runs.segments(run), run.history), store, run))
         if run.cancel:
-            cancel = partial(_cancel, run.cancel, Status.COMPLETED in (run.status, run.ending))
+            # An overrun's run completes when it is cancelled, which is all that the cancel asks.
+            is_late = Status.COMPLETED in (run.status, run.ending) and run.workflow != OVERRUN
+            cancel = partial(_cancel, run.cancel, is_late)
             self._insert(_Line(None, cancel), lambda line: line.follows_a_cancel)
         since = Start.read(run.start).at if run.generation else 0
         for repair in sorted(map(Repair.read, store.runs.repairs(run)), key=lambda r: r.at):
@@ -108,10 +114,14 @@ def unused_signals(store: Store, run: Run) -> list[HistoryEntry]:
 
 def attempts(log: History) -> Iterator[tuple[Attempt, Callable[[], HistoryEntry]]]:
     failed: Counter[records.Key] = Counter()
+    children = {str(step.position): step.child for step in log.steps.values() if step.is_workflow}
     for record in log.records:
         if isinstance(record, Attempt):
             key = records.key_of(*record[:3])
-            yield record, partial(_attempt, record, log.steps[key], failed[key] + 1)
+            # An undo's place begins with the position of the step that it undoes.
+            is_undo = record.scope == records.UNDO
+            undone = children.get(str(record.place).partition("/")[0]) if is_undo else None
+            yield record, partial(_attempt, record, log.steps[key], failed[key] + 1, undone)
             failed[key] += record.outcome in FAILURES
             failed[key] *= record.outcome != Outcome.RESET
 
@@ -159,7 +169,7 @@ def _inbox(store: Store, run: Run, after: int) -> Iterator[Mail]:
         after = page[-1].seq
 
 
-def _attempt(record: Attempt, step: Step, number: int) -> HistoryEntry:
+def _attempt(record: Attempt, step: Step, number: int, undone_child: str | None) -> HistoryEntry:
     action = ACTIONS.get(record.action)
     signature = action.signature if action else None
     given = record.place if type(record.place) is str else None
@@ -186,10 +196,11 @@ def _attempt(record: Attempt, step: Step, number: int) -> HistoryEntry:
         shown_time(record.until),
         attempt=number if ran and not step.child else None,
         label=label,
-        child=step.child,
+        child=step.child or undone_child,
         arguments=shown_arguments(record.arguments or step.arguments, signature),
         result=shown_result(record.value, signature) if record.outcome in SUCCEEDED else None,
         error=failures.summary(record.value or b"") if record.outcome in FAILURES else None,
+        is_inquiry=is_inquiry(step.key),
     )
 
 
