@@ -114,13 +114,13 @@ def unused_signals(store: Store, run: Run) -> list[HistoryEntry]:
 
 def attempts(log: History) -> Iterator[tuple[Attempt, Callable[[], HistoryEntry]]]:
     failed: Counter[records.Key] = Counter()
-    children = {str(step.position): step.child for step in log.steps.values() if step.is_workflow}
+    by_position = {str(step.position): step for step in log.steps.values()}
     for record in log.records:
         if isinstance(record, Attempt):
             key = records.key_of(*record[:3])
             # An undo's place begins with the position of the step that it undoes.
             is_undo = record.scope == records.UNDO
-            undone = children.get(str(record.place).partition("/")[0]) if is_undo else None
+            undone = by_position.get(str(record.place).partition("/")[0]) if is_undo else None
             yield record, partial(_attempt, record, log.steps[key], failed[key] + 1, undone)
             failed[key] += record.outcome in FAILURES
             failed[key] *= record.outcome != Outcome.RESET
@@ -169,7 +169,7 @@ def _inbox(store: Store, run: Run, after: int) -> Iterator[Mail]:
         after = page[-1].seq
 
 
-def _attempt(record: Attempt, step: Step, number: int, undone_child: str | None) -> HistoryEntry:
+def _attempt(record: Attempt, step: Step, number: int, undone: Step | None) -> HistoryEntry:
     action = ACTIONS.get(record.action)
     signature = action.signature if action else None
     given = record.place if type(record.place) is str else None
@@ -186,6 +186,11 @@ def _attempt(record: Attempt, step: Step, number: int, undone_child: str | None)
         kind, name, label = "call", record.action.removeprefix("#"), None
     else:
         kind, name, label = "action", record.action, given
+    arguments = shown_arguments(record.arguments or step.arguments, signature)
+    if undone and not undone.is_workflow:
+        # An undo gets its action's arguments, and only they tell two refunds apart.
+        original = ACTIONS.get(undone.last.action)
+        arguments = shown_arguments(undone.arguments, original.signature if original else None)
     ran = record.outcome in FAILURES or record.outcome in (Outcome.OK, Outcome.LOST)
     return HistoryEntry(
         kind,
@@ -196,8 +201,8 @@ def _attempt(record: Attempt, step: Step, number: int, undone_child: str | None)
         shown_time(record.until),
         attempt=number if ran and not step.child else None,
         label=label,
-        child=step.child or undone_child,
-        arguments=shown_arguments(record.arguments or step.arguments, signature),
+        child=step.child or (undone.child if undone and undone.is_workflow else None),
+        arguments=arguments,
         result=shown_result(record.value, signature) if record.outcome in SUCCEEDED else None,
         error=failures.summary(record.value or b"") if record.outcome in FAILURES else None,
         is_inquiry=is_inquiry(step.key),
