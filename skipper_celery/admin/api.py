@@ -48,7 +48,7 @@ def diagram(visit: Visit) -> Response:
 
 def command(visit: Visit, command: str) -> Response:
     handle, body = visit.handle(), _body(visit)
-    commands = Commands(handle, handle.describe())
+    commands = Commands(visit.skipper, handle, handle.describe())
     with checking_input():
         Signature(command, getattr(commands, command)).check((), body)
     number = commands.perform(command, body)

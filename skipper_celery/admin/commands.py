@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 from werkzeug.exceptions import BadRequest
 
 from skipper_celery.admin.visits import AnyHandle, checking_input
-from skipper_celery.operating import entering
+from skipper_celery.operating import entering, steps
+from skipper_celery.skipper import Skipper
 from skipper_engine.client.views import RunInfo
 from skipper_engine.errors import CodecError, SkipperError
 
@@ -16,6 +17,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Commands:
+    skipper: Skipper
     handle: AnyHandle
     run: RunInfo
 
@@ -44,13 +46,18 @@ class Commands:
     def cancel(self, reason: str = "", compensate: bool = True, force: bool = False) -> None:
         self.handle.cancel(reason, compensate, force=force)
 
-    def retry(self) -> None:
-        self.handle.retry()
+    def retry(self, step: str | None = None) -> None:
+        self.handle.retry(step=steps.seen(self.run) if step is None else step)
 
-    def resolve(self, value: Any = None) -> None:
-        result = _built(entering.value, entering.result_hint(self.run), value)
+    def resolve(self, value: Any = None, step: str | None = None) -> None:
+        if step is None:
+            step = steps.seen(self.run)
+            steps.check_obvious(self.skipper, self.run.id, step, '"step": "{}"')
+        # The type of another step's action must not hide the news that the run has moved on.
+        action = self.run.action if step == self.run.step else None
+        result = _built(entering.value, entering.result_hint(action), value)
         try:
-            self.handle.resolve(result)
+            self.handle.resolve(result, step=step)
         except CodecError as misfit:
             raise BadRequest(str(misfit)) from misfit
 

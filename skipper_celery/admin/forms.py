@@ -12,7 +12,7 @@ from werkzeug.exceptions import BadRequest, Conflict
 
 from skipper_celery.admin import fields
 from skipper_celery.admin.fields import Field
-from skipper_celery.operating import entering
+from skipper_celery.operating import entering, remarks, steps
 from skipper_engine.client.views import RunInfo
 from skipper_engine.codec.hints import bare
 from skipper_engine.codec.signatures import Signature
@@ -20,10 +20,11 @@ from skipper_engine.definitions.workflow import WORKFLOWS
 from skipper_engine.status import Status
 
 _GATHERED: dict[object, type] = {Parameter.VAR_POSITIONAL: list, Parameter.VAR_KEYWORD: dict}
+_REASON = Field("reason", "Reason", "line", "optional", has_default=True, is_verbatim=True)
 _CANCEL = (
-    Field("reason", "Reason", "line", "optional", has_default=True, is_verbatim=True),
+    _REASON,
     Field("compensate", "Undo its actions", "checkbox", checked=True),
-    Field("force", "Force: don't wait to learn an action's outcome", "checkbox"),
+    Field("force", "Force: don't wait to learn an outcome. Its effect may stay", "checkbox"),
 )
 
 
@@ -34,19 +35,25 @@ class Form:
     name: str = ""
     fields: tuple[Field, ...] = field(default=(), compare=False)
     signature: Signature | None = field(default=None, compare=False)
-    # Where the run stood, if the command must not reach a run that has moved on.
-    stamp: str = field(default="", compare=False)
+    # The step that the run is stuck at, if the command must reach no other.
+    step: str | None = field(default=None, compare=False)
+
+    def is_stale(self, sent: Mapping[str, str]) -> bool:
+        """Whether what was sent is for another step, whose fields may be different too."""
+        return self.step is not None and sent.get("step") != self.step
 
     def arguments(self, sent: Mapping[str, str]) -> dict[str, Any]:
-        if sent.get("stamp", "") != self.stamp:
+        if self.is_stale(sent):
             raise Conflict(
-                "The run has moved on since you opened its page, maybe because this form was "
-                "sent before. Check where it stands now."
+                "The run has moved on since you opened its page, so nothing was changed. Somebody "
+                "else may have repaired it, or this form was sent before. Check where it stands."
             )
         typed = [(one, sent.get(one.key, "")) for one in self.fields]
         values = {one.name: one.read(text) for one, text in typed if text or not one.has_default}
         if self.command == "discard":
             return {"signal": entering.value(int, values["signal"])}
+        if self.step is not None:
+            return values | {"step": sent["step"]}  # the write checks it again
         if self.signature is None:
             return values
         if not sent.get("once"):
@@ -84,23 +91,18 @@ def named(run: RunInfo, command: str, name: str) -> Form:
                 raise BadRequest(f"{run.workflow} has no event {name!r}.")
             signature = entering.signature_of(events[name])
         case "resolve":
-            hint = entering.result_hint(run)
+            hint = entering.result_hint(run.action)
             value = () if bare(hint) is NoneType else (fields.of_hint("value", hint),)
-            return Form(command, fields=value, stamp=_stamp(run))
+            return Form(command, fields=value, step=steps.seen(run))
         case "retry":
-            return Form(command, stamp=_stamp(run))
+            return Form(command, step=steps.seen(run))
         case "discard":
             return Form(command, fields=(Field("signal", "Signal number", "line"),))
         case "cancel":
-            return Form(command, fields=_CANCEL)
+            return Form(command, fields=(_REASON,) if remarks.is_overrun(run.workflow) else _CANCEL)
     parameters = signature.python.parameters.values()
     made = (fields.of_parameter(p, signature.hints.get(p.name, Any)) for p in parameters)
     return Form(command, name, tuple(made), signature)
-
-
-def _stamp(run: RunInfo) -> str:
-    """Sent twice, or late, a repair would reach some later action."""
-    return sha256(repr([run.action, run.updated_at]).encode()).hexdigest()[:32]
 
 
 def _spread(signature: Signature, values: dict[str, Any]) -> dict[str, Any]:

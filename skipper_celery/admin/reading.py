@@ -55,6 +55,8 @@ def find_runs(visit: Visit) -> tuple[RunPage, int]:
 def history_of(handle: AnyHandle, machine: Chronicle | None, name: str) -> Sequence[Any]:
     if name == "timeline":
         return handle.timeline()
+    if name == "unused_signals":
+        return handle.unused_signals()
     if machine is None or name not in MACHINE_HISTORIES:
         raise NotFound(f"Run {handle.id!r} has no history of {name}.")
     return cast(Sequence[Any], getattr(machine, MACHINE_HISTORIES[name]))

@@ -10,6 +10,7 @@ from werkzeug import Response
 from skipper_celery.admin import guards, wording
 from skipper_celery.admin.troubles import Unreadable
 from skipper_celery.admin.visits import Visit
+from skipper_celery.operating import remarks
 from skipper_celery.operating.plain import plain
 from skipper_engine.status import Status
 
@@ -22,7 +23,8 @@ _TEMPLATES = jinja2.Environment(
 )
 _TEMPLATES.filters.update({filter.__name__: filter for filter in wording.FILTERS})
 _TEMPLATES.tests["unreadable"] = lambda value: isinstance(value, Unreadable)
-_TEMPLATES.globals.update(statuses=list(Status), nonce=secrets.token_urlsafe)
+_TEMPLATES.tests["overrun"] = remarks.is_overrun
+_TEMPLATES.globals.update(statuses=list(Status), nonce=secrets.token_urlsafe, remarks=remarks)
 
 
 def page(visit: Visit, template: str, status: int = 200, /, **values: Any) -> Response:

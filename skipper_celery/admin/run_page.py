@@ -23,10 +23,12 @@ def submit(visit: Visit, command: str) -> Response:
     run = handle.describe()
     form = forms.named(run, command, visit.request.args.get("name", ""))
     try:
-        Commands(handle, run).perform(command, form.arguments(visit.request.form))
+        Commands(visit.skipper, handle, run).perform(command, form.arguments(visit.request.form))
     except REFUSALS as error:
         refusal = as_http(error)
-        return show(visit, refusal.code or 400, form, refusal.description)
+        # A form for another step is not put under the hand of someone who hasn't seen that step.
+        again = None if form.is_stale(visit.request.form) else form
+        return show(visit, refusal.code or 400, again, refusal.description)
     return redirect(visit.url("run", id=run.id, done=command), 303)
 
 
@@ -40,6 +42,10 @@ def show(
     window = readable(lambda: Window.of(reading.history_of(handle, machine, tab), offset, _PAGE))
     offered = forms.offered(run) if visit.user and visit.user.may_change else []
     children = visit.skipper.runs(parent=run.id)
+    unused = readable(handle.unused_signals)
+    unused_count = len(unused) if isinstance(unused, list) else 0
+    tabs = ["timeline", *(reading.MACHINE_HISTORIES if machine else ())]
+    tabs += ["unused_signals"] if unused_count or tab == "unused_signals" else []
     about_machine: dict[str, Any] = {"machine": None}
     if machine:
         diagram = machine.diagram()
@@ -55,7 +61,8 @@ def show(
         run=run,
         has_code=signature_of(run.workflow) is not None,
         fields=readable(handle.fields),
-        tabs=["timeline", *(reading.MACHINE_HISTORIES if machine else ())],
+        unused_count=unused_count,
+        tabs=tabs,
         tab=tab,
         window=window,
         page_size=_PAGE,

@@ -9,7 +9,7 @@ import click
 APP = "skipper.app"
 
 _MODULES = {
-    "looking": ("list", "show", "query", "diagram"),
+    "looking": ("list", "show", "unused", "query", "diagram"),
     "sending": ("start", "signal", "send"),
     "repairing": ("cancel", "retry", "resolve", "discard"),
     "managing": ("pause", "resume", "purge", "migrate", "doctor", "admin", "demo"),

@@ -9,11 +9,13 @@ import click
 
 from skipper_celery.cli import base, choosing, output, parameters
 from skipper_celery.cli.base import Exit, Function
+from skipper_celery.cli.choosing import Target
 from skipper_celery.machines import MachineHandle
 from skipper_celery.skipper import Skipper
 from skipper_engine.client.finding import RunList
 from skipper_engine.errors import (
     RunFinished,
+    RunNotFound,
     SkipperError,
     StoreError,
 )
@@ -47,7 +49,7 @@ def options(function: Function) -> Function:
 def repair(
     skipper: Skipper,
     verb: str,
-    make: Callable[[Run], None],
+    make: Callable[[Run, Target], None],
     usual_statuses: Sequence[Status],
     *,
     ids: Sequence[str],
@@ -61,7 +63,7 @@ def repair(
     filters = parameters.filters_of(given)
     if bool(ids) == bool(filters):
         raise click.UsageError(f"Say which runs to {verb}: either their ids, or filters.")
-    chosen, matching = list(dict.fromkeys(ids)), None
+    tally, matching = Tally(), None
     if filters:
         # An undo that is backing off leaves its run COMPENSATING.
         undoing = [Status.COMPENSATING] if "action" in filters else []
@@ -72,41 +74,63 @@ def repair(
         chosen = choosing.agreed(
             choosing.targets(skipper, verb, filters, passing), verb, not (yes or dry_run)
         )
+    else:
+        chosen = _named(skipper, ids, None if dry_run or len(ids) == 1 else tally)
     if dry_run:
-        for run in (skipper.handle(id).describe() for id in ids):
-            if run.status.is_final:
-                raise RunFinished(f"Run {run.id!r} has already ended as {run.status}.")
-        return _print_plan(verb, chosen, as_json)
-    tally = Tally()
+        for target in chosen:
+            if ids and target.status.is_final:
+                raise RunFinished(f"Run {target.id!r} has already ended as {target.status}.")
+        return _print_plan(verb, [target.id for target in chosen], as_json)
+
+    def make_one(target: Target) -> None:
+        make(skipper.handle(target.id).by(by), target)
+
     if len(ids) == 1:  # so that its error has its own exit code
-        make(skipper.handle(ids[0]).by(by))
-        return _print_tally(Tally(chosen), as_json)
+        make_one(chosen[0])
+        return _print_tally(Tally([*ids]), as_json)
     try:
-        _work_through(chosen, matching, lambda id: make(skipper.handle(id).by(by)), rate, tally)
+        _work_through(chosen, matching, make_one, rate, tally)
     finally:
         _print_tally(tally, as_json)
     if tally.refused:
         raise click.exceptions.Exit(Exit.REFUSED)
 
 
+def _named(skipper: Skipper, ids: Sequence[str], tally: Tally | None) -> list[Target]:
+    """All are read before any is repaired. With a tally, a missing run doesn't stop the rest."""
+    found = []
+    for id in dict.fromkeys(ids):
+        try:
+            found.append(Target.of(skipper.handle(id).describe()))
+        except RunNotFound as error:
+            if tally is None:
+                raise
+            tally.refused[id] = str(error)
+    return found
+
+
 def _work_through(
-    ids: list[str], matching: RunList | None, make: Callable[[str], None], rate: float, tally: Tally
+    chosen: list[Target],
+    matching: RunList | None,
+    make: Callable[[Target], None],
+    rate: float,
+    tally: Tally,
 ) -> None:
     next_at = time.monotonic()
-    with output.progress_bar(len(ids), "Repairing") as bar:
-        for id in ids:
+    with output.progress_bar(len(chosen), "Repairing") as bar:
+        for target in chosen:
             time.sleep(max(0, next_at - time.monotonic()))
             next_at = time.monotonic() + 1 / rate
             try:
-                if matching is None or id in matching:
-                    make(id)
-                    tally.done.append(id)
+                if matching is None or target.id in matching:
+                    make(target)
+                    tally.done.append(target.id)
                 else:
-                    tally.skipped.append(id)
+                    tally.skipped.append(target.id)
             except StoreError:
                 raise
             except SkipperError as error:
-                tally.refused[id] = str(error)
+                tally.refused[target.id] = str(error)
             bar.update(1)
 
 

@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import click
 
 from skipper_celery.cli import output
+from skipper_celery.operating import steps
 from skipper_celery.operating.operations import Filters
 from skipper_celery.skipper import Skipper
 from skipper_engine.client.views import RunInfo
@@ -15,7 +17,22 @@ from skipper_engine.errors import (
     DefinitionError,
     did_you_mean,
 )
+from skipper_engine.status import Status
 from skipper_engine.store.rows import DELEGATED
+
+
+class Target(NamedTuple):
+    """A run as it was when it was chosen. It holds no values, as there may be very many."""
+
+    id: str
+    workflow: str
+    status: Status
+    action: str | None
+    step: str
+
+    @classmethod
+    def of(cls, run: RunInfo) -> "Target":
+        return cls(run.id, run.workflow, run.status, run.action, steps.seen(run))
 
 
 def check_names(skipper: Skipper, filters: Filters) -> None:
@@ -40,12 +57,12 @@ def targets(skipper: Skipper, verb: str, filters: Filters, passing: Filters) -> 
             yield run
 
 
-def agreed(found: Iterator[RunInfo], verb: str, must_ask: bool) -> list[str]:
-    """The ids are fixed here, so that only what was agreed to is done. Oldest first."""
-    kind_of = {run.id: (run.workflow, run.status) for run in found}
-    ids, kinds = list(kind_of), Counter(kind_of.values())
+def agreed(found: Iterator[RunInfo], verb: str, must_ask: bool) -> list[Target]:
+    """Runs and steps are fixed here, so that only what was agreed to is done. Oldest first."""
+    chosen = list({run.id: Target.of(run) for run in found}.values())
+    kinds = Counter((target.workflow, target.status) for target in chosen)
     for (workflow, status), count in kinds.most_common():
         output.say(f"{count:>9,}  {status} {workflow}", aside=True)
-    if ids and must_ask:
-        click.confirm(f"{verb.capitalize()} these {len(ids):,}?", abort=True, err=True)
-    return ids[::-1]
+    if chosen and must_ask:
+        click.confirm(f"{verb.capitalize()} these {len(chosen):,}?", abort=True, err=True)
+    return chosen[::-1]

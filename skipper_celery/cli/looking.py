@@ -8,7 +8,7 @@ import click
 
 from skipper_celery.cli import base, output, parameters, story
 from skipper_celery.cli.base import Exit
-from skipper_celery.operating import entering
+from skipper_celery.operating import entering, remarks
 from skipper_celery.skipper import Skipper
 from skipper_engine.client.views import RunInfo
 from skipper_engine.codec import failures
@@ -42,6 +42,7 @@ def list_runs(
 
 def _row(run: RunInfo) -> tuple[str, ...]:
     why = run.reason or (f"Waits for {run.waiting_for}" if run.waiting_for else "")
+    why = why or remarks.about_run(run)
     return run.id, run.workflow, run.status, output.when(run.created_at), why
 
 
@@ -57,6 +58,20 @@ def show(skipper: Skipper, id: str, last: int | None, verbose: bool, as_json: bo
         output.print_json(vars(told.run) | {k: v for k, v in vars(told).items() if k != "run"})
     else:
         story.tell(story.read(skipper.handle(id), last or 100), datetime.now(UTC), verbose)
+
+
+@base.command("unused")
+@click.argument("id")
+@base.as_json
+def unused(skipper: Skipper, id: str, as_json: bool) -> None:
+    """List the signals and events that a run has not applied, or ended without applying."""
+    entries = skipper.handle(id).unused_signals()
+    if as_json:
+        output.print_json(entries)
+    elif entries:
+        story.print_entries(entries, verbose=True)
+    else:
+        output.say("The run has no unused signals.", aside=True)
 
 
 @base.command("query")

@@ -82,19 +82,24 @@ def migrate(skipper: Skipper, sql: bool, since: str | None) -> None:
 
 @base.command("doctor")
 @click.option("--long-action", type=notation.duration, default="1h", show_default=True)
+@click.option("--long-retry", type=notation.duration, default="10m", show_default=True)
+@click.option("--failed-within", type=notation.duration, default="24h", show_default=True)
+@click.option("--strict", is_flag=True, help="Also exit 1 for a notice, such as of failed runs.")
 @base.as_json
-def doctor(skipper: Skipper, long_action: timedelta, as_json: bool) -> None:
-    """Name what will hurt, with the fix. Exits 1 if there is anything."""
-    problems = skipper.doctor(long_action)
+def doctor(skipper: Skipper, strict: bool, as_json: bool, **limits: timedelta) -> None:
+    """Name what will hurt, with the fix. Exits 1 if there is anything but notices."""
+    problems = skipper.doctor(**limits)
+    alarming = [problem for problem in problems if strict or not problem.is_notice]
     if as_json:
         output.print_json(problems)
     else:
         for problem in problems:
-            output.say(f"{problem.code}: {problem.what}", bold=True)
+            label = problem.code + " (notice)" * problem.is_notice
+            output.say(f"{label}: {problem.what}", bold=True)
             output.say(f"    {problem.fix}")
-        if not problems:
+        if not alarming:
             output.say("No problems found.")
-    raise click.exceptions.Exit(Exit.REFUSED if problems else 0)
+    raise click.exceptions.Exit(Exit.REFUSED if alarming else 0)
 
 
 @base.command("admin")

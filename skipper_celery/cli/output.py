@@ -14,7 +14,16 @@ from skipper_celery.operating.plain import plain
 _COLOURS = {
     "green": ("COMPLETED", "ok", "met", "applied", "resolved"),
     "red": ("BLOCKED", "FAILED", "failed", "stuck", "unstorable", "lost"),
-    "yellow": ("RETRYING", "COMPENSATING", "TIMED_OUT", "retry", "rejected", "pending"),
+    "yellow": (
+        "RETRYING",
+        "COMPENSATING",
+        "TIMED_OUT",
+        "retry",
+        "rejected",
+        "pending",
+        "unused",
+        "too late",
+    ),
 }
 _COLOUR_OF = {word: colour for colour, words in _COLOURS.items() for word in words}
 _LEAST_ROOM = 30

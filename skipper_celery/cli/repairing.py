@@ -6,47 +6,71 @@ import click
 
 from skipper_celery.cli import base, bulk
 from skipper_celery.cli.bulk import Run
-from skipper_celery.operating import entering
+from skipper_celery.cli.choosing import Target
+from skipper_celery.operating import entering, steps
 from skipper_celery.skipper import Skipper
 from skipper_engine.errors import RunConflict
 from skipper_engine.status import Status
 
 _OPEN = [status for status in Status if not status.is_final]
 _STUCK = [Status.BLOCKED, Status.RETRYING]
+_step = click.option(
+    "--step", help="The step that you mean, from `show`. A run that is at another one is refused."
+)
 
 
 @base.command("cancel")
 @click.option("-m", "--message", default="", help="The reason to give the run.")
 @click.option("--no-compensate", is_flag=True, help="Undo nothing.")
-@click.option("--force", is_flag=True, help="Even if an action's outcome is unknown.")
+@click.option(
+    "--force",
+    is_flag=True,
+    help="Don't wait to learn an unknown outcome. Its effect may then stay.",
+)
 @bulk.options
 def cancel(skipper: Skipper, message: str, no_compensate: bool, force: bool, **which: Any) -> None:
-    """Cancel runs, which then undo their actions."""
+    """Cancel runs, which then undo their actions and those of their completed children.
 
-    def repair(run: Run) -> None:
+    An action that is running finishes first, and one whose outcome is unknown is tried again or
+    waits for you. If nothing is left to stop, the cancel is too late, and the run completes.
+    """
+
+    def repair(run: Run, _: Target) -> None:
         run.cancel(message, not no_compensate, force=force)
 
     bulk.repair(skipper, "cancel", repair, _OPEN, **which)
 
 
 @base.command("retry")
+@_step
 @bulk.options
-def retry(skipper: Skipper, **which: Any) -> None:
+def retry(skipper: Skipper, step: str | None, **which: Any) -> None:
     """Try stuck runs now. They get fresh attempts, with the same keys."""
-    bulk.repair(skipper, "retry", lambda run: run.retry(), _STUCK, **which)
+
+    def repair(run: Run, seen: Target) -> None:
+        run.retry(step=seen.step if step is None else step)
+
+    bulk.repair(skipper, "retry", repair, _STUCK, **which)
 
 
 @base.command("resolve")
 @click.option("--value", help="The action's result. An undo has none.")
+@_step
 @bulk.options
-def resolve(skipper: Skipper, value: str | None, **which: Any) -> None:
-    """Supply the result of the action that runs are stuck at."""
+def resolve(skipper: Skipper, value: str | None, step: str | None, **which: Any) -> None:
+    """Supply the result of the action that runs are stuck at.
+
+    A run needs --step once another of its steps has been repaired, as you might mean that one.
+    """
     if not which["ids"] and which["action"] is None:
         raise click.UsageError("Give ids, or --action: one result can't suit different actions.")
 
-    def repair(run: Run) -> None:
-        hint = entering.result_hint(run.describe())
-        run.resolve(None if value is None else entering.value(hint, entering.Text(value)))
+    def repair(run: Run, seen: Target) -> None:
+        if step is None:
+            steps.check_obvious(skipper, run.id, seen.step, "--step {}", which["action"])
+        hint = entering.result_hint(seen.action if step in (None, seen.step) else None)
+        result = None if value is None else entering.value(hint, entering.Text(value))
+        run.resolve(result, step=seen.step if step is None else step)
 
     bulk.repair(skipper, "resolve", repair, _STUCK, **which)
 
@@ -59,7 +83,7 @@ def discard(skipper: Skipper, number: int | None, **which: Any) -> None:
     if number is not None and len(which["ids"]) != 1:
         raise click.UsageError("--number is for one run, given by its id.")
 
-    def repair(run: Run) -> None:
+    def repair(run: Run, _: Target) -> None:
         if (signal := number or run.describe().signal) is None:
             raise RunConflict(f"Run {run.id!r} is not stuck at a signal. Name one with --number.")
         run.discard(signal)

@@ -9,6 +9,7 @@ import click
 
 from skipper_celery.cli.output import brief, print_table, say, when
 from skipper_celery.machines import MachineHandle
+from skipper_celery.operating import remarks
 from skipper_engine.client.timeline import HistoryEntry
 from skipper_engine.client.views import RunInfo
 from skipper_engine.clock import nanos, roughly
@@ -17,6 +18,8 @@ from skipper_engine.errors import CodecError
 
 T = TypeVar("T")
 
+_BRIEF = 200
+
 
 @dataclass
 class Story:
@@ -24,6 +27,7 @@ class Story:
     fields: dict[str, Any] = field(default_factory=dict)
     history: list[HistoryEntry] = field(default_factory=list)
     history_length: int = 0
+    unused_signals: list[HistoryEntry] = field(default_factory=list)
     # Why a part is missing.
     unreadable: list[str] = field(default_factory=list)
 
@@ -42,17 +46,22 @@ def read(handle: MachineHandle[Any, Any, Any, Any], last: int | None) -> Story:
     timeline: Sequence[HistoryEntry] = readable(handle.timeline, [])
     story.history = readable(lambda: list(timeline[-last if last else 0 :]), [])
     story.history_length = len(timeline)
+    story.unused_signals = readable(handle.unused_signals, [])
     return story
 
 
 def tell(story: Story, now: datetime, verbose: bool) -> None:
-    run, most = story.run, None if verbose else 200
+    run, most = story.run, None if verbose else _BRIEF
+    unused = len(story.unused_signals)
     facts = {
         "Run": run.id,
         "Workflow": run.workflow,
+        "About": remarks.about_run(run),
         "Status": run.status,
         "State": run.state,
         "Reason": run.reason,
+        "Step": run.step,
+        "Failing since": _moment(run.retrying_since, now),
         "Waits for": run.waiting_for,
         "Wakes": _moment(run.wake_at, now),
         "Created": _moment(run.created_at, now),
@@ -64,6 +73,7 @@ def tell(story: Story, now: datetime, verbose: bool) -> None:
         "Input": run.input and brief(run.input, most),
         "Fields": story.fields and brief(story.fields, most),
         "Result": run.status == "COMPLETED" and brief(run.result, most),
+        "Unused signals": unused and f"{unused:,}, which `skipper unused` lists",
         "Unreadable": " ".join(story.unreadable),
     }
     print_table(None, [(name, str(fact)) for name, fact in facts.items() if fact], cut=False)
@@ -71,13 +81,16 @@ def tell(story: Story, now: datetime, verbose: bool) -> None:
         click.echo()
         if earlier := story.history_length - len(story.history):
             say(f"{earlier:,} earlier entries are left out. Use --last.", dim=True)
-        heads = ("TIME (UTC)", "TOOK", "WHAT", "OUTCOME", "DETAIL")
-        rows = [_row(entry, most) for entry in story.history]
-        print_table(heads, rows, cut=not verbose)
+        print_entries(story.history, verbose)
     earlier_errors = [entry.error for entry in story.history] if verbose else []
     for error in dict.fromkeys([*earlier_errors, run.error]):
         if error:
             _print_traceback(error)
+
+
+def print_entries(entries: list[HistoryEntry], verbose: bool) -> None:
+    rows = [_row(entry, None if verbose else _BRIEF) for entry in entries]
+    print_table(("TIME (UTC)", "TOOK", "WHAT", "OUTCOME", "DETAIL"), rows, cut=not verbose)
 
 
 def _row(entry: HistoryEntry, most: int | None) -> tuple[str, ...]:
@@ -91,6 +104,8 @@ def _row(entry: HistoryEntry, most: int | None) -> tuple[str, ...]:
 
 
 def _details(entry: HistoryEntry, most: int | None) -> Iterator[str]:
+    if remark := remarks.about_entry(entry):
+        yield remark
     if entry.by:
         yield f"by {entry.by}"
     if entry.signal:
@@ -101,7 +116,7 @@ def _details(entry: HistoryEntry, most: int | None) -> Iterator[str]:
         yield str(entry.error)[:most]
     if entry.until and entry.outcome in ("open", "retry"):
         yield f"until {when(entry.until)}"
-    if entry.child:
+    if entry.child and entry.kind != "undo":
         yield f"run {entry.child}"
     if entry.arguments:
         yield brief(entry.arguments, most)

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from celery import Celery
 
+from skipper_celery.operating import remarks
 from skipper_celery.settings import Settings
 from skipper_celery.worker.sweeper import WINDOW
-from skipper_engine.client.overview import OVERDUE
-from skipper_engine.clock import FOREVER, SECOND, roughly
+from skipper_engine.client import overview
+from skipper_engine.client.overview import OVERDUE, Group
+from skipper_engine.clock import FOREVER, SECOND, instant, roughly
 from skipper_engine.definitions.action import ACTIONS
 from skipper_engine.definitions.workflow import WORKFLOWS
 from skipper_engine.errors import StoreError
@@ -17,6 +19,7 @@ from skipper_engine.runtime.seams import Engine
 from skipper_engine.status import Status
 from skipper_engine.store import migrate
 from skipper_engine.store.catalog import Filter
+from skipper_engine.store.rows import Run
 
 _NAMED = 3
 
@@ -27,12 +30,24 @@ class Problem:
     code: str
     what: str
     fix: str
+    # It is worth knowing, but a healthy system has it too, so nobody should be woken for it.
+    is_notice: bool = False
 
 
-def examine(app: Celery, settings: Settings, engine: Engine, long_action: int) -> list[Problem]:
+class Limits(NamedTuple):
+    long_action: int
+    long_retry: int
+    failed_within: int
+
+
+def examine(app: Celery, settings: Settings, engine: Engine, limits: Limits) -> list[Problem]:
     problems = list(_celery_settings(app, settings))
     try:
-        problems += _schema(engine) or [*_workers(engine), *_runs(engine, long_action)]
+        problems += _schema(engine) or [
+            *_workers(engine),
+            *_runs(engine, limits),
+            *_failures(engine, limits),
+        ]
     except StoreError as error:
         problems.append(Problem("database", str(error), "Check its address, and that it is up."))
     return problems
@@ -72,7 +87,7 @@ def _workers(engine: Engine) -> Iterator[Problem]:
         )
 
 
-def _runs(engine: Engine, long_action: int) -> Iterator[Problem]:
+def _runs(engine: Engine, limits: Limits) -> Iterator[Problem]:
     store, now = engine.store, engine.clock.now()
     for queue, count, since in store.catalog.backlogs(now - OVERDUE):
         yield Problem(
@@ -80,12 +95,17 @@ def _runs(engine: Engine, long_action: int) -> Iterator[Problem]:
             f"Overdue runs in {queue!r}: {count:,}, the oldest by {roughly(now - since)}.",
             "Check that the broker is up and the queue has workers. If they are busy, add more.",
         )
-    if busy := store.catalog.busy_since(now - long_action, now, _NAMED + 1):
-        ids = ", ".join(repr(run.id) for run in busy[:_NAMED]) + " and more" * (len(busy) > _NAMED)
+    if busy := store.catalog.busy_since(now - limits.long_action, now, _NAMED + 1):
+        yield _long_action(busy, limits.long_action)
+    if groups := overview.retrying(store, now - limits.long_retry):
+        first = instant("since", min(filter(None, (g.example.retrying_since for g in groups))))
         yield Problem(
-            "long-action",
-            f"An action has been running for over {roughly(long_action)}, in {ids}.",
-            "Give the action a timeout=. Restarting its worker has it tried again, with its key.",
+            "long-retry",
+            f"Runs that have been retrying for over {roughly(limits.long_retry)}: "
+            f"{sum(group.count for group in groups):,}, the longest for {roughly(now - first)}. "
+            f"{_causes(groups)}",
+            "They go on by themselves once the cause is gone, and `skipper retry` tries them at "
+            "once. To have an action give up, set attempts= in its policy.",
         )
     if blocked := store.catalog.count(Filter([Status.BLOCKED.value])):
         yield Problem(
@@ -99,6 +119,41 @@ def _runs(engine: Engine, long_action: int) -> Iterator[Problem]:
             f"{pause.workflow} has been paused for {roughly(now - pause.at)}.",
             f"When its trouble is over, run `skipper resume {pause.workflow}`.",
         )
+
+
+def _long_action(busy: list[Run], limit: int) -> Problem:
+    ids = ", ".join(repr(run.id) for run in busy[:_NAMED]) + " and more" * (len(busy) > _NAMED)
+    fix = "Give the action a timeout=. Restarting its worker has it tried again, with its key."
+    if any(remarks.is_overrun(run.workflow) for run in busy):
+        fix = (
+            "An attempt has passed its timeout, and nothing can stop its thread. Restart its "
+            "worker, and give the client that it calls a timeout of its own."
+        )
+    what = f"An action has been running for over {roughly(limit)}, in {ids}."
+    return Problem("long-action", what, fix)
+
+
+def _failures(engine: Engine, limits: Limits) -> Iterator[Problem]:
+    """A run fails only on purpose, as for a declined card, so this is a notice."""
+    count, groups = overview.failed(engine.store, engine.clock.now() - limits.failed_within)
+    if groups:
+        yield Problem(
+            "failed",
+            f"Runs that failed in the last {roughly(limits.failed_within)}: {count:,}. "
+            f"{_causes(groups)}",
+            "Check that these causes are expected. `skipper list --status FAILED` has the runs.",
+            is_notice=True,
+        )
+
+
+def _causes(groups: list[Group]) -> str:
+    named = (
+        f"{group.count:,} x {group.cause} in {group.workflow}"
+        + (f" at {group.action}" if group.action else "")
+        + f", such as {group.example.id!r}"
+        for group in groups[:_NAMED]
+    )
+    return "; ".join(named) + "; and other causes" * (len(groups) > _NAMED) + "."
 
 
 def _celery_settings(app: Celery, settings: Settings) -> Iterator[Problem]:

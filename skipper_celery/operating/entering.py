@@ -11,7 +11,6 @@ from typing import Any, get_args
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from skipper_celery.canvas import values
-from skipper_engine.client.views import RunInfo
 from skipper_engine.codec.hints import bare, class_hints
 from skipper_engine.codec.signatures import Signature
 from skipper_engine.codec.values import ValueCodec
@@ -81,9 +80,9 @@ def event(
     return known[name](*args, **kwargs)
 
 
-def result_hint(run: RunInfo) -> Any:
-    """What `resolve` takes for the action that the run is stuck at."""
-    action = ACTIONS.get(run.action or "")
+def result_hint(stuck_at: str | None) -> Any:
+    """What `resolve` takes for the action that a run is stuck at."""
+    action = ACTIONS.get(stuck_at or "")
     return action.signature.hints.get("return", Any) if action else Any
 
 

@@ -50,7 +50,7 @@ class Operations:
         return _find(self._engine_for("runs"), filters)
 
     def overview(self) -> Overview:
-        """Counts, causes of blocking, the oldest overdue run and the pauses."""
+        """Counts, causes of blocking and of long retries, the oldest overdue run and the pauses."""
         return overview.overview(self._engine_for("overview"))
 
     def pause(self, workflow: object, *, by: str | None = None) -> None:

@@ -8,6 +8,7 @@ import skipper_celery as sk
 from skipper_celery.admin.alone import Alone
 from skipper_engine.store import schema
 from tests.admin import shop as shops
+from tests.admin.operators import AtATerminal, AtTheApi, AtTheSite
 from tests.admin.reader import Visitor
 
 ORDER = shops.Order("acme", Decimal("49.90"))
@@ -63,3 +64,8 @@ def overwrite(h):
         h.engine.store.database.statement(lambda connection: connection.execute(update))
 
     return overwrite
+
+
+@pytest.fixture
+def operators(site, skipper):
+    return {"site": AtTheSite(site), "api": AtTheApi(site), "cli": AtATerminal(skipper)}

@@ -10,6 +10,8 @@ import skipper_celery as sk
 from tests.admin.conftest import ORDER
 from tests.admin.shop import Order, Standing, Verdict
 
+OPERATE = ("section", {"class": "card operate"})
+
 
 def signed(run):
     return [(entry.kind, entry.name, entry.by) for entry in run.history() if entry.by]
@@ -128,6 +130,7 @@ def test_a_stale_resolve_never_reaches_a_later_action(h, site, shop):
     assert again.status == 409 and "has moved on" in again.text
     assert (run.describe().status, run.describe().action) == ("BLOCKED", "charge")
     assert "1" not in again.form("resolve")[1].values()
+    assert not any("open" in attrs for _, attrs in again.elements[: again.elements.index(OPERATE)])
 
 
 def test_discard(h, site, shop, waiting):

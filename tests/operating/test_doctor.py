@@ -7,6 +7,7 @@ import skipper_celery as sk
 from skipper_celery.operating import doctor
 from skipper_engine.clock import FOREVER
 from tests.store.helpers import sql
+from tests.support.asserting import DAY, raising
 
 
 @pytest.fixture
@@ -46,6 +47,58 @@ def test_runs(h, skipper, shop, codes):
     h.advance(7200)
     skipper.pause(slow)
     assert [*seen, codes()] == [[], ["long-action"], ["blocked", "paused"]]
+
+
+def test_long_retries_of_actions_and_undos(h, run, skipper, codes):
+    @sk.action
+    def book(fails: bool) -> None:
+        if fails:
+            raise ConnectionRefusedError("the hotel is down")
+
+    @book.compensate
+    def unbook(_: None, fails: bool) -> None:
+        raise ConnectionResetError
+
+    @sk.workflow
+    def trip(fails: bool) -> None:
+        book(fails)
+        raise ValueError("no flight")
+
+    for id, fails in [("first", True), ("second", True), ("undoing", False)]:
+        trip.handle(id).start(fails)
+        h.advance(60)
+    assert (codes(), skipper.overview().retrying) == ([], [])
+    assert "long-retry" in run("doctor", "--long-retry", "30s", code=1)
+
+    h.advance(3600)
+    trip.handle("young").start(True)
+    h.advance(60)
+
+    groups = skipper.overview().retrying
+    assert [(g.workflow, g.action, g.cause, g.count, g.example.id) for g in groups] == [
+        ("trip", "book", "ConnectionRefusedError", 2, "first"),
+        ("trip", "unbook", "ConnectionResetError", 1, "undoing"),
+    ]
+    (problem,) = run("doctor", "--json", code=1)
+    assert problem["code"] == "long-retry" and ": 3, the longest for 1.1 h" in problem["what"]
+    assert "2 x ConnectionRefusedError in trip at book, such as 'first'" in problem["what"]
+    assert "Failing since" in run("show", "first")
+
+
+def test_recent_failures_are_reported_and_wake_nobody(h, run, shop, codes):
+    order = sk.workflow(name="order")(lambda: sk.sleep(3 * DAY) or shop.charge("a"))
+    for id in ("old", "new"):
+        shop.during["charge a"] = raising(sk.NonRetryableError("declined"))
+        order.handle(id).start()
+        h.advance(3 * DAY)
+
+    (notice,) = run("doctor", "--json")
+    assert (notice["code"], notice["is_notice"]) == ("failed", True)
+    assert ": 1. 1 x NonRetryableError in order, such as 'new'." in notice["what"]
+    assert "failed (notice)" in run("doctor", "--strict", code=1)
+    assert "2 x NonRetryableError" in run("doctor", "--failed-within", "1w")
+    h.advance(2 * DAY)
+    assert codes() == []
 
 
 def test_the_schema(h, skipper, codes):

@@ -74,7 +74,8 @@ def test_resolve_through_a_parent_that_is_behind_is_refused(h, run, shop):
 
 def test_an_undo_that_is_backing_off_can_be_retried_in_bulk(h, run, shop):
     shop.during["refund pay-a"] = raising(ConnectionError())
-    failing = sk.workflow(name="failing")(lambda: int(shop.charge("a"))).handle("r").start_inline()
+    workflow = sk.workflow(name="failing", fail_on=ValueError)(lambda: int(shop.charge("a")))
+    failing = workflow.handle("r").start_inline()
     assert run("retry", "--action", "refund", "-y", "--json")["done"] == ["r"]
     assert "Did you mean 'refund'" in run("retry", "--action", "refnud", code=2)
     h.drain()

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
@@ -14,15 +15,18 @@ from skipper_engine.clock import SECOND, to_datetime
 from skipper_engine.runtime.seams import Engine
 from skipper_engine.status import Status
 from skipper_engine.store.catalog import Filter
+from skipper_engine.store.store import Store
 
 # A run that has been due for less is only in its queue.
 OVERDUE = 30 * SECOND
-_MOST_BLOCKED = 10_000
+# By default a policy never gives up, so trouble that has lasted this long needs a look.
+LONG_RETRY = 600 * SECOND
+_MOST_READ = 10_000
 
 
 @dataclass(frozen=True)
-class Blockage:
-    """The blocked runs that `runs(workflow=, action=, reason=cause)` finds."""
+class Group:
+    """Runs with one trouble, which `runs(workflow=, action=, reason=cause)` finds."""
 
     workflow: str
     action: str | None
@@ -37,7 +41,10 @@ class Overview:
     counts: dict[str, dict[Status, int]]
     # The commonest first, among the newest 10,000 blocked runs. A parent that only waits
     # for a blocked child is left out.
-    blocked: list[Blockage]
+    blocked: list[Group]
+    # Likewise the runs whose action or undo has been retrying for long. Each example is the run
+    # that has been at it for longest.
+    retrying: list[Group]
     oldest_overdue: RunInfo | None
     overdue_since: datetime | None
     paused: list[Pause]
@@ -53,7 +60,10 @@ def overview(engine: Engine) -> Overview:
     run = store.runs.get(late[0].id) if late else None
     return Overview(
         dict(counts),
-        _blockages(RunList(store, Filter([Status.BLOCKED.value]))),
+        _grouped(
+            run for run in RunList(store, Filter([Status.BLOCKED.value])) if not run.blocked_by
+        ),
+        retrying(store, now - LONG_RETRY),
         views.describe(run) if run else None,
         to_datetime(late[0].due_at) if run else None,
         paused(engine),
@@ -61,13 +71,29 @@ def overview(engine: Engine) -> Overview:
     )
 
 
-def _blockages(blocked: RunList) -> list[Blockage]:
+def retrying(store: Store, since: int) -> list[Group]:
+    """The runs that are backing off from a call that first failed by then."""
+    statuses = [Status.RETRYING.value, Status.COMPENSATING.value]
+    old_enough = islice(RunList(store, Filter(statuses, created_before=since + 1)), _MOST_READ)
+    limit = to_datetime(since)
+    found = (run for run in old_enough if run.retrying_since and run.retrying_since <= limit)
+    return _grouped(sorted(found, key=lambda run: run.retrying_since or limit))
+
+
+def failed(store: Store, since: int) -> tuple[int, list[Group]]:
+    """How many runs have failed since then, and the causes among the newest of them."""
+    runs = RunList(store, Filter([Status.FAILED.value], updated_after=since))
+    count = runs.count()
+    return count, _grouped(islice(runs, count))
+
+
+def _grouped(runs: Iterable[RunInfo]) -> list[Group]:
     groups: dict[tuple[str, str | None, str], tuple[int, RunInfo]] = {}
-    for run in islice((run for run in blocked if not run.blocked_by), _MOST_BLOCKED):
+    for run in islice(runs, _MOST_READ):
         key = (run.workflow, run.action, _cause(run))
         count, example = groups.get(key, (0, run))
         groups[key] = count + 1, example
-    return sorted((Blockage(*k, *group) for k, group in groups.items()), key=lambda b: -b.count)
+    return sorted((Group(*key, *rest) for key, rest in groups.items()), key=lambda g: -g.count)
 
 
 def _cause(run: RunInfo) -> str:

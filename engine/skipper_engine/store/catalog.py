@@ -26,6 +26,7 @@ class Filter:
     created_after: int | None = None
     created_before: int | None = None
     updated_before: int | None = None
+    updated_after: int | None = None
 
 
 class Place(NamedTuple):
@@ -98,6 +99,8 @@ class Catalog:
         if wanted.updated_before is not None:
             # The first is implied, and is the one that the index knows.
             conditions += [runs.c[c] <= wanted.updated_before for c in ("created_at", "updated_at")]
+        if wanted.updated_after is not None:
+            conditions.append(runs.c.updated_at >= wanted.updated_after)
         return conditions
 
     def _all(self, query: sa.Executable) -> Sequence[Any]:

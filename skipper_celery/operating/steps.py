@@ -1,0 +1,29 @@
+"""The step that a repair names when the operator has named none."""
+
+from skipper_celery import hosts
+from skipper_celery.skipper import Skipper
+from skipper_engine.client import earlier_repairs
+from skipper_engine.client.repairs import NO_STEP
+from skipper_engine.client.views import RunInfo
+from skipper_engine.errors import RunConflict
+
+
+def seen(run: RunInfo) -> str:
+    """The step to pass, so that a repair is refused if the run has moved on since it was read."""
+    return run.step or NO_STEP
+
+
+def check_obvious(
+    skipper: Skipper, id: str, step: str, how: str, action: str | None = None
+) -> None:
+    """Refuses to resolve the step just read, if the operator may be thinking of an earlier one.
+
+    A resolve of the wrong step would pass off as done what was never done. `how` is the caller's
+    way to name a step, with `{}` in its place.
+    """
+    store = hosts.current(skipper).engine.store
+    if step and (why := earlier_repairs.ambiguity(store, id, action)):
+        raise RunConflict(
+            f"Run {id!r} is now stuck at {step}, and {why}. Nothing was changed. Look at "
+            f"the run again, and if this is the step that you mean, add {how.format(step)}."
+        )
