@@ -123,10 +123,20 @@ class Skipper(Operations):
         """Among several Skippers, have handles use this one wherever nothing says otherwise."""
         hosts.add(self, as_default=True)
 
-    def doctor(self, long_action: Duration = timedelta(hours=1)) -> list[doctor.Problem]:
+    def doctor(
+        self,
+        long_action: Duration = timedelta(hours=1),
+        *,
+        long_retry: Duration = timedelta(minutes=10),
+        failed_within: Duration = timedelta(days=1),
+    ) -> list[doctor.Problem]:
         """What is wrong with the settings, the workers and the runs. It changes nothing."""
-        longest = positive_nanos("long_action", long_action)
-        return doctor.examine(self.app, self.settings, self._engine_for("doctor"), longest)
+        limits = doctor.Limits(
+            positive_nanos("long_action", long_action),
+            positive_nanos("long_retry", long_retry),
+            positive_nanos("failed_within", failed_within),
+        )
+        return doctor.examine(self.app, self.settings, self._engine_for("doctor"), limits)
 
     def migrate(self) -> None:
         """Create or upgrade the tables now, and not on first use."""
