@@ -44,14 +44,15 @@ def execute_leased(engine: Engine, run: Run, inline: bool) -> None:
     lease = Lease(engine, run)
     turn = Turn(engine, lease, inline)
     renewing = engine.heartbeat.renewing(lease) if engine.heartbeat else nullcontext()
-    logged_as = turn_of.set(run.id)
+    outer = turn_of.get()
+    turn_of.set(run.id)
     try:
         with engine.interrupts.watching(inline), renewing, engine.observer.turn(run):
             while _take(turn) and run.leased:
                 turn.send_wakes()
                 turn = Turn(engine, lease, inline)  # an inline run has continued as new
     finally:
-        turn_of.reset(logged_as)
+        turn_of.set(outer)  # and not `reset`, for the reason that `context.entered` gives
         turn.send_wakes()
 
 
