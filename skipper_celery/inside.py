@@ -13,12 +13,13 @@ from skipper_engine.definitions import verdicts
 from skipper_engine.definitions.workflow import Definition
 from skipper_engine.errors import CodecError, RunFinished, RunNotFound, SkipperError, StoreError
 from skipper_engine.futures import Future
+from skipper_engine.history.documents import SignalBody
 from skipper_engine.history.records import Outcome
 from skipper_engine.runtime import awaiting, calls, children
 from skipper_engine.runtime.flow import Flow
 from skipper_engine.runtime.halts import Block
 from skipper_engine.status import FINAL
-from skipper_engine.store.rows import Delivery, Run
+from skipper_engine.store.rows import EVENT_MARK, Delivery, Run
 
 
 def flow() -> Flow | None:
@@ -82,7 +83,18 @@ def post(
         engine.waker.wake([delivery.wake] if delivery.wake else [])
         return [delivery.uid, delivery.seq]
 
-    sent = flow.durably(calls.call_engine, "#signal", blob.pack([id, name, body]), send)
+    def equals(recorded: bytes) -> bool:
+        """By value, since a class that has gained a field is stored otherwise."""
+        old_id, old_name, old_body = blob.unpack(recorded)
+        old, new = (SignalBody.read(stored).arguments for stored in (old_body, body))
+        if name.startswith(EVENT_MARK) and old_name.startswith(EVENT_MARK):
+            read = definition.read_event
+            return bool(old_id == id and read(old_name[1:], old) == read(name[1:], new))
+        is_alike = (old_id, old_name) == (id, name)
+        return is_alike and not definition.signals[name].differences(old, {}, new)
+
+    arguments = blob.pack([id, name, body])
+    sent = flow.durably(calls.call_engine, "#signal", arguments, send, None, equals)
     uid, seq = sent or (b"", 0)  # a person has resolved the call, and nothing was sent
     return Delivery(uid, seq, None)
 

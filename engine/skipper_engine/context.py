@@ -2,7 +2,6 @@
 
 import random
 import uuid
-from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
@@ -193,7 +192,7 @@ class InAction(Context):
         self.refusals: list[DefinitionError] = []
         # The undos that it has called, in the form in which its record has them.
         self.undos: list[list[Any]] = []
-        self._drawn: Counter[bytes] | None = None
+        self._drawn: dict[bytes, int] = {}
 
     def call(
         self,
@@ -215,7 +214,7 @@ class InAction(Context):
         if not self.lends_its_key:
             # By what the call is and not by its order, which may differ in the next attempt.
             what = action.identity(args, kwargs) if name is None else name.encode()
-            inner.key, inner._drawn = self._draw(b"%b %b" % (action.name.encode(), what)), None
+            inner.key, inner._drawn = self._draw(b"%b %b" % (action.name.encode(), what)), {}
         made = self._note_undo(action, args, kwargs)
         with entered(inner):
             result = super().call(action, name, args, kwargs)
@@ -239,10 +238,13 @@ class InAction(Context):
         """The same in each attempt, so that the run starts once."""
         return self._draw(b"#start")()
 
+    @property
+    def has_drawn_keys(self) -> bool:
+        return bool(self._drawn)
+
     def _draw(self, what: bytes) -> Callable[[], str]:
-        self._drawn = self._drawn or Counter()
         what = blake2b(what).digest()
-        self._drawn[what] += 1
+        self._drawn[what] = self._drawn.get(what, 0) + 1
         return partial(_derived_key, self.key, what + b"%d" % self._drawn[what])
 
 

@@ -211,17 +211,27 @@ def test_checkpoint_keeps_its_result_and_its_changes(h):
     assert (run.result(), len(calls)) == ((Quote(7), [Quote(1)]), 1)
 
 
-@pytest.mark.parametrize("how", ["attribute", "alias"])
-def test_checkpoint_blocks_on_a_change_that_replay_would_lose(h, how):
+def test_checkpoint_blocks_on_a_change_that_replay_would_lose(h):
     class Leaky(sk.Workflow):
-        items: list[int] = sk.state_field(factory=list)
-
         def run(self) -> None:
-            items = self.items
-            change = {"attribute": lambda: setattr(self, "x", 1), "alias": lambda: items.append(1)}
-            sk.checkpoint("c", change[how])
+            sk.checkpoint("c", lambda: setattr(self, "x", 1))
 
     assert_blocked(Leaky.handle().start_inline(), "would be lost on replay")
+
+
+def test_checkpoint_keeps_a_change_to_a_field_through_another_variable(h):
+    class Aliased(sk.Workflow):
+        items: list[int] = sk.state_field(factory=list)
+
+        def run(self) -> list[int]:
+            self.view = self.items
+            sk.checkpoint("c", lambda: self.view.append(1))
+            sk.sleep(1)
+            return self.items
+
+    run = Aliased.handle().start()
+    h.advance(1)
+    assert run.result() == [1]
 
 
 def test_a_failed_checkpoint_fails_again_on_replay_without_running(h):

@@ -186,7 +186,8 @@ def test_many_signals_in_one_wait_are_one_record(h, cart):
     run.signal(cart.close)
     assert run.result() == cart.handled == [str(number) for number in range(1000)]
     row = h.engine.store.runs.get("r")
-    assert len(History(h.engine.store.runs.segments(row), row.history).records) == 2
+    records = History(h.engine.store.runs.segments(row), row.history).records
+    assert [type(record).__name__ for record in records] == ["Floor", "Wait", "Attempt"]
 
 
 def test_workflow_code_and_handlers_share_a_field(h, shop):

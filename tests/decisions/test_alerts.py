@@ -2,6 +2,7 @@
 
 import json
 import logging
+from itertools import count
 
 import pytest
 import sentry_sdk
@@ -83,6 +84,20 @@ def test_so_is_that_of_workflow_code_however_often_it_is_tried(h, events, work, 
     Order.handle().start()
     h.advance(DAY)
     assert [raised_in(event) for event in events] == [origin]
+
+
+def test_another_cause_is_reported_anew_and_another_number_is_not(h, events, code):
+    tries = count()
+
+    @sk.workflow
+    def order() -> None:
+        misspell() if code.new else {}[next(tries)]
+
+    order.handle().start()
+    h.advance(60)
+    code.new = True
+    h.advance(600)
+    assert [raised_in(event)[1] for event in events] == ["order", "misspell"]
 
 
 def test_a_parent_does_not_report_its_blocked_child_again(h, shop, events):

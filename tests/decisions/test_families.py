@@ -1,6 +1,7 @@
 """What becomes of children, delayed actions and the calls that actions make."""
 
 from contextlib import suppress
+from datetime import datetime
 
 import pytest
 
@@ -176,14 +177,14 @@ def test_an_action_in_an_action_has_its_own_key_in_every_attempt(h):
     attempts = []
 
     @sk.action
-    def pay(person: str) -> None:
+    def pay(person: str, at: datetime) -> None:
         attempts[-1].append((person, sk.idempotency_key()))
 
     @sk.action
     def pay_all(people: list[str]) -> None:
         attempts.append([("all", sk.idempotency_key())])
         for person in people if sk.attempt() == 1 else reversed(people):
-            pay(person)
+            pay(person, sk.now())
         if sk.attempt() == 1:
             raise ConnectionError
 
@@ -233,3 +234,32 @@ def test_a_run_that_an_action_starts_starts_once(h, shop, leg):
     run = order.handle().start()
     h.advance(A_WHILE)
     assert (status(run), sorted(shop.done)) == ("COMPLETED", [f"charge {name}" for name in "aabc"])
+
+
+def test_also_through_inner_actions_in_a_run_from_format_1(h, shop, leg, monkeypatch):
+    @sk.action
+    def kick_one_off() -> None:
+        leg.delay("a")
+
+    @sk.action
+    def kick_all_off() -> None:
+        for _ in range(3):
+            kick_one_off()
+
+    @sk.workflow
+    def order() -> None:
+        kick_all_off()
+
+    monkeypatch.setattr("skipper_engine.definitions.workflow.FORMAT", None)
+    order.handle().start()
+    h.drain()
+    assert shop.done == ["charge a"] * 3
+
+
+def test_a_worker_that_does_not_know_the_format_leaves_the_undos_alone(h, shop, leg, monkeypatch):
+    run = failing_after(lambda: leg.handle().start("flight"), shop).handle().start()
+    shop.during["refund pay-after"] = raising(ConnectionError())
+    h.drain()
+    monkeypatch.setattr("skipper_engine.history.log.FORMAT", 1)
+    h.advance(1)
+    assert_blocked(run, "format 2", "newer release")

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import textwrap
 import uuid
+from collections import deque
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 
@@ -273,6 +274,22 @@ def test_unless_it_says_what_it_was(edited, old_names, result):
     assert (run.result(), run.fields()["credit"]) == (result, result)
 
 
+def test_saying_so_heals_a_run_that_the_rename_has_blocked_on_something_else(h, shop, deploy):
+    source = FIELDS.replace("return self.balance", "return 0", 1).replace(
+        "sk.sleep(DAY)",
+        "sk.sleep(1); shop.step(str(self.balance)); self.balance = 0; sk.sleep(DAY)",
+    )
+    run = deploy(source).handle().start()
+    run.signal("pay")
+    h.advance(1)
+    deploy(source, "balance", "credit")
+    h.advance(DAY)
+    assert_blocked(run, "another value")
+    deploy(source, "balance", "credit", "field(0)", "field(0, renamed_from='balance')")
+    h.advance(A_WHILE)
+    assert status(run) == sk.Status.COMPLETED
+
+
 def test_a_rename_can_be_rolled_back(h, deploy):
     run = deploy(FIELDS).handle().start_inline()
     renamed = deploy(FIELDS, "balance", "credit", "field(0)", "field(0, renamed_from='balance')")
@@ -362,6 +379,50 @@ def test_what_is_held_from_before_a_wait_is_still_the_field(h, size):
         run.signal(Holding.add, item).result()
     h.advance(1)
     assert run.result() == [["a", "b", "mine"], True, 3, 1]
+
+
+@pytest.mark.parametrize("kind", [dict.fromkeys, deque, set])
+def test_a_loop_over_a_field_is_not_disturbed_by_checkpoints_or_signals(h, kind):
+    class Looping(sk.Workflow):
+        todo: object = sk.state_field(factory=lambda: kind(range(4)))
+
+        def run(self) -> list[int]:
+            self.todo.pop(0) if isinstance(self.todo, dict) else self.todo.remove(0)
+            return [sk.sleep(0) or sk.checkpoint(str(n), lambda n=n: n) for n in self.todo]
+
+        @sk.signal
+        def look(self) -> int:
+            return len(self.todo)
+
+    run = Looping.handle().start()
+    run.signal(Looping.look)
+    assert run.result() == [1, 2, 3]
+
+
+def test_a_signal_whose_class_has_gained_a_field_is_the_same_signal(h, deploy):
+    source = """
+        from dataclasses import dataclass
+
+        @dataclass
+        class Note:
+            text: str
+
+        class EditedBox(sk.Workflow):
+            def run(self):
+                sk.sleep(2 * DAY)
+
+            @sk.signal
+            def put(self, note: Note) -> None: ...
+
+        class Edited(sk.Workflow):
+            def run(self):
+                EditedBox.handle("box").start().signal(EditedBox.put, Note("a"))
+                sk.sleep(DAY)
+    """
+    run = deploy(source).handle().start_inline()
+    deploy(source, "text: str", "text: str; urgent: bool = False")
+    h.advance(DAY)
+    assert status(run) == sk.Status.COMPLETED
 
 
 EDITS = [

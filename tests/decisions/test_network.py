@@ -211,6 +211,34 @@ def test_retry_after_may_be_a_date_or_nonsense(h, after_a_charge, server):
     assert later < run.describe().wake_at <= later + timedelta(seconds=2)
 
 
+@pytest.mark.parametrize("code", [500, 503])
+def test_a_status_that_a_wrapper_makes_up_hides_no_lost_reply(
+    h, shop, after_a_charge, server, code
+):
+    class ApiError(Exception):
+        status_code = code
+
+    def work():
+        try:
+            with_requests(server.url, 30)
+        except requests.RequestException as error:
+            raise ApiError from error
+
+    server.fault = "reset"
+    run = after_a_charge(work)
+    run.cancel()
+    h.drain()
+    assert_retrying(run, shop)
+
+
+def test_a_database_that_hangs_up_in_a_statement_may_have_committed(h, shop, after_a_charge):
+    error = pymysql.OperationalError(2013, "Lost connection to MySQL server during query")
+    run = after_a_charge(raising(error))
+    run.cancel()
+    h.drain()
+    assert_retrying(run, shop)
+
+
 def test_a_bad_url_is_no_trouble(after_a_charge):
     assert_blocked(after_a_charge(lambda: httpx.get("example")), "UnsupportedProtocol")
 

@@ -1,5 +1,7 @@
 """A run doesn't end over an action that may have had its effect, and undoes nothing twice."""
 
+import json
+
 import pytest
 
 import skipper_celery as sk
@@ -223,3 +225,88 @@ def test_nor_is_one_that_was_called_elsewhere_in_the_family(h, shop, charged_in,
     run = order.handle().start()
     h.drain()
     assert (status(run), shop.done[2:]) == (sk.Status.FAILED, ["refund pay-a", "refund pay-kept"])
+
+
+@pytest.mark.parametrize("how", ["child", "first", "as_completed", "wait_until"])
+def test_a_cancel_is_too_late_however_the_last_action_is_waited_for(h, shop, how):
+    @sk.workflow
+    def shipment() -> str:
+        shop.charge("postage")
+        return shop.step("ship")
+
+    @sk.workflow
+    def order() -> str:
+        shop.charge("a")
+        future = shipment.handle().start() if how == "child" else shop.step.delay("ship")
+        if how == "wait_until":
+            sk.wait_until(future.done)
+        elif how != "child":
+            sk.first([future]) if how == "first" else list(sk.as_completed([future]))
+        return future.result()
+
+    run = order.handle().start()
+    shop.during["ship"] = lambda: run.cancel() or h.drain()
+    assert (run.result(), shop.done[-1]) == ("SHIP", "ship")
+
+
+def test_a_void_by_hand_settles_a_timeout(h, gateway):
+    bank, voided = gateway(TimeoutError(), retry=ONCE), []
+
+    @sk.workflow
+    def order() -> None:
+        try:
+            bank.pay(5)
+        except TimeoutError:
+            bank.pay_back(None, 5)
+            raise
+
+    h.mock(bank.pay_back, lambda payment, cents: voided.append(payment))
+    assert (status(order.handle().start_inline()), voided) == (sk.Status.FAILED, [None])
+
+
+@pytest.mark.parametrize(("credit", "ending"), [(100, "FAILED"), (30, "BLOCKED")])
+def test_an_undo_by_hand_is_found_when_the_action_returns_nothing(h, credit, ending):
+    ledger = []
+
+    @sk.action
+    def debit(cents: int) -> None:
+        if ledger:
+            raise ValueError("declined")
+        ledger.append(-cents)
+
+    @debit.compensate
+    def credit_back(_: None, cents: int) -> None:
+        ledger.append(cents)
+
+    @sk.workflow
+    def order() -> None:
+        debit(100)
+        try:
+            debit(100)
+        finally:
+            credit_back(None, credit)
+
+    assert (status(order.handle().start_inline()), ledger) == (ending, [-100, credit])
+
+
+@pytest.mark.parametrize("attempts", [1, 2])
+@pytest.mark.parametrize("call", CALLS)
+def test_a_decline_that_the_workflow_names_is_an_answer(h, call, attempts):
+    replies = [lambda: json.loads("declined"), raising(TimeoutError())]
+
+    @sk.action(retry=sk.Retry(attempts=attempts))
+    def pay(cents: int) -> None:
+        replies.pop()()
+
+    pay.compensate(lambda result, cents: None)
+
+    @sk.workflow(fail_on=json.JSONDecodeError)
+    def order() -> None:
+        CALLS[call](pay)
+
+    run = order.handle().start()
+    h.advance(1)
+    if attempts == 1:
+        run.retry()
+        h.drain()
+    assert (status(run), replies) == (sk.Status.FAILED, [])

@@ -12,7 +12,6 @@ from celery import Celery
 
 import skipper_celery as sk
 from skipper_celery import hosts
-from skipper_celery.testing import Harness
 from tests.support.asserting import A_WHILE, assert_blocked, raising, status
 
 REFUNDED = ["charge a", "refund pay-a"]
@@ -118,13 +117,17 @@ def calling(request, h, shop):
         def shipping() -> None:
             ship()
 
+        def in_place():
+            with sk.unchecked():  # an event loop and tenacity read the clock
+                work()
+
         @sk.workflow
         def order() -> None:
             shop.charge("a")
             {
                 "an action": ship,
                 "a delayed action": lambda: ship.delay().result(),
-                "workflow code": work,
+                "workflow code": in_place,
                 "a child": lambda: shipping.handle().start().result(),
             }[request.param]()
 
@@ -260,151 +263,3 @@ def test_workflow_code_may_catch_an_accident_and_decide(h, shop):
             raise Declined from error
 
     assert (status(order.handle().start_inline()), shop.done) == (sk.Status.FAILED, REFUNDED)
-
-
-@pytest.fixture
-def ship(code):
-    @sk.action
-    def ship(item: str) -> str:
-        return item if code.new or item != "bad" else misspelt_key()
-
-    return ship
-
-
-@pytest.mark.parametrize("repair", ["retry", "resolve"])
-def test_a_repair_passes_by_the_handlers_that_ran_and_repeats_nothing(h, shop, code, ship, repair):
-    class Order(sk.Workflow):
-        notes: list[str] = sk.state_field(factory=list)
-
-        def run(self) -> list[str]:
-            try:
-                ship("bad")
-            except Exception:
-                shop.notify("sorry")
-                sk.sleep(60)
-                raise
-            finally:
-                shop.step("unlock")
-            shop.notify("shipped")
-            sk.sleep(3600)
-            shop.step("unlock")
-            return self.notes
-
-        @sk.signal
-        def note(self, text: str) -> None:
-            self.notes.append(text)
-
-    run = Order.handle().start()
-    run.signal(Order.note, "in the handler")
-    h.advance(60)
-    assert_blocked(run, "KeyError", "it has made notify #1 and 1 more")
-    code.new = True
-    run.retry() if repair == "retry" else run.resolve("bad")
-    h.advance(3599)
-    assert shop.done == ["sorry", "unlock", "shipped"]
-    h.advance(1)
-    assert (run.result(), shop.done[3:]) == (["in the handler"], ["unlock"])
-    assert len(set(shop.keys)) == 4
-
-
-def test_errors_that_were_collected_are_repaired_one_by_one(h, shop, code):
-    broken = {"a", "c"}
-
-    @sk.action
-    def send(item: str) -> str:
-        return misspelt_key() if item in broken else item
-
-    @sk.workflow
-    def batch() -> None:
-        errors = []
-        for item in "abcd":
-            try:
-                shop.notify(send(item))
-            except KeyError as error:
-                errors.append(error)
-        if errors:
-            raise ExceptionGroup("some failed", errors)
-
-    run = batch.handle().start_inline()
-    for item in "ac":
-        assert_blocked(run, "KeyError")
-        broken.remove(item)
-        run.retry()
-        h.drain()
-    assert (status(run), shop.done) == (sk.Status.COMPLETED, list("bdac"))
-
-
-@pytest.mark.parametrize("wait", [lambda future: None, lambda future: sk.wait_until(future.done)])
-def test_a_delayed_action_is_retried_with_its_key(h, shop, wait):
-    @sk.workflow
-    def order() -> str:
-        first, second = shop.step.delay("a"), shop.step.delay("b")
-        wait(first)
-        result = first.result() + second.result()
-        sk.sleep(1)
-        return result
-
-    shop.during["a"] = misspelt_key
-    run = order.handle().start()
-    h.drain()
-    assert_blocked(run, "KeyError")
-    run.retry()
-    h.advance(1)
-    assert (run.result(), sorted(shop.done), len(set(shop.keys))) == ("AB", ["a", "a", "b"], 2)
-
-
-def test_a_run_that_its_handler_has_refunded_is_not_repaired(h, shop, ship):
-    @sk.workflow
-    def order() -> None:
-        payment = shop.charge("a")
-        try:
-            ship("bad")
-        except Exception:
-            shop.refund(payment, "a")
-            raise
-
-    run = order.handle().start_inline()
-    assert_blocked(run, "has called refund since, so it can't go on")
-    with pytest.raises(sk.RunConflict, match="has called refund"):
-        run.retry()
-    run.cancel()
-    h.drain()
-    assert (status(run), shop.done) == (sk.Status.CANCELLED, REFUNDED)
-
-
-def test_a_signal_to_a_missing_run_blocks_until_it_is_there(h):
-    class Box(sk.Workflow):
-        def run(self) -> None:
-            sk.sleep(60)
-
-        @sk.signal
-        def put(self) -> None: ...
-
-    @sk.workflow
-    def sender() -> None:
-        Box.handle("box").signal(Box.put)
-
-    run = sender.handle().start_inline()
-    assert_blocked(run, "RunNotFound")
-    Box.handle("box").start()
-    run.retry()
-    assert run.result() is None
-
-
-def test_a_repair_that_names_its_step_reaches_no_other(database_url, shop):
-    @sk.workflow
-    def order() -> None:
-        shop.charge("a")
-        shop.charge("b")
-        raise Declined
-
-    with Harness(database_url) as h:
-        h.mock(shop.refund, raising(ValueError("closed")))
-        run = order.handle().start_inline()
-        seen = run.describe().step
-        run.resolve(step=seen)
-        h.drain()
-        for repair in (run.resolve, run.retry):
-            with pytest.raises(sk.RunConflict, match=f"now stuck at {run.describe().step}"):
-                repair(step=seen)
-        assert_blocked(run, "refund")

@@ -20,6 +20,7 @@ def cancel(
     undo: bool,
     force: bool,
     by: str | None = None,
+    unseen: bool = False,
 ) -> Due | None:
     """A second request can add `force` or waive the undos, and can take back neither."""
 
@@ -28,6 +29,7 @@ def cancel(
             raise RunFinished(f"Run {id!r} has already ended as {ending}.")
         text = reason[:_REASON_LENGTH]
         notice = CancelNotice(reason=text, compensate=True, force=False, at=now, seq=seq)
+        notice.unseen = unseen or None
         is_first = ending is None
         if earlier:
             with suppress(CodecError):

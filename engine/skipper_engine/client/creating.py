@@ -22,6 +22,8 @@ class StartOptions:
     tags: Mapping[str, str] = field(default_factory=dict)
     # For a child workflow: whether its actions are undone with its parent's once it has completed.
     undo_with_parent: bool = True
+    # For a child workflow: whether its parent has anything to undo.
+    has_stakes: bool = False
     # An action and its arguments, to be run on its own once the run has ended.
     then: tuple[str, bytes] | None = None
 
@@ -34,6 +36,7 @@ def run_of(
     timeout = options.timeout or definition.options.timeout
     start = definition.new_start(input, at)
     start.tags, start.deadline = dict(options.tags), after(at, timeout) if timeout else None
+    start.has_stakes = options.has_stakes or None
     start.then, start.then_input = options.then or (None, None)
     definition.check_start(start)
     queue = options.queue or definition.options.queue or engine.policy.queue

@@ -65,14 +65,26 @@ def parts_of(value: Any) -> Any:
 
 
 def fill(value: Any, parts: Any) -> Any:
-    """Make the value hold these parts, and no others. A tuple stays as it is."""
-    if isinstance(value, list | deque | bytearray):
+    """Make the value hold these parts, and no others. A tuple stays as it is.
+
+    It changes no more than it must, because the code may be in the middle of a loop over it.
+    """
+    if isinstance(value, tuple) or _are_the_same(parts_of(value), parts):
+        return value
+    if isinstance(value, deque) and len(value) == len(parts):
+        for at, part in enumerate(parts):
+            value[at] = part
+    elif isinstance(value, list | deque | bytearray):
         value.clear()
         value.extend(parts)
-    elif isinstance(value, dict | set):
-        value.clear()
-        value.update(parts)
-    elif not isinstance(value, tuple):
+    elif isinstance(value, set):
+        value.symmetric_difference_update(value ^ parts)
+    elif isinstance(value, dict):
+        if list(value) != list(parts):
+            value.clear()
+        for key, part in parts.items():
+            value[key] = part
+    else:
         slots = _slots(type(value))
         getattr(value, "__dict__", {}).clear()
         for name, part in parts.items():

@@ -61,7 +61,7 @@ class Ancestry:
         for key, part in objects_in(parts_of(value)):
             if inner := self._of(part, cursor.usual(key)):
                 found[f".{key}"] = inner
-                if len(path := inner.get(_ORIGIN) or ()) > 1:
+                if len(path := inner.get(_ORIGIN) or []) > 1:
                     cursor.follow(key, self._parts_at(path[:-1]), path[-1])
         return found
 
@@ -96,7 +96,7 @@ class Grafting:
         for key, part in objects_in(parts):
             inner = pedigree.get(f".{key}", {})
             parts[key] = self.graft(part, cursor.usual(key), inner)
-            if len(path := inner.get(_ORIGIN) or ()) > 1:
+            if len(path := inner.get(_ORIGIN) or []) > 1:
                 cursor.follow(key, self._parts_of(self._at(path[:-1])), path[-1])
         if isinstance(new, tuple):
             return tuple.__new__(type(new), parts)

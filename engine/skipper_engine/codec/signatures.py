@@ -3,15 +3,17 @@
 import inspect
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
+from datetime import datetime
 from functools import cached_property
 from typing import Any, NamedTuple, Optional
 
+from skipper_engine import limits
 from skipper_engine.codec.blob import pack, unpack
 from skipper_engine.codec.hints import function_hints
 from skipper_engine.codec.values import ValueCodec, packed, reading
 from skipper_engine.errors import ArgumentError, CodecError, DefinitionError
 
-# The parameters that a call left out, each with its stored default, or None if that can't be stored.
+# The parameters that a call left out, each with its default, or None if that can't be stored.
 Omitted = Mapping[str, bytes | None]
 
 
@@ -123,7 +125,7 @@ class Signature:
     def identity(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], without: Collection[str]
     ) -> bytes:
-        """As much of the arguments as can be stored. It refuses none of them."""
+        """As much of the arguments as can be stored, without times. It refuses none of them."""
         trees: dict[str, Any] = {}
         try:
             given = self._named(args, kwargs)
@@ -132,7 +134,9 @@ class Signature:
         for name, value in given.items():
             if name not in without:
                 try:
-                    trees[name] = (self._codecs.get(name) or ValueCodec(name)).tree(value)
+                    trees[name] = (self._codecs.get(name) or ValueCodec(name)).tree(
+                        _timeless(value)
+                    )
                 except (CodecError, DefinitionError):
                     trees[name] = str(getattr(value, "pk", None))  # a Django model has one
         return pack(trees)
@@ -218,3 +222,12 @@ class Signature:
     def _keywords(self) -> set[str]:
         parameters = self.python.parameters.values()
         return {p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+
+
+def _timeless(value: Any, depth: int = 0) -> Any:
+    """Without what may be a reading of the clock, which differs from one attempt to the next."""
+    if type(value) is dict and depth < limits.NESTING:
+        return {key: _timeless(item, depth + 1) for key, item in value.items()}
+    if type(value) in (list, tuple) and depth < limits.NESTING:
+        return [_timeless(item, depth + 1) for item in value]
+    return None if isinstance(value, datetime | float) else value

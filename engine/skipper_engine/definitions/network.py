@@ -42,6 +42,7 @@ _ERRNOS = {errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTDOWN, errno.EHOSTUNREAC
 # These are the codes of MySQL's clients for a server that can't be reached or has gone away.
 _MYSQL_CODES = (2002, 2003, 2005, 2006, 2013)
 _UNREACHABLE = re.compile(r"connect|resolve|translate host", re.IGNORECASE)
+_CUT_OFF = re.compile(r"lost|closed|terminat|gone away", re.IGNORECASE)
 _LONGEST_PAUSE = 24 * 3600 * SECOND
 _DEEPEST = 20
 
@@ -76,12 +77,13 @@ def trouble_of(error: BaseException, *, in_passing: bool = False) -> Trouble | N
             found += filter(None, members) if in_passing or all(members) else []
             break
         if (status := _status_of(link)) is not None:
-            # A server has answered, and that outranks whatever happened on the way.
-            known = status in _STATUSES
-            return Trouble(_STATUSES[status], _retry_after(link)) if known else None
-        if (doubt := _doubt_of(link)) is not None:
+            # A server has answered, so the name of the class says no more. A wrapper may have
+            # made its status up, so what it holds still counts.
+            found += [Trouble(_STATUSES[status], _retry_after(link))] if status in _STATUSES else []
+        elif (doubt := _doubt_of(link)) is not None:
             found.append(Trouble(doubt))
-    return max(found, key=lambda trouble: trouble.doubt, default=None)
+    asked = next((trouble.retry_after for trouble in found if trouble.retry_after), None)
+    return Trouble(max(trouble.doubt for trouble in found), asked) if found else None
 
 
 def status_behind(error: BaseException) -> int | None:
@@ -118,7 +120,7 @@ def _doubt_of(error: BaseException) -> Doubt | None:
     if isinstance(error, OSError) and error.errno in _ERRNOS:
         return Doubt.CONNECTION
     if any(base.__name__ == "OperationalError" for base in bases) and _is_unreachable(error):
-        return Doubt.CONNECTION
+        return Doubt.LOST_REPLY if _CUT_OFF.search(str(error)) else Doubt.CONNECTION
     if any(base.__name__ == "RpcError" for base in bases) and callable(
         code := _part(error, "code")
     ):

@@ -69,11 +69,13 @@ class Start(Document):
     trace: str | None = None
     # From format 2 on, an action that another action calls has a key of its own.
     format: int | None = None
-    # For a delayed action: its parent's generation, whether the parent had anything to undo, and
-    # whether the parent's code had already dropped the future.
-    generation: int | None = None
+    # For any child: whether its parent had anything to undo.
     has_stakes: bool | None = None
+    # For a delayed action: its parent's generation, and whether the code had dropped the future.
+    generation: int | None = None
     unwatched: bool | None = None
+    # For a delayed action: its parent's workflow, if that has a `fail_on`.
+    caller: str | None = None
     # For a delayed action: as in its parent's record of the call.
     omitted: dict[str, bytes | None] = field(default_factory=dict)
 
@@ -126,6 +128,8 @@ class CancelNotice(Document):
     at: int
     seq: int
     force: bool
+    # A parent has passed it on by itself, so nobody has read why this run may be blocked.
+    unseen: bool | None = None
 
 
 @dataclass(kw_only=True)

@@ -119,10 +119,10 @@ class History:
         self._tail.append(records.flatten(record))
         self.unsaved += 1
 
-    def forget_unsaved_versions(self) -> None:
-        """Code that then failed to fit must not leave its choice of version behind."""
-        while self.unsaved and isinstance(version := self.records[-1], Version):
-            del self.versions[version.change]
+    def forget_unsaved_choices(self) -> None:
+        """Code that then failed to fit must not leave its versions or its new fields behind."""
+        while self.unsaved and isinstance(choice := self.records[-1], Version | Initial):
+            del (self.versions if isinstance(choice, Version) else self.initials)[choice[0]]
             self.records.pop()
             self._tail.pop()
             self.unsaved -= 1
@@ -218,7 +218,10 @@ class History:
     def _loosen_after(self, repaired: Step) -> None:
         """Handlers and `finally` blocks have run since its error, and now there may be no error."""
         for step in self.scopes[repaired.key.scope]:
-            step.optional |= step.position > repaired.position
+            if step.position > repaired.position:
+                step.optional = True
+                if not (step.handling or repaired.raised_at):
+                    repaired.raised_at = repaired.last.began + repaired.last.took
 
     def _index_child(self, id: str, step: Step, record: Attempt) -> None:
         self.last_report = max(self.last_report, record.report or 0)

@@ -81,6 +81,8 @@ class Attempt(NamedTuple):
     code: int | None = None
     # The parameters that the call left out, each with its default if that can be stored.
     omitted: dict | None = None  # type: ignore[type-arg]
+    # It was made in an `except` or a `finally` block, while an error was on its way.
+    handling: bool = False
     doubt: int | None = None
     overrun: str | None = None  # the run that stands for its thread, if that outlived its timeout
     # The undos that were called inside it, as [name, arguments, omitted, whether it returned].
@@ -104,6 +106,7 @@ class Wait(NamedTuple):
     # Digests of the calls that led to this wait, and of all such calls in the workflow's code.
     site: bytes | None = None
     sites: bytes | None = None
+    handling: bool = False
 
 
 class Interjection(NamedTuple):

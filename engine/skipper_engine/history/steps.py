@@ -48,14 +48,21 @@ class Step:
     overrun: str | None = None
     # It followed an error that a person has since repaired, so the code may now pass it by.
     optional = False
+    # An older worker made its first attempt: only its failures leave out their doubt.
+    began_in_format_1 = False
+    # If such steps followed it: when it raised that error, which is the time that they saw.
+    raised_at: int | None = None
 
     def __init__(self, key: Key, position: int, first: Attempt | Wait, code: int | None) -> None:
         self.key = key
         self.position = position
         self.began = first.began
         self.code = code
+        self.handling = first.handling
         if isinstance(first, Attempt):
             self.late = first.late
+            if first.doubt is None and first.outcome in (Outcome.RETRY, Outcome.STUCK):
+                self.began_in_format_1 = True
         self.add(first)
 
     def add(self, record: Attempt | Wait) -> None:

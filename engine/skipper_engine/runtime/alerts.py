@@ -1,6 +1,7 @@
 """Telling people, through the log, of what they would otherwise never hear about."""
 
 import logging
+import re
 import traceback
 from contextlib import suppress
 from types import TracebackType
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from skipper_engine import app_code
 from skipper_engine.clock import SECOND, roughly
 from skipper_engine.codec import failures
+from skipper_engine.codec.credentials import redact
 from skipper_engine.errors import CodecError, RunBlocked
 from skipper_engine.history.documents import Detail, Start
 from skipper_engine.history.records import Attempt, Ending, Wait
@@ -21,6 +23,8 @@ from skipper_engine.store.rows import Run
 if TYPE_CHECKING:
     from skipper_engine.runtime.turn import Turn
 
+# A reason may quote a time, an address or a random id, and still have the same cause.
+_NUMBERS = re.compile(r"[0-9a-f]*[0-9][0-9a-f]*|\b[a-f]{4}\b")
 _NAMED = 10
 _LONG = 600 * SECOND
 
@@ -49,7 +53,7 @@ def blocked(turn: "Turn", block: Block, old_status: str, old_detail: bytes | Non
     """Once: not again when the run tries the same code again, nor for a parent of a stuck child."""
     message, run = "Run %r of %s is %s. %s", turn.run
     facts = (run.id, run.workflow, block.status, block.detail.reason)
-    is_known = old_status == Status.BLOCKED and (run.stalls > 1 or _is_repeat(block, old_detail))
+    is_known = old_status == Status.BLOCKED and _is_repeat(block, old_detail)
     if block.status != Status.BLOCKED or block.awaited or is_known:
         log.log(logging.DEBUG if run.stalls > 1 else logging.WARNING, message, *facts)
     else:
@@ -128,7 +132,8 @@ def _delayed_action_failed(turn: "Turn", run: Run) -> None:
 
 def _is_repeat(block: Block, old_detail: bytes | None) -> bool:
     with suppress(CodecError):
-        return old_detail is not None and str(block) in (Detail.read(old_detail).reason or "")
+        old = (Detail.read(old_detail).reason or "") if old_detail else ""
+        return _NUMBERS.sub("", redact(str(block))) in _NUMBERS.sub("", old)
     return False
 
 

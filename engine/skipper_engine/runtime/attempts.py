@@ -83,7 +83,7 @@ class _Settling:
         self._reread()  # a check of the code passes over a new call by recording it
         self._note_loss()
         while not (step := self._step) or not step.settled:
-            if step and step.last.outcome == Outcome.RETRY and not self._late:
+            if step and step.last.outcome == Outcome.RETRY and not self._flow.replay.may_be_behind:
                 self._flow.interjections.apply_new()
             if cancellation := self._cancellation():
                 self._record(
@@ -233,7 +233,9 @@ class _Settling:
             run_id, engine.clock, engine.mocks, call.action, number, call.retry, key, original
         )
         inside.is_undone = call.undoable or call.key.scope == UNDO
-        inside.lends_its_key = start.format is None
+        inside.lends_its_key = start.format is None or bool(
+            self._step and self._step.began_in_format_1
+        )
         return inside
 
     def _invoke(self, fn: Callable[[], Any]) -> Any:
@@ -273,7 +275,8 @@ class _Settling:
         ruling = judging.rule(turn, call, self._step, raised, number, is_awaited)
         stored = failures.encode(ruling.error)
         turn.origin = Origin.of(ruling.error, stored)
-        if ruling.outcome == Outcome.FAILED and ruling.doubt and call.undoable:
+        is_kept_open = ruling.outcome == Outcome.FAILED and ruling.doubt and call.undoable
+        if is_kept_open or (self._inside and self._inside.has_drawn_keys):
             turn.require_format()
         until = None if ruling.pause is None else after(turn.now(), ruling.pause)
         more = {"until": until, "changes": ruling.changes, "doubt": int(ruling.doubt)}
@@ -311,6 +314,7 @@ class _Settling:
             None,
             self._flow.new_code(),
             call.omitted if has_arguments else None,
+            self._flow.handling is not None,
             None,
             None,
             (self._inside and self._inside.undos[:]) or None,

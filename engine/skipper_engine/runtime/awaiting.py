@@ -4,14 +4,14 @@ Children's ends are recorded in order, so whatever is asked of that order needs 
 own: replay finds the same winner.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import TYPE_CHECKING
 
 from skipper_engine.clock import SECOND
 from skipper_engine.errors import Cancelled
 from skipper_engine.history.documents import Detail
 from skipper_engine.history.records import AWAIT, UNDO, Attempt, Outcome, Wait
-from skipper_engine.history.steps import SUCCEEDED, Step, label
+from skipper_engine.history.steps import Step, label
 from skipper_engine.runtime import children, doubts, fit
 from skipper_engine.runtime.halts import THE_CANCEL_WAITS, Block
 from skipper_engine.runtime.turn import Turn
@@ -65,22 +65,23 @@ def wait_for(
     before_parking: Callable[[], None] = lambda: None,
 ) -> "Cancellation | None":
     turn, last_news = flow.turn, flow.turn.now()
-    decisive = [step for step in steps if _may_be_past_return(turn, step)] if every else []
+    decisive: list[Step] | None = None
     is_asked_to_stop = False
     while True:
+        if (cancellation := flow.cancellation()) and decisive is None:
+            decisive = under_way(turn, steps)
         if children.absorb(turn):
             last_news = turn.now()
         if enough():
-            is_stopped = any(s.settled and s.last.outcome not in SUCCEEDED for s in decisive)
-            return flow.cancellation() if is_stopped else None
-        if cancellation := flow.cancellation():
-            notice = turn.cancel
-            running = [step.child or "" for step in decisive if not step.settled]
-            if not running or (notice and (notice.force or not notice.compensate)):
+            return cancellation if any(map(is_stopped, decisive or ())) else None
+        if cancellation:
+            running = {step.child or "" for step in under_way(turn, decisive or ())}
+            if not running:
                 return cancellation
             if not is_asked_to_stop:
+                before_parking()
                 flow.checkpoint()  # they may not be stored yet
-                children.cancel(turn, set(running), cancellation.reason)
+                children.cancel(turn, running, cancellation.reason)
                 turn.lease.refresh()
                 is_asked_to_stop = True
                 continue
@@ -103,9 +104,21 @@ def wait_for(
         flow.park(status, None, detail, cancellable=not cancellation, reports=needed)
 
 
-def _may_be_past_return(turn: Turn, step: Step) -> bool:
-    """A cancel must not undo the run's actions over one with no undo that is under way."""
-    return turn.has_stakes and step.is_delayed and not (step.settled or doubts.has_undo(step))
+def under_way(turn: Turn, steps: Iterable[Step]) -> list[Step]:
+    """Those that may be doing what can't be taken back, while the run has something to undo.
+
+    A cancel goes to them first. If it is too late there, the code gets their results and goes on.
+    """
+    notice, history = turn.cancel, turn.history
+    if notice and (notice.force or not notice.compensate):
+        return []
+    running = [s for s in steps if not s.settled and s.position not in history.cleared]
+    at_stake = turn.start.has_stakes or history.undoable - {step.position for step in running}
+    return [s for s in running if s.is_workflow or not doubts.has_undo(s)] if at_stake else []
+
+
+def is_stopped(step: Step) -> bool:
+    return step.last.outcome in (Outcome.DROPPED, Outcome.FAILED)
 
 
 def poll(

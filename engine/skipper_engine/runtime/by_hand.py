@@ -3,11 +3,15 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from skipper_engine.codec import blob
 from skipper_engine.codec.signatures import Omitted
 from skipper_engine.definitions.action import ACTIONS, Action
 from skipper_engine.errors import CodecError, SkipperError
 from skipper_engine.history.log import History
 from skipper_engine.history.steps import SUCCEEDED, Step
+
+# These results don't tell one call from another.
+_VAGUE = [blob.pack(value) for value in (None, True, False)]
 
 
 class UnclearUndo(SkipperError):
@@ -38,7 +42,7 @@ class UndosByHand:
             for call in _calls_in(step, undos):
                 self._pair(call, is_stray=False)
             action = ACTIONS.get(step.last.action)
-            if action and action.undo and step.tried:
+            if action and action.undo and _may_be_undone(step, action):
                 self._done.setdefault(action.undo.name, []).append((step, action))
         for call in strays:
             self._pair(call, is_stray=True)
@@ -77,11 +81,24 @@ class UndosByHand:
             if is_exact and call.has_returned and (names_it or not is_stray):
                 self._undone[candidates.pop(at)[0]] = call
                 return
-            unclear = unclear or (step if names_it or is_exact else None)
+            # With no result to tell by, any call that is left over may be a part of this undo.
+            if names_it or is_exact or (_tells_nothing(step) and not is_stray):
+                unclear = unclear or step
         if unclear:
             self._unclear[unclear] = call
         else:
             self.strays.append(call)
+
+
+def _may_be_undone(step: Step, action: Action[..., Any]) -> bool:
+    if step.last.outcome in SUCCEEDED:
+        return True
+    # An attempt that passed its timeout may have had its effect after the undo.
+    return not step.overrun and bool(step.doubt or (step.tried and action.undo_even_if_failed))
+
+
+def _tells_nothing(step: Step) -> bool:
+    return step.last.outcome in SUCCEEDED and step.last.value in _VAGUE
 
 
 def _calls_in(step: Step, undos: set[str]) -> Iterator[HandCall]:
@@ -105,5 +122,5 @@ def _compare(call: HandCall, step: Step, action: Action[..., Any]) -> tuple[bool
         differences = undo.differences(call.arguments, call.omitted, automatic)
     except CodecError:
         return True, False  # today's code can't tell, so a person has to
-    identifies = result is not None and not isinstance(result, bool)
+    identifies = succeeded and not _tells_nothing(step)
     return identifies and next(iter(undo.python.parameters)) not in differences, not differences

@@ -104,9 +104,10 @@ def call_engine(
     arguments: bytes | None,
     fn: Callable[[], Any],
     codec: ValueCodec | None = None,
+    equals: Callable[[bytes], bool] | None = None,
 ) -> Any:
     """Something that the engine does for workflow code, such as signalling another run."""
-    key, step = fit.take(flow, what, None, fit.Arguments(arguments))
+    key, step = fit.take(flow, what, None, fit.Arguments(arguments, equals=equals))
     if step is None or not step.settled:
         flow.replay.catch_up(f"reaches {label(what, key)}")
         call = Call(key, what, lambda: fn, codec or _PLAIN, _ONCE, True, arguments)
@@ -159,6 +160,8 @@ def _run_checkpoint(flow: "Flow", key: Key, fn: Callable[[], Any], codec: ValueC
     def changes() -> bytes | None:
         attributes.check_unchanged("Return the value, or declare it with sk.state_field().")
         draft.accept({name: held[name] for name in flow.fields.codecs})
+        if draft.has_pedigrees:
+            flow.turn.require_format()
         return draft.changes
 
     call = Call(key, CHECKPOINT, lambda: fn, codec, _ONCE, _is_immediate(flow))
@@ -172,7 +175,7 @@ def _run_checkpoint(flow: "Flow", key: Key, fn: Callable[[], Any], codec: ValueC
 def _is_immediate(flow: "Flow", own: CheckpointMode | None = None) -> bool:
     # Else a cancel after a crash could undo past a point of no return that was never saved, or
     # a signal could change the arguments of an action that has to be repeated.
-    if flow.turn.history.undoable or flow.interjections.matter:
+    if flow.turn.has_stakes or flow.interjections.matter:
         return True
     workflow = flow.definition.options.checkpoint_mode if flow.definition else None
     return (own or workflow or flow.turn.engine.policy.checkpoint_mode) is CheckpointMode.IMMEDIATE

@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Any
 from skipper_engine.client import cancelling, creating, reading
 from skipper_engine.client.creating import StartOptions
 from skipper_engine.codec import failures
-from skipper_engine.definitions import verdicts
 from skipper_engine.definitions.action import Action
-from skipper_engine.definitions.workflow import WORKFLOWS, Definition
+from skipper_engine.definitions.workflow import Definition
 from skipper_engine.errors import DefinitionError, RunCancelled, RunConflict, RunFinished
 from skipper_engine.history.documents import Detail, Start
-from skipper_engine.history.records import START, Attempt, Doubt, Key, Outcome
+from skipper_engine.history.records import START, Attempt, Key, Outcome
 from skipper_engine.history.steps import RAISED, Step, label
 from skipper_engine.runtime import fit, seeds
 from skipper_engine.runtime.halts import misfit
@@ -43,6 +42,8 @@ def delay(
         start.format, start.generation = turn.start.format, turn.run.generation or None
         omitted = action.signature.omitted(args, kwargs)
         start.has_stakes, start.omitted = turn.has_stakes or None, omitted or {}
+        if flow.definition and flow.definition.options.fail_on:
+            start.caller = flow.definition.name
         queue = action.route(arguments) or turn.run.queue
         again = f".{len(turn.history.records)}" if key in turn.history.steps else ""
         id = child_id(turn.run, f"{start.key}{again}")
@@ -76,7 +77,9 @@ def start(
         # Newer code may draw an id that an earlier call has recorded.
         is_used = not named and id in turn.history.children
         own = child_id(turn.run, seeds.idempotency_key(turn.run, key)) if is_used else id
-        run = creating.run_of(turn.engine, definition, own, options, input)
+        run = creating.run_of(
+            turn.engine, definition, own, replace(options, has_stakes=turn.has_stakes), input
+        )
         _adopt(turn, run, dict(options.tags))
         return made._replace(child=own, undoable=options.undo_with_parent)
 
@@ -128,7 +131,11 @@ def cancel(
 
 def cancel_one(turn: Turn, id: str, reason: str, undo: bool = True, force: bool = False) -> None:
     with suppress(RunFinished):
-        due = cancelling.cancel(turn.engine.store, id, None, turn.now(), reason, undo, force)
+        notice = turn.cancel
+        is_seen = turn.was_blocked and notice is not None and not notice.unseen
+        due = cancelling.cancel(
+            turn.engine.store, id, None, turn.now(), reason, undo, force, unseen=not is_seen
+        )
         turn.engine.waker.wake([due] if due else [])
 
 
@@ -162,6 +169,7 @@ def _spawn(
         made = Attempt(key.scope, action, key.place, Outcome.STARTED.value, turn.now(), 0)
         late, code = flow.replay.behind, flow.new_code()
         made = made._replace(arguments=arguments.stored, late=late, code=code)
+        made = made._replace(handling=flow.handling is not None)
         if not (flow.replay.owes_steps or is_retried) and (cancellation := flow.cancellation()):
             made = made._replace(outcome=Outcome.CANCELLED.value, value=cancellation.stored())
         else:
@@ -197,10 +205,8 @@ def end_of(turn: Turn, step: Step, child: Child) -> Attempt:
             outcome = Outcome.FAILED if detail.tried else Outcome.DROPPED
             value = failures.encode(RunCancelled(f"{step} was cancelled."))
             doubt = max(doubt or 0, step.doubt) or None
-        elif detail.unexpected and not _is_named_by_the_workflow(turn, value):
+        elif detail.unexpected:
             outcome = Outcome.UNEXPECTED
-        elif detail.unexpected and doubt == Doubt.ERROR:
-            doubt = None
     key, took = step.key, max(0, child.updated_at - step.began)
     made = Attempt(key.scope, step.last.action, key.place, outcome.value, step.began, took, value)
     undoable = step.undoable and step.is_workflow and detail.undoable is not False
@@ -211,11 +217,3 @@ def end_of(turn: Turn, step: Step, child: Child) -> Attempt:
         overrun=detail.overrun,
         undos=detail.undos,
     )
-
-
-def _is_named_by_the_workflow(turn: Turn, error: bytes | None) -> bool:
-    """A delayed action's own run doesn't know the `fail_on` of its parent."""
-    definition = WORKFLOWS.get(turn.run.workflow)
-    if not (definition and definition.options.fail_on and error):
-        return False
-    return verdicts.is_deliberate(failures.decode(error), definition.options.fail_on, verdicts.BUGS)

@@ -119,9 +119,12 @@ def _undo_all(flow: Flow, debtor: Debtor) -> None:
         if step.is_workflow:
             _undo_child(flow, debtor._replace(strays=by_hand.strays), step)
             continue
-        answer = _inquire(flow, debtor, step) if _needs_an_inquiry(turn, step) else step
-        answer = turn.history.steps.get(debtor.key(step, INQUIRY), answer)
-        if _took_effect(answer) and not by_hand.has_undone(step):
+        if by_hand.has_undone(step):
+            continue
+        if _needs_an_inquiry(turn, step):
+            _inquire(flow, debtor, step)
+        answer = turn.history.steps.get(debtor.key(step, INQUIRY), step)
+        if _took_effect(answer):
             call = _undo_of(turn, debtor, step, answer)
             if call.key not in turn.history.steps and (unclear := by_hand.objection(step)):
                 _record(turn, call, Outcome.STUCK, failures.encode(unclear))
@@ -138,7 +141,9 @@ def _undo_child(flow: Flow, debtor: Debtor, step: Step) -> None:
     inner = Debtor(child, history, f"{debtor.path}{step.position}/", debtor.strays)
     for left in list(history.open_children.values()):
         if left.position in history.undoable and left.key.scope != FINISHED:
-            history.add(children.end_of(turn, left, _stopped(flow, inner, left)))
+            if (ended := _stopped(flow, inner, left)) is None:
+                return
+            history.add(children.end_of(turn, left, ended))
     _undo_all(flow, inner)
     if not _is_waived(turn):
         key, name = debtor.key(step), step.last.action
@@ -146,12 +151,20 @@ def _undo_child(flow: Flow, debtor: Debtor, step: Step) -> None:
         flow.share_worker()
 
 
-def _stopped(flow: Flow, debtor: Debtor, step: Step) -> Child:
+def _stopped(flow: Flow, debtor: Debtor, step: Step) -> Child | None:
     """A run that a completed child left running. It reports to nobody, so it is polled."""
     turn = flow.turn
     while (run := _descendant(turn, debtor, step)).status not in FINAL:
-        children.cancel_one(turn, run.id, "The run above its parent is being undone.")
+        if _is_waived(turn):
+            return None
+        why = "The run above its parent is being undone."
+        children.cancel_one(turn, run.id, why, force=turn.is_forced)
         detail = Detail(waiting_for=f"the end of run {run.id!r}")
+        if run.status == Status.BLOCKED:
+            detail.reason = (
+                f"It has to undo run {run.id!r}, which is blocked. Repair that run, or give up the "
+                "remaining undos with cancel(compensate=False)."
+            )
         flow.park(Status.COMPENSATING, turn.now() + _LOOK_AGAIN, detail)
     return Child(*(getattr(run, column) for column in Child._fields))
 
@@ -166,7 +179,7 @@ def _descendant(turn: Turn, debtor: Debtor, step: Step) -> Run:
     return run
 
 
-def _inquire(flow: Flow, debtor: Debtor, step: Step) -> Step:
+def _inquire(flow: Flow, debtor: Debtor, step: Step) -> None:
     """Make the call again, with its key, to learn what there is to undo."""
     turn, action = flow.turn, _with_an_undo(step)
     call = calls.call_of(
@@ -179,7 +192,7 @@ def _inquire(flow: Flow, debtor: Debtor, step: Step) -> Step:
         outcome = Outcome.STUCK if is_for_a_person else Outcome.LOST
         turn.require_format()
         _record(turn, call, outcome, step.error if is_for_a_person else None, step.doubt)
-    return settle(flow, call)
+    settle(flow, call)
 
 
 def _undo_of(turn: Turn, debtor: Debtor, step: Step, answer: Step) -> Call:

@@ -55,5 +55,5 @@ def holds_up_a_cancel(turn: Turn, step: Step) -> bool:
     if has_undo(step) or not turn.has_stakes:
         return False
     # Whoever cancels a blocked run has had the chance to read why it is blocked.
-    is_unseen = step.last.outcome != Outcome.RETRY and turn.run.status != Status.BLOCKED
-    return step.doubt == Doubt.LOST_REPLY or is_unseen
+    is_seen = turn.run.status == Status.BLOCKED and notice is not None and not notice.unseen
+    return step.doubt == Doubt.LOST_REPLY or not (is_seen or step.last.outcome == Outcome.RETRY)

@@ -57,7 +57,8 @@ def finish(turn: Turn, ending: Ending, *, if_no_news: bool) -> bool:
         detail.undos = UndosByHand(turn.history).stored_strays()
     if turn.run.parent and ending.status == Status.COMPLETED:
         steps = (s for s in turn.history.main_steps() if s.position not in turn.history.cleared)
-        detail.undoable = any(map(doubts.has_undo, steps))
+        # If a cancel was too late for it, so are its parent's undos.
+        detail.undoable = not turn.run.cancel and any(map(doubts.has_undo, steps))
     if not turn.finish(ending, if_no_news=if_no_news, detail=detail):
         return False
     alerts.ended(turn, ending)

@@ -56,7 +56,8 @@ class Fields:
         def by_name(stored: bytes) -> dict[str, tuple[Patch, Pedigree | None]]:
             patches: Any = patch.by_field(stored, {_PEDIGREES, *self.names.values()})
             known = patches.get(_PEDIGREES, {})
-            return {n: (patches[s], known.get(s)) for n, s in self.names.items() if s in patches}
+            changed = ((n, s) for n, s in self.names.items() if s in patches or s in known)
+            return {name: (patches.get(stored), known.get(stored)) for name, stored in changed}
 
         return reading("A recorded change", by_name, changes) if changes else {}
 
@@ -67,7 +68,7 @@ class Fields:
         if pedigree is None:  # as format 1 has it: whoever holds the old value keeps that
             patch.apply(values, name, change, reader)
         elif pedigree:
-            new = patch.patched(values[name], change, reader)
+            new = patch.patched(values[name], change, reader) if change else values[name]
             values[name] = grafting.graft(new, values[name], pedigree)
         else:
             values[name] = patch.apply_in_place(values[name], change, reader)
@@ -87,6 +88,7 @@ class Draft:
         # The fields that a handler has read or set. Others can't have changed by themselves.
         self._touched: dict[str, None] = {}
         self.changes = so_far
+        self.has_pedigrees = False
         for name in fields.read(so_far):
             self.touch(name)
         fields.install(so_far)
@@ -133,9 +135,13 @@ class Draft:
             codec.check(value)
             if change := diff(self._before[name], tree):
                 made[names[name]] = change
-                if has_parts(type(value)):
-                    pedigrees = made.setdefault(_PEDIGREES, {})
-                    pedigrees[names[name]] = ancestry.pedigree(names[name], value)
+            # An equal object may have taken the place of one that a variable holds.
+            imprint = self._imprints[name]
+            if has_parts(type(value)) and not (value is imprint.value and imprint.is_intact()):
+                pedigree = ancestry.pedigree(names[name], value)
+                if change or pedigree:
+                    made.setdefault(_PEDIGREES, {})[names[name]] = pedigree
+        self.has_pedigrees = _PEDIGREES in made
         return blob.pack(made) if made else None
 
 

@@ -2,7 +2,7 @@
 
 import dis
 import sys
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from types import FrameType, NoneType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -28,12 +28,14 @@ class Arguments(NamedTuple):
     stored: bytes | None
     signature: Signature | None = None
     may_change: Collection[str] = ()
+    # For one of the engine's own: whether other stored bytes mean the same.
+    equals: Callable[[bytes], bool] | None = None
 
     def differences(self, step: Step) -> list[str]:
         if step.arguments == self.stored or step.arguments is None:
             return []
         if self.signature is None or self.stored is None:
-            return ["its arguments"]
+            return [] if self.equals and self.equals(step.arguments) else ["its arguments"]
         found = self.signature.differences(step.arguments, step.omitted, self.stored)
         return [name for name in found if name not in self.may_change]
 
@@ -48,7 +50,29 @@ def take(
     key, step = flow.replay.take(action, name, arguments.stored, arguments.fit)
     if step and (changed := arguments.differences(step)) and not _is_a_harmless_edit(flow, step):
         raise misfit(_explain(flow, step, changed, arguments))
+    if step is None and name is None and (twin := _twin_after_a_repair(flow, action)):
+        raise misfit(
+            f"since the repair it calls {action.lstrip('#')} with other arguments than {twin} had, "
+            "and that may be the same call again. If no edit has caused that, cancel the run."
+        )
     return key, step
+
+
+def _twin_after_a_repair(flow: "Flow", action: str) -> Step | None:
+    """A step from before a repair that this new call might repeat.
+
+    A handler's notice of the failure is no twin of a notice of success. Nor is a later call, if
+    the same code has to make other calls before it gets there.
+    """
+    if not (leftovers := flow.replay.leftovers()):
+        return None
+    ahead = next((step for step in leftovers if not step.handling), None)
+    for step in leftovers:
+        if step.last.action == action:
+            is_later = step is not ahead and step.code == flow.code
+            if doubts.has_undo(step) or not (step.handling or is_later):
+                return step
+    return None
 
 
 def pass_over(action: str, key: Key, hint: Any) -> None:

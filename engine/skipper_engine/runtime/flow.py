@@ -1,5 +1,6 @@
 """A flow is one pass through a user's workflow code, and the context that its calls see."""
 
+import sys
 import uuid
 import weakref
 from collections import Counter
@@ -13,7 +14,7 @@ from skipper_engine.clock import FOREVER, SECOND
 from skipper_engine.codec import blob
 from skipper_engine.definitions.action import Action
 from skipper_engine.definitions.verdicts import Classes
-from skipper_engine.definitions.workflow import Definition
+from skipper_engine.definitions.workflow import WORKFLOWS, Definition
 from skipper_engine.errors import Cancelled, CodecError, DefinitionError
 from skipper_engine.history.documents import Detail, Start
 from skipper_engine.history.records import MAIN, UNDO, Began
@@ -87,9 +88,14 @@ class Flow(context.Context):
         self.awaited: set[Step] = set()
         # It is replaying a transition of a machine that is over.
         self.is_in_the_past = False
+        # The error that the code making the present call is handling, and that of its own caller.
+        self.handling: BaseException | None = None
+        self._callers_error: BaseException | None = None
         self.code = definition.outline.digest if definition else None
+        # Undos and delayed actions have no definition, but their workflow's fail_on still counts.
+        workflow = definition or WORKFLOWS.get(turn.start.caller or turn.run.workflow)
         self.fail_on: Classes = turn.engine.policy.fail_on
-        self.fail_on += definition.options.fail_on if definition else ()
+        self.fail_on += workflow.options.fail_on if workflow else ()
         self.interjections = Interjections(self)
         self._futures: dict[str, weakref.ref[Future[Any]]] = {}
         self._halt: BaseException | None = None
@@ -99,6 +105,7 @@ class Flow(context.Context):
 
     def run_user_code(self, code: Callable[[], Any]) -> tuple[Any, BaseException | None]:
         """Gives its result or its error. If the turn ended meanwhile, raises why instead."""
+        self._callers_error = sys.exception()
         with context.entered(self):
             value, error = unwinding.outcome_of(code)
             if self._halt and not self.rehearsal and not self.resume:
@@ -130,6 +137,8 @@ class Flow(context.Context):
         """
         if self._halt:
             self._unwind()
+        handling = sys.exception()
+        self.handling = None if handling is self._callers_error else handling
         try:
             if self.turn.engine.interrupts.struck():
                 raise Interrupted
@@ -185,7 +194,9 @@ class Flow(context.Context):
     def passed(self, step: Step, at: int | None = None) -> None:
         self.steps.append(step)
         if not step.late:
-            self.time = max(self.time or 0, at or step.last.began + step.last.took)
+            self.time = max(
+                self.time or 0, at or step.raised_at or step.last.began + step.last.took
+            )
 
     def new_code(self) -> int | None:
         """The digest of the code, for a record to carry if history doesn't have it yet."""

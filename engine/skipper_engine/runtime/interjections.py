@@ -45,7 +45,9 @@ class Interjections:
         if step and not step.child and step.settled:
             self.before(step.position)
         # After a crash the next action may have been in flight, and must get the same arguments.
-        if not (self._next() or flow.replaying or flow.turn.after_loss):
+        if not (
+            self._next() or flow.replaying or flow.replay.may_be_behind or flow.turn.after_loss
+        ):
             self.apply_new()
 
     def before(self, position: int | None) -> None:

@@ -18,7 +18,7 @@ def version(flow: "Flow", change: str, lowest: int, highest: int) -> int:
         return gate.check(fixed)
     if flow.rehearsal or any(other.change == change for other in declared):
         return gate.check(1)
-    value = gate.check(1 if flow.replay.behind else highest)
+    value = gate.check(1 if flow.replay.may_be_behind else highest)
     turn.record(Version(change, value))
     return value
 

@@ -111,10 +111,8 @@ class Replay:
 
     def _optional_for(self, action: str, fits: Callable[[Step], bool]) -> Step | None:
         """Of two records that fit the call, it gets the earlier, as it did the first time."""
-        ordinal = self._ordinals.get(action, 0)
-        while (
-            due := self._history.steps.get(key_of(self.scope, action, ordinal))
-        ) and due.optional:
+        steps, ordinal = self._history.steps, self._ordinals.get(action, 0)
+        while (due := steps.get(key_of(self.scope, action, ordinal))) and due.optional:
             ordinal += 1
         self._ordinals[action] = ordinal
         found = next(filter(fits, self._optional[action]), None)
@@ -122,6 +120,17 @@ class Replay:
             return None
         self._optional[action].remove(found)
         return found
+
+    def leftovers(self) -> list[Step]:
+        """The optional steps that no call has taken yet, in their order."""
+        if not self._optional:
+            return []
+        return sorted(chain(*self._optional.values()), key=lambda step: step.position)
+
+    @property
+    def may_be_behind(self) -> bool:
+        """Also if a repair has left steps ahead that were no handler's, which may yet be taken."""
+        return self.behind or not all(step.handling for step in self.leftovers())
 
     def _next_key(self, action: str, name: str | None) -> Key:
         if name is None:

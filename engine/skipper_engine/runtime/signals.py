@@ -50,4 +50,6 @@ def apply(flow: "Flow", draft: Draft, mail: Mail) -> bytes | None:
             signal=mail.seq,
             error=failure,
         ) from None
+    if draft.has_pedigrees:
+        turn.require_format()
     return stored and SignalOutcome(outcome="applied", value=stored).seal()

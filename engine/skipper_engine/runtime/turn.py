@@ -47,6 +47,7 @@ class Turn:
         self.lease = lease
         self.run = lease.run
         self.inline = inline
+        self.was_blocked = self.run.status == Status.BLOCKED
         self.history = History()
         self.loaded = False
         # Where this process left the run, if the history was had from there.
@@ -197,7 +198,7 @@ class Turn:
         self._release(self.status, self.now(), None, {"action": None}, if_no_news=False)
 
     def block(self, block: Block) -> bool:
-        self.history.forget_unsaved_versions()
+        self.history.forget_unsaved_choices()
         stalls = 0 if self._progressed else self.run.stalls
         due_at = self.now() + min(SECOND // 2 << min(stalls, 20), LONGEST_STALL)
         columns: dict[str, Any] = {

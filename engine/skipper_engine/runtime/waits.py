@@ -1,6 +1,7 @@
 """Waits and sleeps: where signals are applied, deadlines pass and runs park."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from skipper_engine import context
@@ -9,7 +10,7 @@ from skipper_engine.errors import Cancelled, CodecError, DefinitionError
 from skipper_engine.history.documents import Detail
 from skipper_engine.history.records import MAIN, WAIT, Key, Outcome, Wait
 from skipper_engine.history.steps import Step, label
-from skipper_engine.runtime import children, signals
+from skipper_engine.runtime import awaiting, children, signals
 from skipper_engine.runtime.alerts import Origin
 from skipper_engine.runtime.fields import Draft
 from skipper_engine.runtime.halts import FIX_OR_ROLL_BACK, Block, Interrupted, misfit
@@ -34,7 +35,7 @@ def wait(
             "until they return. Make what it waits for a state."
         )
     site = flow.definition.outline.current_site() if flow.definition else b""
-    key, step = flow.replay.take(WAIT, name, None, lambda step: _site_of(step) == site)
+    key, step = flow.replay.take(WAIT, name, None, partial(_is_the_same_wait, flow, site))
     if step and isinstance(step.last, Wait) and step.last.sleep != (condition is None):
         was, now = ("sleep", "wait_until") if step.last.sleep else ("wait_until", "sleep")
         raise misfit(f"{step} was a {was}, and is now a {now}.")
@@ -63,6 +64,14 @@ def wait(
 
 def _site_of(step: Step) -> bytes:
     return (isinstance(step.last, Wait) and step.last.site) or b""
+
+
+def _is_the_same_wait(flow: "Flow", site: bytes, step: Step) -> bool:
+    """Whether an optional step is this wait. One outside a handler may have been edited since."""
+    if step.handling or _site_of(step) == site:
+        return _site_of(step) == site
+    assert isinstance(step.last, Wait) and flow.definition
+    return not flow.definition.outline.has_shifted(site, _site_of(step), step.last.sites or b"")
 
 
 def _check_site(flow: "Flow", step: Step, site: bytes, deadline: Deadline) -> None:
@@ -166,12 +175,29 @@ class Waiting:
                 continue
             elapsed = self._until is not None and self._until <= self._turn.now()
             if cancellation and not (elapsed and (self._until or 0) < cancellation.at):
+                if self._hears_out_futures():
+                    continue
                 return self._record(Outcome.CANCELLED, cancellation.stored())
             if not elapsed:
                 self._park()
             elif self._time_out(settled=mail is not None or self._arrived is not None):
                 return None
+        # A future that the cancel has stopped is done too, but it is the cancel that ends the wait.
+        is_stopped = not self._is_new and any(map(awaiting.is_stopped, self._inside.watched))
+        if is_stopped and (cancellation := self._flow.cancellation()):
+            return self._record(Outcome.CANCELLED, cancellation.stored())
         self._record(Outcome.MET)
+
+    def _hears_out_futures(self) -> bool:
+        """Whether it has waited for futures that were under way, and the cancel stopped none."""
+        running = awaiting.under_way(self._turn, self._inside.watched)
+        return bool(running) and not awaiting.wait_for(
+            self._flow,
+            running,
+            lambda: all(step.settled for step in running),
+            True,
+            partial(self._record, Outcome.OPEN),
+        )
 
     def _is_met(self) -> bool:
         if self._condition is None:
@@ -230,7 +256,7 @@ class Waiting:
         return False
 
     def _record(self, outcome: Outcome, value: bytes | None = None) -> None:
-        definition = self._flow.definition
+        definition = self._flow.definition if self._site else None
         record = Wait(
             self._key.scope,
             WAIT,
@@ -243,6 +269,8 @@ class Waiting:
             self._draft.changes,
             self._condition is None,
             self._turn.mailbox.applied or None,
-            *((self._site, definition.outline.sites) if self._site and definition else ()),
+            self._site or None,
+            definition.outline.sites if definition else None,
+            self._flow.handling is not None,
         )
         self._turn.record(record, urgent=True)
