@@ -77,20 +77,24 @@ class Operations:
     ) -> int:
         """Delete the runs that ended that long ago, and their descendants. Gives how many in all.
 
-        A run stays while a run below it is open, or one above it that could undo it. `kept` is
-        told the id of each run that matches but stays, and that of the open run. `progress` is
-        told the size of each batch.
+        A family stays until its youngest run is that old. Even with an age of 0, a run stays while
+        a run below it is open, or one above it that could undo it. `kept` is told the id of each
+        run that matches but stays, and that of the run that it waits for. `progress` is told the
+        size of each batch.
         """
         age = nanos("older_than", older_than)
         if age < 0 or (limit is not None and limit < 0):
             raise ValueError("older_than and limit can't be negative.")
         engine = self._engine_for("purge")
-        found = _find(engine, filters, ended_by=engine.clock.now() - age)
+        ended_by = engine.clock.now() - age
+        found = _find(engine, filters, ended_by)
+        # An age of 0 erases all that it can, even a child that a faster clock has stamped.
+        family_ended_by = ended_by if age else None
         # A purge by age alone is routine, and its next round takes what this one leaves.
         if kept or dry_run or all(value is None for value in filters.values()):
-            return found.purge(limit, dry_run, progress, kept)
+            return found.purge(limit, dry_run, progress, kept, family_ended_by)
         waiting: dict[str, str] = {}
-        deleted = found.purge(limit, dry_run, progress, waiting.__setitem__)
+        deleted = found.purge(limit, dry_run, progress, waiting.__setitem__, family_ended_by)
         if waiting:
             log.warning("A purge left runs that match. %s", why_kept(waiting))
         return deleted
@@ -108,11 +112,12 @@ class Operations:
 
 
 def why_kept(waiting: Mapping[str, str]) -> str:
-    """Words for the runs that a purge left. Each is given with the open run that it waits for."""
-    id, open = next(iter(waiting.items()))
+    """Words for the runs that a purge left. Each is given with the run that it waits for."""
+    id, other = next(iter(waiting.items()))
     return (
-        f"Kept: {len(waiting):,}, because runs of their families are open. For example, {id!r} "
-        f"waits for {open!r}. Purge again once those have ended, or cancel them first."
+        f"Kept: {len(waiting):,}, because runs of their families are open or ended too recently. "
+        f"For example, {id!r} waits for {other!r}. Purge again later, or cancel the open runs "
+        "and give a lower age."
     )
 
 

@@ -62,7 +62,7 @@ def orphans(h):
     return {parent for _, parent in rows if parent} - {uid for uid, _ in rows}
 
 
-def test_descendants_go_whatever_their_tags_and_age(h, skipper, family, release):
+def test_descendants_go_whatever_their_tags(h, skipper, family, release):
     family("p", waiting=["pab", "pbb"])
     family("q", tags={"customer": "8"})
     h.advance(2 * DAY)
@@ -73,11 +73,50 @@ def test_descendants_go_whatever_their_tags_and_age(h, skipper, family, release)
     segment = schema.segments.insert().values(uid=uid, generation=0, number=0, history=b"old")
     h.engine.store.database.statement(lambda connection: connection.execute(segment))
 
-    assert skipper.purge(DAY, tags=SEVEN, dry_run=True) == skipper.purge(DAY, tags=SEVEN) == 14
+    assert skipper.purge(0, tags=SEVEN, dry_run=True) == skipper.purge(0, tags=SEVEN) == 14
     assert [id[0] for id in skipper.runs().ids()] == ["q"] * 14
     assert skipper.purge(DAY, dry_run=True) == skipper.purge(DAY) == 14
     for table in ("runs", "segments", "inbox", "tags", "repairs"):
         assert sql(h.engine.store, f"SELECT * FROM skipper_{table}") == []
+
+
+@pytest.mark.parametrize("youngest", ["p", "pa", "pab"])
+@pytest.mark.parametrize("batch", [3, 200])
+def test_a_family_stays_until_its_youngest_run_is_old_enough(
+    h, skipper, family, release, monkeypatch, youngest, batch
+):
+    monkeypatch.setattr(purging, "_BATCH", batch)
+    family("p", waiting=[youngest])
+    family("q")
+    h.advance(45 * DAY)
+    assert skipper.purge(30 * DAY) == 14
+    release(youngest)
+    h.advance(29 * DAY)
+    kept = {}
+
+    assert skipper.purge(30 * DAY, dry_run=True) == 0
+    assert skipper.purge(30 * DAY, kept=kept.__setitem__) == 0
+    assert (len(kept), set(kept.values())) == (13, {youngest})
+    h.advance(DAY)
+    assert (skipper.purge(30 * DAY), skipper.runs().count()) == (14, 0)
+
+
+def test_a_child_that_has_just_ended_is_not_paid_again(h, skipper, shop):
+    @sk.workflow
+    def payout() -> None:
+        sk.sleep(45 * DAY)
+        shop.step("paid")
+
+    @sk.workflow
+    def order() -> None:
+        payout.handle("payout").start()
+
+    order.handle().start()
+    h.advance(46 * DAY)
+    skipper.purge(30 * DAY)
+    payout.handle("payout").start()
+    h.advance(46 * DAY)
+    assert shop.done == ["paid"]
 
 
 def test_the_runs_above_an_open_one_stay_so_that_it_is_found_later(

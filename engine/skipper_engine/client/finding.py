@@ -64,11 +64,13 @@ class RunList:
         dry_run: bool = False,
         progress: Callable[[int], object] | None = None,
         kept: Callable[[str, str], object] | None = None,
+        family_ended_by: int | None = None,
     ) -> int:
         """Delete the finished ones and their descendants, as `Operations.purge` describes."""
         finished = [status for status in self._wanted.statuses if status in FINAL]
         rows = RunList(self._store, replace(self._wanted, statuses=finished), self._reason)._rows()
-        return Purge(self._store.deleting, dry_run, kept).delete(rows, limit, progress)
+        purge = Purge(self._store.deleting, family_ended_by, dry_run, kept)
+        return purge.delete(rows, limit, progress)
 
     def _rows(self, after: Place | None = None, batch: int = _BATCH) -> Iterator[Run]:
         while self._wanted.statuses:

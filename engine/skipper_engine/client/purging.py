@@ -28,13 +28,19 @@ class Purge:
     """One pass over the finished runs that match."""
 
     def __init__(
-        self, deleting: Deleting, dry_run: bool, kept: Callable[[str, str], object] | None
+        self,
+        deleting: Deleting,
+        ended_by: int | None,
+        dry_run: bool,
+        kept: Callable[[str, str], object] | None,
     ) -> None:
+        """With `ended_by`, a family stays unless each of its runs had ended by then."""
         self._deleting = deleting
+        self._ended_by = ended_by
         self._dry_run = dry_run
         self._kept = kept
-        # By the uid of a finished run: the id of the open run above it that could undo it, if any.
-        self._open_above: dict[bytes, str | None] = {}
+        # By the uid of a run: the id of the run that keeps it and all below it, if one does.
+        self._keepers: dict[bytes, str | None] = {}
         # By the uid of a finished run: the id of an open run below it.
         self._open_below: dict[bytes, str] = {}
         # A dry run deletes nothing, so it would meet a run again through each ancestor.
@@ -59,34 +65,59 @@ class Purge:
             free = {run.uid: run for run in page if run.uid not in needed}
             yield from self._families([run for run in free.values() if run.parent not in free])
             for run in page:
-                if self._kept and (open := needed.get(run.uid) or self._open_below.get(run.uid)):
-                    self._kept(run.id, open)
+                if self._kept and (other := needed.get(run.uid) or self._open_below.get(run.uid)):
+                    self._kept(run.id, other)
 
     def _needed(self, page: list[Run]) -> dict[bytes, str]:
-        """The runs that an open ancestor could still undo, each with that ancestor's id."""
-        known = self._open_above
-        finished_parents: dict[bytes, bytes] = {}
-        level = [run for run in page if run.parent]
-        while level := [r for r in level if r.uid not in known and r.uid not in finished_parents]:
-            parents = {p.uid: p for p in self._deleting.runs({run.parent_id for run in level})}
-            above = {}
-            for run in level:
-                parent = parents.get(run.parent or b"")
-                if parent is None or _has_let_go(parent, run):
-                    known[run.uid] = None
-                elif parent.status not in FINAL:
-                    known[run.uid] = parent.id
-                else:
-                    finished_parents[run.uid], above[parent.uid] = parent.uid, parent
-            level = [parent for parent in above.values() if parent.parent]
-        for uid in list(finished_parents):
-            path = []
-            while uid in finished_parents:
-                path.append(uid)
-                uid = finished_parents.pop(uid)
-            known.update(dict.fromkeys(path, known.get(uid)))
+        """The runs that an open ancestor or a young relative keeps, each with that run's id."""
+        parents, tops = self._climb(page)
+        self._keepers |= self._keepers_of(tops)
+        for run in page:
+            line = [run.uid]
+            while line[-1] not in self._keepers:
+                line.append(parents[line[-1]])
+            self._keepers |= dict.fromkeys(line, self._keepers[line[-1]])
         # Only the answers for ancestors are of use to later pages.
-        return {run.uid: open for run in page if (open := known.pop(run.uid, None))}
+        return {run.uid: keeper for run in page if (keeper := self._keepers.pop(run.uid, None))}
+
+    def _climb(self, level: list[Run]) -> tuple[dict[bytes, bytes], list[Run]]:
+        """The uid of each run's parent, on the way up from these runs, and the runs at the top.
+
+        A run is at the top if it is open, or if no parent holds it.
+        """
+        parents: dict[bytes, bytes] = {}
+        tops: dict[bytes, Run] = {}
+        while level := [r for r in level if r.uid not in self._keepers and r.uid not in parents]:
+            ids = {run.parent_id for run in level if run.parent and run.status in FINAL}
+            found = {parent.uid: parent for parent in self._deleting.runs(ids)}
+            for run in level:
+                parent = found.get(run.parent or b"")
+                if parent and run.status in FINAL and not _has_let_go(parent, run):
+                    parents[run.uid] = parent.uid
+                else:
+                    tops[run.uid] = run
+            level = [found[uid] for uid in {parents[r.uid] for r in level if r.uid in parents}]
+        return parents, list(tops.values())
+
+    def _keepers_of(self, tops: list[Run]) -> dict[bytes, str | None]:
+        """For each of these runs, the id of a run that keeps its whole family, if one does."""
+        keepers = {top.uid: top.id if self._is_recent(top) else None for top in tops}
+        if self._ended_by is None:
+            return keepers
+        top_of, stack = {top.uid: top.uid for top in tops}, [tops]
+        while stack:
+            owners = [r for r in stack.pop() if _may_own(r) and not keepers[top_of[r.uid]]]
+            for members in self._below(owners):
+                for run, owner in members:
+                    top_of[run.uid] = top_of[owner or run.uid]
+                    if self._is_recent(run):
+                        keepers[top_of[run.uid]] = run.id
+                stack.append([run for run, _ in members if _may_own(run)])
+        return keepers
+
+    def _is_recent(self, run: Run) -> bool:
+        is_young = self._ended_by is not None and run.updated_at > self._ended_by
+        return is_young or run.status not in FINAL
 
     def _families(self, tops: list[Run]) -> Iterator[Doomed]:
         """These runs and their descendants, from the bottom up, but for those above an open run."""
@@ -108,14 +139,10 @@ class Purge:
                     yield Doomed(run.id, run.uid, run.parent, _reply_id(run))
 
     def _level(self, members: list[_Member]) -> tuple[list[_Member], Iterator[list[_Member]]]:
-        # An open run needs its own descendants, and a delayed action has none.
         owners = [
             run
             for run, _ in members
-            if run.status in FINAL
-            and not run.workflow.startswith(DELEGATED)
-            and run.uid not in self._counted
-            and run.uid not in self._open_below
+            if _may_own(run) and run.uid not in self._counted and run.uid not in self._open_below
         ]
         return members, self._below(owners)
 
@@ -128,6 +155,11 @@ class Purge:
         replied = {id: run.uid for run in owners if (id := _reply_id(run))}
         if replies := self._deleting.runs(replied):
             yield [_Member(reply, replied[reply.id]) for reply in replies]
+
+
+def _may_own(run: Run) -> bool:
+    """An open run needs its own descendants, and a delayed action has none."""
+    return run.status in FINAL and not run.workflow.startswith(DELEGATED)
 
 
 def _has_let_go(parent: Run, child: Run) -> bool:
