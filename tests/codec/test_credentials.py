@@ -1,6 +1,7 @@
 """What is made of an exception holds no credential, and everything else that it said."""
 
 import json
+import math
 from base64 import b64encode
 from collections import OrderedDict
 from dataclasses import dataclass
@@ -56,6 +57,9 @@ PLACES = [
     "The token Bearer <> has expired.",
     "Invalid api_key: <>.",
     "Illegal header value b'<>'",
+    "/pay?security_key=<>&transaction_key=<>&merchant_key=<>&client_key=<>&user_key=<>",
+    "/pay?serviceKey=<>&access_code=<>&secret_key_base=<>&wskey=<>&key1=<>&passcode=<>#id_token=<>",
+    "merchant_key=<> was refused",
 ]
 
 
@@ -75,6 +79,14 @@ def test_a_credential_is_masked_and_the_rest_stays(place):
         ("redis://:p@ss/w#rd@cache:6379/0 is down", "redis://***@cache:6379/0 is down"),
         ("smtp://ann@shop.example:p/w@mail:25", "smtp://***@mail:25"),
         ("mysql://ann:1234@db/shop?a=b@c", "mysql://***@db/shop?a=b@c"),
+        ("postgresql://app:1234#x@db/shop", "postgresql://***@db/shop"),
+        ("amqp://app:12/x@mq// and redis://:1;x@cache", "amqp://***@mq// and redis://***@cache"),
+        ("https://app:12/x@pay.example", "https://***@pay.example"),
+        ("dsn=app:p@ss@tcp(db:3306)/shop", "dsn=***@tcp(db:3306)/shop"),
+        ("Can't reach app:pw@pay.example/v1", "Can't reach ***@pay.example/v1"),
+        ("adapters were found for 'app:pw@pay'", "adapters were found for '***@pay'"),
+        ("/v1?user_key=abc&n=1", "/v1?user_key=***&n=1"),
+        ("password: hunter2\nAuthorization: sk_abc", "password: ***\nAuthorization: ***"),
         ("'https://sk_live:@pay.example'", "'https://***@pay.example'"),
         (f"/bot123456789:{KEY}/sendMessage", "/bot***/sendMessage"),
         ("Authorization: Bearer abc was refused", "Authorization: *** was refused"),
@@ -111,6 +123,8 @@ def test_credentials_of_other_shapes(text, clean):
         "{'Idempotency-Key': 'a1b2c3d4e5f6', 'X-Idempotency-Key': 'a1b2c3d4e5f6', 'token': 'card'}",
         "The fields ('password', 'email') are missing, with password=None",
         'get(f"{base}/v1?api_key={key}")',
+        "Run 'user:ann@shop.example' wrote to mailto:bob@shop.example, with app:v1@sha256:12ab",
+        "http://users:8080/find?email=ann@shop.example or http://localhost:80/ann@shop.example",
         "/services/billing/invoices/42 and /bottles/12345",
     ],
 )
@@ -135,9 +149,9 @@ def test_every_part_of_an_error():
     error.headers = OrderedDict({"authorization": KEY, "x-request-id": "r1"})
     error.pairs = [(b"X-Api-Key", KEY.encode()), ("Accept", "*/*")]
     error.request = {
-        "sent": {"host": "pay.example", "cookie": KEY, b"Authorization": [KEY]},
+        "sent": {"user-agent": "shop", "cookie": KEY, b"Authorization": [KEY]},
         "cookies": {"visit": KEY},
-        "params": {"key": KEY, "order": "42"},
+        "query_params": {"key": KEY, "order": "42"},
         "auth": f"Token {KEY}",
         url: 3,
     }
@@ -164,10 +178,37 @@ def test_attributes_that_workflow_code_reads_stay():
         "authorization": "auth_1Nv0FGQ9RKHgCVdK",
         "headers": {"Retry-After": "30", "Idempotency-Key": "a1b2c3d4e5f6"},
         "missing": ("password", "email"),
+        "account_key": "acct-1Nv0FGQ9RKHgCVdK",
+        "license_key": "AAAA-1111-BBBB-2222",
+        "booking": {"host": "Ann", "token": "tok_1", "authorization": "A17"},
+        "file": {"content-type": "text/csv", "key": "a.csv", "token": "tok_1"},
+        "run": "customer:ann@shop.example/7",
+        "errors": {"password": ["too short"], "email": ["taken"]},
+        "params": {"key": "a.pdf", "account_key": "acct-7"},
+        "body": '{"token": "tok_1Nv0FGQ9RKHgCVdK", "password": ["too short"]}',
     }
     error = ValueError()
     vars(error).update(facts, details=facts)
     assert vars(failures.decode(failures.encode(error))) == facts | {"details": facts}
+
+
+def test_entries_that_differ_only_in_a_credential_are_all_kept():
+    clean = "https://files.example/get?key=***"
+    urls = [clean.replace("***", f"{KEY}{n}") for n in range(3)]
+    sizes = dict(zip([*urls, clean], range(4), strict=True))
+    stored = failures.encode(ValueError(sizes, set(urls), {(url, 1): 1 for url in urls}))
+
+    assert KEY.encode() not in stored
+    by_url, members, by_pair = failures.decode(stored).args
+    assert by_url == {f"{clean} (2)": 0, f"{clean} (3)": 1, f"{clean} (4)": 2, clean: 3}
+    assert members == {clean, f"{clean} (2)", f"{clean} (3)"}
+    assert set(by_pair) == {(url, 1) for url in members}
+    assert failures.decode(failures.encode(failures.decode(stored))).args[0] == by_url
+
+
+def test_a_member_that_equals_nothing_is_stored():
+    ((member,),) = failures.decode(failures.encode(ValueError({math.nan}))).args
+    assert math.isnan(member)
 
 
 @pytest.mark.parametrize("padding", range(15_950, 16_010, 6))
@@ -195,6 +236,7 @@ def test_no_cut_of_a_long_text_uncovers_a_credential(padding):
             "%3Fa",
             "%3A%2F%2F",
         ),
+        *("=a:", " a:b@", "Invalid URL '", "http", "://a:1/?a"),
         *("token=", "token: ", "'token': '", "password='\\", "Bearer ", "Cookie: ", "auth=aws"),
         *("/bot1", "/services/T", "header value '", "x-token:.", "password=.", "\\n", "a-token:)"),
     ],

@@ -115,6 +115,8 @@ SLACK = f"/services/T0000000A/B0000000B/{KEY}"
 CALLS = {
     "requests": lambda up, down: with_requests(f"http://ann:{KEY}@{up}/?api_key={KEY}", HEADERS),
     "requests, down": lambda up, down: with_requests(f"http://{down}/v1?api_key={KEY}", HEADERS),
+    "requests, key": lambda up, down: with_requests(f"http://{up}/?merchant_key={KEY}", {}),
+    "requests, no scheme": lambda up, down: with_requests(f"ann:{KEY}@{up}/pay", {}),
     "requests, Slack": lambda up, down: with_requests(f"http://{down}{SLACK}", {}),
     "requests, header": lambda up, down: with_requests(f"http://{up}", {"X-Api-Key": f"{KEY}\n"}),
     "httpx": lambda up, down: with_httpx(f"http://ann:{KEY}@{up}/?token={KEY}", HEADERS),
@@ -179,6 +181,35 @@ def test_a_real_clients_error(h, run, addresses, spans, caplog, call):
     for text in (everything_stored(h), caplog.text, spans(), shown):
         assert type(raised[0]).__name__ in text
         assert KEY not in text
+
+
+def test_workflow_code_acts_on_the_data_that_people_see_masked(h, caplog):
+    class Overdrawn(Exception):
+        def __init__(self, account_key):
+            super().__init__(f"overdrawn: account_key={account_key}")
+            self.account_key = account_key
+
+    frozen = []
+
+    @sk.action
+    def debit() -> None:
+        raise Overdrawn(KEY)
+
+    @sk.action
+    def freeze(account_key: str) -> None:
+        frozen.append(account_key)
+
+    @sk.workflow
+    def paying() -> None:
+        try:
+            debit()
+        except Overdrawn as error:
+            freeze(error.account_key)
+            raise
+
+    info = paying.handle().start_inline().describe()
+    assert (frozen, info.error.message) == ([KEY], "overdrawn: account_key=***")
+    assert "Overdrawn" in caplog.text and KEY not in caplog.text
 
 
 def test_reasons_that_come_of_no_stored_error(h, caplog):

@@ -1,4 +1,4 @@
-"""Finding credentials in text and in stored trees, and putting a mask in their place.
+"""Finding credentials in text, and putting a mask in their place.
 
 A credential is known by where it stands: in a URL, in a header, or beside a name such as
 `password`. Every pattern takes linear time, because an error may quote whatever a server sent.
@@ -7,46 +7,11 @@ A credential is known by where it stands: in a URL, in a header, or beside a nam
 import re
 from base64 import b64decode
 from collections.abc import Callable
-from enum import IntEnum
-from functools import lru_cache
+from functools import lru_cache, partial
 
-from skipper_engine.codec import tags
-from skipper_engine.codec.tags import Tree
+from skipper_engine.codec import credential_names as names
 
 MASK = "***"
-
-
-class _Name(IntEnum):
-    """How surely a name stands for a credential."""
-
-    ORDINARY = 0
-    # It does in a URL's query, as `key` and `sig` do.
-    IN_A_QUERY = 1
-    # It may be the app's own data, as a card's `token` or a payment's `authorization` is.
-    AMBIGUOUS = 2
-    SECRET = 3
-    # It is secret, and is written as only a header's name is.
-    HEADER = 4
-
-
-# These match the end of a name, in lower case and without its separators.
-_HARMLESS = re.compile(
-    r"(idempoten(cy|t)(key|token)|(page|next|continuation|pagination|sync|clientrequest)token)$"
-)
-_SECRET = re.compile(
-    r"(pass(word|wd|phrase)|pwd|secret|credentials?|accesskeyid"
-    r"|(api|app|application|access|account|auth|consumer|functions|license|master|private"
-    r"|secret|signing|subscription)key"
-    r"|(access|api|auth|bearer|bot|csrf|oauth|private|refresh|security|session|xsrf)token)$"
-)
-_AMBIGUOUS = re.compile(r"(token|authorization|authentication|auth|cookies?|signature|jwt)$")
-_IN_A_QUERY = re.compile(
-    r"^(key|sig|pass|pw|sid|appid|ticket|hmac|otp)$|(sessionid|sessid|assertion|verifier)$"
-)
-_AS_A_HEADER = re.compile(
-    r"(?i:x-.*|set-cookie|proxy-authorization)|HTTP_.*|Cookie|[A-Z]\w*+(-[A-Z]\w*+)++"
-)
-_COMMON_HEADERS = {"host", "accept", "user-agent", "content-type", "content-length"}
 
 # The value of an Authorization header, such as `Bearer abc`.
 _SCHEME = re.compile(
@@ -60,10 +25,10 @@ _QUOTE = re.compile(r"[bu]?(\\{0,7}+[\"'])")
 _PUNCTUATION = ".,;:)]}\"'"
 
 # The whole of `user:password@` goes, because many services take their key as the user.
-_USERINFO = re.compile(
-    r"""(:(?:\\{0,7}+/){2})(?:
-        # A password may hold a raw slash or at sign. Digits alone before a slash are a port.
-        [^\s/?\#"'<>:\[\\]*+:(?!\d*+(?:[/?\#,;'\\]|\s|$))(?:(?!://)[^\s"<>@]){0,512}+@
+_LOGIN = re.compile(
+    r"""(?P<lead>(?P<web>(?i:https?|wss?))?:(?:\\{0,7}+/){2})(?:
+        # A password may hold a raw slash or at sign.
+        (?P<user>[^\s/?\#"'<>:\[\\]*+):(?P<password>(?:(?!://)[^\s"<>@]){0,512}+)@
         (?:(?:(?!://)[^\s"'<>@?,]){0,128}+(?<!/)@)*+
       | (?:[^\s/?\#"<>@,\\]*+@)++
     )""",
@@ -73,25 +38,28 @@ _USERINFO = re.compile(
 _KNOWN_PLACES = [
     re.compile(pattern)
     for pattern in (
-        # Webhooks. No host is named, because urllib3 prints a path without it.
-        r"(/(?:services|workflows|triggers)/[TE][A-Z0-9]{6,}+/[A-Z0-9]{6,}+/)[\w/]++",  # Slack
-        r"(/bot)\d{5,}+(?::|%3[Aa])[\w-]{20,}+",  # Telegram
-        r"(/api/(?:v\d++/)?webhooks/\d{10,}+/)[\w-]{20,}+",  # Discord
-        r"(/IncomingWebhook/)[\w/-]{20,}+",  # Teams
-        r"(/hooks/catch/\d++/)\w++",  # Zapier
-        r"(/with/key/)[\w-]{16,}+",  # IFTTT
-        # urllib takes the password of a URL for its port.
-        r"((?:nonnumeric port|int\(\) with base 10): \\{0,7}+['\"])[^\s@]{1,512}+(?=@)",
+        # The paths of webhooks. No host is named, because urllib3 prints a path without it.
+        r"(/(?:(?:services|workflows|triggers)/[TE][A-Z0-9]{6,}+/[A-Z0-9]{6,}+/|bot(?=\d{5,}+[:%])"
+        r"|webhooks/\d{10,}+/|hooks/catch/\d++/|IncomingWebhook/|with/key/))"
+        r"(?:\d++(?::|%3[Aa])[\w-]++|[\w/-]{5,}+)",
+        # Clients quote the login of a URL that they can't parse, or take its password for a port.
+        r"((?:adapters were found for|Invalid URL|nonnumeric port:|int\(\) with base 10:)"
+        r" \\{0,7}+['\"])(?:(?!://)\S){1,512}(?=@)",
         # A URL that is quoted inside another one.
         r"(%3[Aa]%2[Ff]%2[Ff])(?:[\w.~-]|%(?!2[Ff]|40)){1,512}+(?=%40)",
     )
 ]
+# A login with no scheme. A port or a path tells it from most ids, such as `user:ann@shop.example`.
+_BARE_LOGIN = re.compile(
+    r"(?<![^\s\"'(=])[\w.%+-]{1,64}+:(?![/\\])(?:(?!://)[^\s\"'<>]){1,128}"
+    r"(?=@[\w.-]{1,255}+(?:[/(?]|:\d{2,5}\b))"
+)
 _BARE_HEADER = re.compile(r"(Bearer|Basic) ([\w.~+/=-]{8,}+)")
 # Clients quote a header that they refuse, as for a key that was read with its newline.
 _REFUSED_HEADER = re.compile(r"(?:header value:? |Header part \()(?=b?\\{0,7}+['\"])")
 _NESTED_PARAMETER = re.compile(r"(%3[Ff]|%26)([\w.-]{1,64}+)(%3[Dd])(?:[\w.~-]|%(?!26))++")
 _PARAMETER = re.compile(
-    r"(\?|&amp;|&|\\u0026|;(?=jsessionid))((?:[\w.\[\]-]|%5[BDbd]){1,64}+)=([^\s\"'\\<>&#?]++)"
+    r"(&amp;|\\u0026|[?&#]|;(?=jsessionid))((?:[\w.\[\]-]|%5[BDbd]){1,64}+)=([^\s\"'\\<>&#?]++)"
 )
 # A name and what joins it to its value: `name=`, `Name: `, `'name': ` or `('name', `.
 _NAMED = re.compile(
@@ -101,36 +69,42 @@ _NAMED = re.compile(
 
 
 def redact(text: str) -> str:
-    """The text with a mask in place of each credential. Redacting it again changes nothing."""
+    """Text for people, with all that may be a credential masked. A second pass changes nothing."""
+    return _redact(text, is_data=False)
+
+
+def redact_data(text: str) -> str:
+    """Text that code may act on. Outside URLs and headers, only a secret name hides its value."""
+    return _redact(text, is_data=True)
+
+
+def is_authorization(name: str, value: str) -> bool:
+    """Whether the value is that of an Authorization header, such as `Bearer abc`."""
+    scheme = _SCHEME.match(value)
+    if scheme is None or not names.is_suspect(name):
+        return False
+    return name.lower() == "authorization" or _looks_random(scheme[1])
+
+
+def _redact(text: str, is_data: bool) -> str:
     if "@" in text:
-        text = _USERINFO.sub(rf"\1{MASK}@", text)
+        text = _LOGIN.sub(_login, text)
+        text = text if is_data else _BARE_LOGIN.sub(MASK, text)
     for place in _KNOWN_PLACES:
         text = place.sub(rf"\1{MASK}", text)
     text = _NESTED_PARAMETER.sub(_nested_parameter, text)
     text = _PARAMETER.sub(_parameter, text)
     text = _mask_after(_REFUSED_HEADER, lambda found: _quoted(found.string, found.end()), text)
-    text = _mask_after(_NAMED, _named_value, text)
+    text = _mask_after(_NAMED, partial(_named_value, is_data=is_data), text)
     return _BARE_HEADER.sub(_bare_header, text)
 
 
-def redact_tree(tree: Tree, name: str = "") -> Tree:
-    """A copy of a stored value, of the same types. `name` is that of the attribute it is from."""
-    return _walk(tree, name, _kind(name) >= _Name.SECRET)
-
-
-@lru_cache(maxsize=1024)
-def _kind(name: str) -> _Name:
-    letters = re.sub("[^a-z]", "", name[-64:].lower())
-    if _HARMLESS.search(letters):
-        return _Name.ORDINARY
-    is_secret = _SECRET.search(letters)
-    if is_secret or _AMBIGUOUS.search(letters):
-        if _AS_A_HEADER.fullmatch(name) or (is_secret and "-" in name.strip("-")):
-            return _Name.HEADER
-        return _Name.SECRET if is_secret else _Name.AMBIGUOUS
-    if name.lower().startswith("x-") and letters.endswith("key"):
-        return _Name.HEADER
-    return _Name.IN_A_QUERY if _IN_A_QUERY.search(letters) else _Name.ORDINARY
+def _login(found: re.Match[str]) -> str:
+    """What looks like `user:password@` may be a host, its port, and a path with an at sign."""
+    user, password = found["user"] or "", found["password"] or ""
+    is_a_site = found["web"] and ("." in user or user == "localhost")
+    after_port = r"[/?#,;'\\]" if is_a_site else r"'[,:)\]]|\\|(/[^?]*+)?\?[\w.-]++="
+    return found[0] if re.match(rf"\d++({after_port})", password) else f"{found['lead']}{MASK}@"
 
 
 def _looks_random(word: str) -> bool:
@@ -144,14 +118,15 @@ def _parameter(found: re.Match[str]) -> str:
     lead, name, whole = found.groups()
     value = whole.rstrip(_PUNCTUATION)
     # A long `code` is OAuth's, or the key of an Azure function. A short one is the app's.
-    is_secret = _kind(re.sub("%5[BDbd]", "", name)) or (name == "code" and len(value) >= 20)
+    is_code = name == "code" and len(value) >= 20
+    is_secret = is_code or names.is_secret_parameter(re.sub("%5[BDbd]", "", name))
     if not is_secret or not value or value.startswith("{"):  # a template, in a line of source
         return found[0]
     return f"{lead}{name}={MASK}{whole[len(value) :]}"
 
 
 def _nested_parameter(found: re.Match[str]) -> str:
-    return "".join((*found.groups(), MASK)) if _kind(found[2]) else found[0]
+    return "".join((*found.groups(), MASK)) if names.is_secret_parameter(found[2]) else found[0]
 
 
 def _bare_header(found: re.Match[str]) -> str:
@@ -184,27 +159,24 @@ def _mask_after(
     return "".join([*parts, text[copied:]])
 
 
-def _named_value(found: re.Match[str]) -> _Span | None:
+def _named_value(found: re.Match[str], is_data: bool) -> _Span | None:
     name, text, at = found[1], found.string, found.end()
-    kind = _kind(name)
-    if kind < _Name.AMBIGUOUS:
+    if not names.is_suspect(name):
         return None
     # What stays is judged by its start alone, so that no text is read over and over.
     start = text[at : at + 100]
-    is_header = kind is _Name.HEADER or name == "Authorization"
+    is_header = names.is_secret_header(name)
+    is_sure = is_header or names.is_secret(name)
     if found["quoted"] == "," and not (is_header or name.lower() in ("authorization", "cookie")):
         return None  # a list of names
-    if quote := _QUOTE.match(start.removeprefix("[")):
-        value = quote.string[quote.end() :]
-        is_secret = is_header or kind is _Name.SECRET or _is_credential(name, value)
+    if quote := _QUOTE.match(start.removeprefix("[") if is_header or not is_data else start):
+        is_secret = is_sure or _is_credential(name, quote.string[quote.end() :], is_data)
         return _quoted(text, at + start.startswith("[")) if is_secret else None
     if found["quoted"] or start.startswith(("{", "(", "[", MASK, "None", "=")):
         return None
-    if found["bare"] == "=":
-        is_secret = kind >= _Name.SECRET or _is_credential(name, start)
-    else:
-        is_secret = kind is _Name.HEADER or _is_credential(name, start)
-    if not is_secret:
+    # A sentence may follow a colon, as in `password: too short`.
+    is_prose = found["bare"] != "=" and "-" not in name and re.match("[A-Za-z]+ [a-z]", start)
+    if not ((is_sure and not is_prose) or _is_credential(name, start, is_data and not is_sure)):
         return None
     scheme = _SCHEME.match(start)
     # Cookies are a list, and so are the parameters of some schemes.
@@ -214,16 +186,11 @@ def _named_value(found: re.Match[str]) -> _Span | None:
     return at, _run_of(_WORD, text, at + (scheme.start(1) if scheme else 0))[1]
 
 
-def _is_credential(name: str, value: str) -> bool:
+def _is_credential(name: str, value: str, is_data: bool) -> bool:
     """Whether a value that begins so is one, where its name leaves that open."""
     word = value[slice(*_run_of(_WORD, value, 0))]
     is_cookie = "cookie" in name.lower() and "=" in word
-    return is_cookie or _has_a_scheme(name, value) or _looks_random(word)
-
-
-def _has_a_scheme(name: str, value: str) -> bool:
-    scheme = _SCHEME.match(value)
-    return scheme is not None and (name.lower() == "authorization" or _looks_random(scheme[1]))
+    return is_cookie or is_authorization(name, value) or (not is_data and _looks_random(word))
 
 
 def _run_of(pattern: re.Pattern[str], text: str, at: int) -> _Span:
@@ -244,56 +211,3 @@ def _inside(quote: str) -> re.Pattern[str]:
     # The quote has backslashes of its own in the repr of a repr, or in JSON that holds JSON.
     backslash = re.escape("\\" * 2 * len(quote))
     return re.compile(rf"(?:{backslash}|(?!{re.escape(quote)})(?:\\++[\"']?|[^\\\n]))*+")
-
-
-def _walk(tree: Tree, name: str, is_secret: bool) -> Tree:
-    kind = type(tree)
-    if kind is str:
-        is_secret = is_secret or (_kind(name) is _Name.AMBIGUOUS and _has_a_scheme(name, tree))
-        return MASK if is_secret and tree else redact(tree)
-    if kind is bytes:
-        return _walk(tree.decode("latin-1"), name, is_secret).encode("latin-1")
-    if kind is dict:
-        return dict(_pairs(list(tree.items()), name, is_secret))
-    if kind is not list:
-        return tree
-    tag, *parts = tree
-    if tag in (tags.DICT, tags.ORDERED_DICT, tags.COUNTER):
-        pairs = _pairs(list(zip(parts[::2], parts[1::2], strict=True)), name, is_secret)
-        return [tag, *(part for pair in pairs for part in pair)]
-    if tag in (tags.LIST, tags.TUPLE) and len(parts) == 2 and _is_header(_text(parts[0]), name):
-        return [tag, parts[0], _walk(parts[1], "", True)]
-    if tag in (tags.LIST, tags.TUPLE, tags.SET, tags.FROZENSET, tags.DEQUE, tags.BYTEARRAY):
-        return [tag, *(_walk(part, name, is_secret) for part in parts)]
-    if tag in (tags.OBJECT, tags.ADAPTED):
-        return [tag, parts[0], *(_walk(part, name, is_secret) for part in parts[1:])]
-    return tree
-
-
-def _pairs(pairs: list[tuple[Tree, Tree]], name: str, is_secret: bool) -> list[tuple[Tree, Tree]]:
-    keys = [_text(key) for key, _ in pairs]
-    if not _COMMON_HEADERS.isdisjoint(map(str.lower, keys)):
-        name = "headers"
-    is_secret = is_secret or name.lower().endswith("cookies")
-    is_query = name.lower().endswith(("query", "query_params")) or name == "params"
-    least = _Name.IN_A_QUERY if is_query else _Name.SECRET
-    return [
-        (
-            _walk(key, "", False),
-            _walk(value, text, is_secret or _kind(text) >= least or _is_header(text, name)),
-        )
-        for text, (key, value) in zip(keys, pairs, strict=True)
-    ]
-
-
-def _is_header(key: str, holder: str) -> bool:
-    """Whether the key names a secret header, in a collection that goes by the name `holder`."""
-    if holder.lower().endswith(("headers", "hdrs")):
-        return _kind(key) >= _Name.AMBIGUOUS
-    return _kind(key) is _Name.HEADER or key == "Authorization"
-
-
-def _text(key: Tree) -> str:
-    """A key as a name. Whatever has other characters, such as a URL, is no name."""
-    text = key.decode("latin-1") if type(key) is bytes else key
-    return text if type(text) is str and re.fullmatch(r"[\w.-]{1,64}", text) else ""

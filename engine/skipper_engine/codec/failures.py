@@ -13,7 +13,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from skipper_engine.codec.blob import field, pack, unpack
-from skipper_engine.codec.credentials import redact, redact_tree
+from skipper_engine.codec.credentials import redact
+from skipper_engine.codec.redacted_trees import redact_tree
 from skipper_engine.codec.revival import Flat, Part, codec_for, lineage, paths_of, revive
 from skipper_engine.codec.values import ValueCodec, reading
 from skipper_engine.errors import CodecError
