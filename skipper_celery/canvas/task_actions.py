@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from skipper_celery import hosts, inside
 from skipper_celery.canvas import routes, task_retries
 from skipper_celery.canvas.task_attempts import TaskAttempt
+from skipper_celery.guards.patches import unwrapped_run
 from skipper_engine import context
 from skipper_engine.clock import nanos
 from skipper_engine.codec.signatures import Signature
@@ -152,4 +153,4 @@ def _function_of(task: Any) -> Any:
     if type(task) is Proxy:
         finder = object.__getattribute__(task, "_Proxy__local")
         return inspect.getclosurevars(finder).nonlocals["fun"]
-    return inspect.unwrap(task.run)
+    return unwrapped_run(task)

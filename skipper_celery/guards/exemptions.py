@@ -1,9 +1,12 @@
 """The code that may have effects, and read the clock, although workflow code is running."""
 
+import inspect
 import signal
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from types import CodeType, FrameType
 
 from skipper_engine import context
@@ -21,7 +24,20 @@ _REPORTERS = {
 # Reporters keep their wrappers of other people's functions in modules with these names.
 _WRAPPING = {"integrations", "instrumentation", "contrib", "hooks", "wrapping", "object_wrapper"}
 
-_unchecked_in: ContextVar[context.Context | None] = ContextVar("skipper_unchecked", default=None)
+_YIELDS = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+
+
+@dataclass
+class _Block:
+    """One use of `unchecked`."""
+
+    # It is None once the block has ended.
+    opened_in: context.Context | None
+    # The block holds only while this generator runs, because it may yield inside the block.
+    generator: FrameType | None
+
+
+_blocks: ContextVar[tuple[_Block, ...]] = ContextVar("skipper_unchecked", default=())
 
 
 @contextmanager
@@ -30,17 +46,33 @@ def unchecked() -> Iterator[None]:
 
     Every replay runs the block again, so it must be safe to repeat, and must steer nothing.
     """
-    outer = _unchecked_in.get()
-    _unchecked_in.set(context.current())
+    block = _Block(context.current(), _generator_around(sys._getframe()))
+    _blocks.set((*(other for other in _blocks.get() if other.opened_in), block))
     try:
         yield
     finally:
-        _unchecked_in.set(outer)  # a token would fail in a generator that another thread closes
+        # Generators end their blocks in any order, and perhaps in another thread.
+        block.opened_in = block.generator = None
 
 
-def is_unchecked(current: context.Context) -> bool:
+def is_unchecked(current: context.Context, stack: Callable[[], Iterator[FrameType]]) -> bool:
+    return any(
+        _covers(block.opened_in, current) and (not block.generator or block.generator in stack())
+        for block in _blocks.get()
+    )
+
+
+def _generator_around(frame: FrameType) -> FrameType | None:
+    """The innermost but for context managers, which yield so that their caller is in the block."""
+    while caller := frame.f_back:
+        if frame.f_code.co_flags & _YIELDS and module_of(caller) != "contextlib":
+            return frame
+        frame = caller
+    return None
+
+
+def _covers(opened_in: context.Context | None, current: context.Context) -> bool:
     """A block covers the conditions of its waits, but not the signal handlers that run in them."""
-    opened_in = _unchecked_in.get()
     if opened_in is None or opened_in is current:
         return opened_in is current
     is_same_run = opened_in.is_workflow_code and opened_in.run_id == current.run_id

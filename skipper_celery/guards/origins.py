@@ -42,7 +42,9 @@ class Origin(NamedTuple):
 def find(frame: FrameType | None = None) -> Origin | None:
     """Where the call that `frame` is making comes from. None if it is exempt from the checks."""
     current = context.current()
-    if not current.is_workflow_code or current.is_in_engine or exemptions.is_unchecked(current):
+    if not current.is_workflow_code or current.is_in_engine:
+        return None
+    if exemptions.is_unchecked(current, lambda: _outwards(sys._getframe())):
         return None
     stack = _outwards(frame or sys._getframe())
     inner: list[FrameType] = []

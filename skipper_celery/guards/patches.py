@@ -3,14 +3,16 @@
 An audit hook would miss a pool whose threads are running, and would slow the whole process.
 """
 
+import inspect
 from collections.abc import Callable, Sequence
 from functools import partial, wraps
-from types import ModuleType
-from typing import Any
+from types import FunctionType, MethodType, ModuleType
+from typing import Any, cast
+from weakref import WeakSet
 
 from celery.app.task import Task
 
-from skipper_celery.guards import origins, refusals
+from skipper_celery.guards import refusals
 from skipper_celery.guards.imports import after_import
 from skipper_celery.guards.refusals import GREENLET, POOL, PROCESS, THREAD, Effect
 from skipper_engine import context
@@ -29,14 +31,24 @@ _METHODS = {
     # A pool takes a slot before it starts the greenlet, and would never get the slot back.
     "gevent.pool": ("Group", ["spawn", "start"], POOL),
 }
+# A mark on the function wouldn't do, because `functools.wraps` copies it to others' wrappers.
+_task_guards: WeakSet[Callable[..., Any]] = WeakSet()
 
 
 def install() -> None:
     for module, target in _METHODS.items():
         after_import(module, partial(_guard_methods, *target))
     after_import("gevent", lambda gevent: gevent.Greenlet.add_spawn_callback(_before_greenlet))
-    _guard_task_classes(Task)
-    Task.__init_subclass__ = classmethod(_init_task_class)
+    _guard_bound_classes(Task)
+    Task.bind = classmethod(_guarding(Task.bind.__func__))
+
+
+def unwrapped_run(task: Any) -> Any:
+    """What `inspect.unwrap(task.run)` would give with no guard, which may be a bound method."""
+    run = inspect.unwrap(task.run, stop=_is_task_guard)
+    if inspect.ismethod(run) and _is_task_guard(run):
+        run = MethodType(cast(Any, run).__wrapped__, run.__self__)
+    return inspect.unwrap(run)
 
 
 def _guard_methods(owner: str, names: Sequence[str], effect: Effect, module: ModuleType) -> None:
@@ -60,68 +72,59 @@ def _before_greenlet(greenlet: object) -> None:
         refusals.check(GREENLET)
 
 
-def _init_task_class(cls: type[Any], /, **options: Any) -> None:
-    super(Task, cls).__init_subclass__(**options)
-    _guard_task_class(cls)
+def _guarding(bind: Callable[..., Any]) -> Callable[..., Any]:
+    """A class is guarded once an app binds it, so its own hooks and annotations see no guard."""
 
-
-def _guard_task_classes(base: type[Any]) -> None:
-    for cls in base.__subclasses__():
+    @wraps(bind)
+    def guarding(cls: type, /, *args: Any, **kwargs: Any) -> Any:
+        app = bind(cls, *args, **kwargs)
         _guard_task_class(cls)
-        _guard_task_classes(cls)
+        return app
+
+    return guarding
+
+
+def _guard_bound_classes(base: type[Any]) -> None:
+    for cls in base.__subclasses__():
+        if cls.__bound__:
+            _guard_task_class(cls)
+        _guard_bound_classes(cls)
 
 
 def _guard_task_class(cls: type) -> None:
-    """Celery's own `__call__` needs no guard, because all that it does is to call `run`."""
-    for name, kind in (("run", _Run), ("__call__", _TaskMethod)):
-        owner = _owner(cls, name)
-        if owner is not Task and not isinstance(vars(owner)[name], _TaskMethod):
-            setattr(cls, name, kind(cls, name))
+    """Each function is wrapped in the class that has it, so no class gains an attribute."""
+    for name in ("__call__", "run", "__wrapped__"):
+        owner = next((base for base in cls.__mro__ if name in vars(base)), None)
+        if owner is None:
+            continue
+        method = vars(owner)[name]
+        if _needs_a_guard(method):
+            setattr(owner, name, _task_guard(method, None))
+        elif type(method) is staticmethod and _needs_a_guard(method.__func__):
+            setattr(owner, name, staticmethod(_task_guard(method.__func__, owner)))
 
 
-def _owner(cls: type, name: str) -> type:
-    return next(base for base in cls.__mro__ if name in vars(base))
+def _needs_a_guard(function: object) -> bool:
+    """A wrapper would hide that a function is a coroutine's, whose call has no effect yet."""
+    is_plain = type(function) is FunctionType and not inspect.iscoroutinefunction(function)
+    return is_plain and not _is_task_guard(function)
 
 
-class _TaskMethod:
-    """Gives a task's own method to all but workflow code, so that nothing else sees a wrapper."""
-
-    def __init__(self, cls: type, name: str) -> None:
-        self._cls, self._name = cls, name
-        self._method = vars(cls).get(name)  # None if a mixin has it
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._method, name)
-
-    def __get__(self, task: Any, cls: type) -> Any:
-        method = self._bound(task, cls)
-        if task is None or not context.current().is_workflow_code:
-            return method
-        if (origin := origins.find()) is None or origin.is_skippers:
-            return method
-        remedy = "Put @sk.action over the task, or call it from an action"
-        return _guarded(method, Effect(f"called the Celery task {task.name}", remedy))
-
-    def _bound(self, task: Any, cls: type) -> Any:
-        if self._method is None:
-            return getattr(super(self._cls, cls if task is None else task), self._name)
-        bind = getattr(type(self._method), "__get__", None)
-        return bind(self._method, task, cls) if bind else self._method
+def _is_task_guard(function: object) -> bool:
+    function = function.__func__ if inspect.ismethod(function) else function
+    return type(function) is FunctionType and function in _task_guards
 
 
-class _Run(_TaskMethod):
-    """It also guards a `run` that is set on the task itself, as `autoretry_for` sets one."""
+def _task_guard(function: Callable[..., Any], static_in: type | None) -> Callable[..., Any]:
+    @wraps(function)
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        if context.current().is_workflow_code:
+            task: Any = static_in or next(iter(args), None)
+            # A mixin may also serve classes that are no tasks.
+            if issubclass(static_in or type(task), Task):
+                remedy = "Put @sk.action over the task, or call it from an action"
+                refusals.check(Effect(f"called the Celery task {task.name}", remedy))
+        return function(*args, **kwargs)
 
-    def __set__(self, task: Any, method: Any) -> None:
-        vars(task)["run"] = method
-
-    def __delete__(self, task: Any) -> None:
-        if "run" not in vars(task):
-            raise AttributeError("run")
-        del vars(task)["run"]
-
-    def _bound(self, task: Any, cls: type) -> Any:
-        # A subclass that asks through super() is to get the class's.
-        if task is not None and "run" in vars(task) and _owner(cls, "run") is self._cls:
-            return vars(task)["run"]
-        return super()._bound(task, cls)
+    _task_guards.add(guarded)
+    return guarded

@@ -19,6 +19,8 @@ _NOW_BY_DEFAULT = {"localtime": 0, "gmtime": 0, "ctime": 0, "asctime": 0, "strft
 # A method's qualified name would be that of a subclass, so these are known by their object.
 _TODAY = ("now", "utcnow", "today")
 _DRAWS = ("random", "getrandbits")
+# It reads today's date before each parse, but uses it only for the parts that the text lacks.
+_DATE_PARSER = "dateutil.parser._parser"
 
 
 class Read(NamedTuple):
@@ -30,13 +32,22 @@ class Reads:
     def __init__(self) -> None:
         # Generators that workflow code has seeded for itself, which give the same again.
         self._seeded: WeakSet[random.Random] = WeakSet()
+        # The latest call of dateutil's parser that took today for its default.
+        self._parsing: FrameType | None = None
 
     def recognise(self, frame: FrameType, event: str, function: Any) -> Read | None:
         if event == "c_call" and isinstance(function, BuiltinFunctionType):
-            return self._in_c(frame, function)
+            read = self._in_c(frame, function)
+            if read and frame.f_globals.get("__name__") == _DATE_PARSER:
+                self._parsing, read = frame, None
+            return read
         if event != "call":
             return None
         code = frame.f_code
+        if code.co_name == "_build_naive" and frame.f_back is self._parsing:
+            parsed = frame.f_locals.get("res")
+            if any(getattr(parsed, part, 0) is None for part in ("year", "month", "day")):
+                return Read("datetime.now", "default=sk.now()")
         if code is uuid.uuid1.__code__:
             return Read("uuid1", "sk.uuid4()")
         if code is random.Random.seed.__code__ and frame.f_locals["a"] is None:

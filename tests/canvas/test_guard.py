@@ -219,6 +219,82 @@ def test_a_task_can_still_be_mocked_and_inspected(plain):
     assert not inspect.signature(task.run).parameters
 
 
+@pytest.mark.parametrize("name", ["run", "__wrapped__"])
+def test_a_function_that_was_taken_from_a_task_earlier_blocks(mail, calling, published, name):
+    send = getattr(mail, name)
+    assert_blocked(calling(lambda: send()), "called the Celery task mail")
+    assert published == []
+
+
+def test_a_task_that_an_annotation_wraps_blocks(app, calling):
+    app.conf.task_annotations = {"mail": {"@run": lambda run: lambda task: ["around", run()]}}
+
+    @app.task(name="mail")
+    def mail():
+        return 1
+
+    assert mail() == ["around", 1]
+    assert_blocked(calling(lambda: mail.run()), "called the Celery task mail")
+
+
+def test_a_tasks_mixin_is_free_in_other_classes(app, calling):
+    class Adds:
+        def run(self):
+            return 1
+
+    app.register_task(type("Adding", (Adds, Task), {"name": "adding"})())
+    assert calling(lambda: Adds().run()).result() == 1
+
+
+@pytest.fixture
+def report(app):
+    class Report(Task):
+        name = "report"
+
+        def run(self, n):
+            return n
+
+        def __call__(self, *args):
+            return super().__call__(*args)
+
+    return app.register_task(Report())
+
+
+@pytest.mark.parametrize("name", ["run", "__call__"])
+@pytest.mark.parametrize("option", ["autospec", "spec"])
+def test_a_task_class_can_be_mocked_to_its_spec(report, name, option):
+    with mock.patch.object(type(report), name, return_value=5, **{option: True}):
+        assert report(1) == 5
+    assert report(1) == 1
+    assert inspect.isfunction(vars(type(report))[name])
+
+
+def test_a_mock_of_a_task_class_has_its_signature(report):
+    double = mock.create_autospec(type(report), instance=True)
+    double.run(1)
+    with pytest.raises(TypeError, match="missing a required argument"):
+        double.run()
+
+
+def test_a_base_may_wrap_the_run_of_its_subclasses(app, calling):
+    class Timed(Task):
+        def __init_subclass__(cls):
+            super().__init_subclass__()
+            run = vars(cls)["run"]
+            cls.run = lambda self: ["timed", run(self)]
+
+    job = app.register_task(type("Job", (Timed,), {"name": "job", "run": lambda self: 1})())
+    assert job() == ["timed", 1]
+    assert_blocked(calling(lambda: job.run()), "called the Celery task job")
+
+
+def test_a_coroutine_task_is_still_seen_as_one(app):
+    @app.task
+    async def fetch(): ...
+
+    assert inspect.iscoroutinefunction(fetch.run)
+
+
 def test_a_task_that_retries_can_call_its_bases_run(app):
     class Base(Task):
         def run(self):

@@ -10,6 +10,7 @@ import warnings
 from datetime import datetime
 
 import pytest
+from dateutil import parser
 
 import skipper_celery as sk
 from skipper_celery.testing import Harness, NondeterminismWarning
@@ -40,6 +41,13 @@ def test_a_read_is_named_by_line_and_only_once(h, calling, shop, read, better):
     assert (warning.filename, warning.lineno) == (code.co_filename, code.co_firstlineno)
     assert better in str(warning.message)
     assert run.result() is None
+
+
+def test_parsing_a_date_is_a_read_only_if_today_fills_it_in(h, calling):
+    assert calling(lambda: parser.parse("2024-01-02T03:04:05Z").day).result() == 2
+    assert calling(lambda: parser.parse("03:04", default=sk.now()).hour).result() == 3
+    with pytest.warns(NondeterminismWarning, match="default=sk.now"):
+        calling(lambda: parser.parse("03:04").hour).result()
 
 
 def test_conditions_guards_and_define_are_watched(h, calling):

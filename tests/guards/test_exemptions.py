@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 import weakref
+from contextlib import contextmanager
 
 import pytest
 
@@ -39,6 +40,38 @@ def test_unchecked_code_is_exempt_until_its_block_ends(calling, effect):
 
     assert_blocked(calling(mixed), "started a thread")
     assert len(effect.times) == 2
+
+
+def test_a_generators_block_covers_only_the_generator(calling, effect):
+    def pages():
+        with sk.unchecked():
+            yield effect()
+            yield effect()
+
+    def reading():
+        reader = pages()
+        with sk.unchecked():
+            next(reader)
+        next(reader)
+        threading.Thread().start()
+
+    assert_blocked(calling(reading), "started a thread")
+    assert len(effect.times) == 2
+
+
+def test_the_apps_context_manager_may_open_a_block(calling, effect):
+    @contextmanager
+    def measured():
+        with sk.unchecked():
+            yield
+
+    def measuring():
+        with measured():
+            effect()
+        threading.Thread().start()
+
+    assert_blocked(calling(measuring), "started a thread")
+    assert len(effect.times) == 1
 
 
 def test_a_block_may_span_a_wait_and_covers_only_its_own_run(h, calling, effect):
