@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
@@ -41,7 +41,8 @@ class FlaskFramework(Framework):
     def database(self) -> Database | None:
         if self._db is None:
             return None
-        with self._app.app_context():
+        # The end of another context would close a db.session that the whole thread shares.
+        with nullcontext() if self.is_current() else self._app.app_context():
             engine = self._db.engines.get(None)
         return engine and Database.sharing(engine)
 

@@ -1,30 +1,35 @@
 """A handle's calls join Flask-SQLAlchemy's `db.session` while that has uncommitted writes."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
+from importlib.util import find_spec
 from typing import Any
 
 import sqlalchemy as sa
 from flask import current_app, has_app_context
+from sqlalchemy import orm
 
 from skipper_celery import hosts
 from skipper_engine.errors import ConfigurationError, DefinitionError
 from skipper_engine.logs import log
+from skipper_engine.store import compiled
 from skipper_engine.store.callers import Callback, Caller, CallerTransaction
 from skipper_engine.store.store import Store
 
 # The attribute under which a session or a connection keeps what its transaction has written.
 _STATE = "_skipper_writes"
+# The attribute that marks a session which a call has joined, and whose endings are followed.
+_WATCHED = "_skipper_watched"
 _NOT_CODE = re.compile(r"""--[^\n]*|/\*.*?\*/|'[^']*'|"[^"]*"|`[^`]*`""", re.DOTALL)
 _WRITE = re.compile(
     r"\s*(INSERT|UPDATE|DELETE|REPLACE|MERGE|TRUNCATE|CALL|COPY|LOAD|DO)\b"
     r"|\s*WITH\b.*[()]\s*(INSERT|UPDATE|DELETE|MERGE)\s",
     re.IGNORECASE | re.DOTALL,
 )
-_SELECT = re.compile(r"\s*SELECT\b", re.IGNORECASE)
+_READS = ("SELECT", "select")
 _SAVEPOINT = re.compile(r"(ROLLBACK TO )?SAVEPOINT (\S+)")
 _MOST_NAMED = 5
 _dropped_in_action: ContextVar[list[str] | None] = ContextVar("skipper_dropped", default=None)
@@ -33,50 +38,48 @@ _dropped_in_action: ContextVar[list[str] | None] = ContextVar("skipper_dropped",
 class _Writes:
     """What one connection has written in a session's transaction, less what savepoints undid."""
 
-    def __init__(self, connection: sa.Connection) -> None:
-        self.clear()
-        sa.event.listen(connection, "after_cursor_execute", self._executed)
+    # The execution of the first statement that wrote, or else Skipper's caller if that did.
+    first: object = None
 
-    def clear(self) -> None:
-        self.any = False
+    def __init__(self) -> None:
         self.runs: list[str] = []
-        self._savepoints: dict[str, tuple[bool, int]] = {}
+        self._savepoints: dict[str, tuple[object, int]] = {}
 
-    def _executed(self, _: Any, cursor: Any, sql: str, values: Any, run: Any, many: bool) -> None:
+    def note(self, sql: str, execution: Any) -> None:
         if savepoint := _SAVEPOINT.match(sql):
             is_rollback, name = savepoint.groups()
             if not is_rollback:
-                self._savepoints[name] = self.any, len(self.runs)
+                self._savepoints[name] = self.first, len(self.runs)
             elif name in self._savepoints:
-                self.any, kept = self._savepoints[name]
+                self.first, kept = self._savepoints[name]
                 del self.runs[kept:]
-        elif not self.any and not _SELECT.match(sql):
-            self.any = getattr(run, "is_crud", False) or bool(_WRITE.match(_NOT_CODE.sub(" ", sql)))
+        elif self.first is None and (execution.is_crud or _WRITE.match(_NOT_CODE.sub(" ", sql))):
+            self.first = execution
 
 
 class _Transaction:
     """A session's outermost transaction."""
 
     def __init__(self) -> None:
-        self.writes: list[_Writes] = []
+        self.connections: dict[sa.Connection, _Writes] = {}
         self.callers: dict[Store, _Joined] = {}
         # The app has committed it or rolled it back, and not just left it to be closed.
         self.is_decided = False
 
     @property
     def runs(self) -> list[str]:
-        return [id for writes in self.writes for id in writes.runs]
+        return [id for writes in self.connections.values() for id in writes.runs]
 
 
 class _Joined(CallerTransaction):
     def __init__(self, store: Store, session: Any, connection: sa.Connection) -> None:
         super().__init__(store, connection)
         self._session = session  # so that workers are woken after the commit, and not before
-        self.writes: _Writes = vars(connection)[_STATE]
+        self.writes: _Writes = vars(session)[_STATE].connections[connection]
 
     def wrote(self, ids: Collection[str], on_commit: Callback | None) -> None:
         super().wrote(ids, on_commit)
-        self.writes.any = True
+        self.writes.first = self.writes.first or self
         self.writes.runs += ids
 
     def holds_back(self, id: str) -> bool:
@@ -85,28 +88,34 @@ class _Joined(CallerTransaction):
 
 @cache
 def watch() -> None:
-    """Have Flask-SQLAlchemy's sessions keep track of their writes, which SQLAlchemy doesn't."""
-    try:
-        from flask_sqlalchemy.session import Session
-    except ImportError:
+    """Have sessions keep track of their writes, which SQLAlchemy doesn't."""
+    if not find_spec("flask_sqlalchemy"):
         return
-    sa.event.listen(Session, "after_begin", _began)
-    sa.event.listen(Session, "after_commit", _decided)
-    sa.event.listen(Session, "after_rollback", _decided)
-    sa.event.listen(Session, "after_transaction_end", _ended)
+    # Sessions of every class, because tests often put one of their own in db.session.
+    sa.event.listen(orm.Session, "after_begin", _began)
+    sa.event.listen(orm.Session, "after_transaction_end", _ended)
+    # These are the dialect's events. Those of a connection would slow each of its transactions.
+    for event in ("do_execute", "do_executemany", "do_execute_no_params"):
+        sa.event.listen(sa.Engine, event, _executing)
+    sa.event.listen(sa.Engine, "handle_error", _failed)
+    compiled.BYSTANDERS.add(_executing)  # Skipper notes its own writes
 
 
 def join(store: Store) -> Caller | None:
     """The session's transaction, if it has uncommitted writes and reaches the store's tables."""
     if not are_uncommitted():
         return None
-    session, engines = _session(), current_app.extensions["sqlalchemy"].engines.values()
-    engine = next((one for one in engines if hosts.is_on(store, one.engine)), None)
-    if engine is None:
+    session = _session()
+    bind = next((one for one in _binds(session) if hosts.is_on(store, one.engine)), None)
+    if bind is None:
         return None
     # A transactional action's session puts its own connection in the place of the engine.
-    connection = session.connection(bind_arguments={"bind": session.get_bind(bind=engine)})
+    connection = session.connection(bind_arguments={"bind": session.get_bind(bind=bind)})
     _began(session, None, connection)  # in case the transaction is older than init_app
+    if _WATCHED not in vars(session):
+        vars(session)[_WATCHED] = True
+        sa.event.listen(session, "after_commit", _decided)
+        sa.event.listen(session, "after_rollback", _decided)
     try:
         caller = vars(session)[_STATE].callers[store] = _Joined(store, session, connection)
     except ConfigurationError:
@@ -125,7 +134,8 @@ def are_uncommitted() -> bool:
     session = _session()
     if session is None:
         return False
-    if (transaction := _transaction()) and any(writes.any for writes in transaction.writes):
+    transaction = _transaction()
+    if transaction and any(writes.first for writes in transaction.connections.values()):
         return True
     if session.new or session.deleted or CallerTransaction.open_in(session):
         return True
@@ -152,9 +162,20 @@ def none_dropped() -> Iterator[None]:
 def _session() -> Any:
     """The app context's session, if it has one that can be used. This never creates one."""
     db = current_app.extensions.get("sqlalchemy") if has_app_context() else None
-    session = db.session() if db and db.session.registry.has() else None
+    session = db and db.session
+    if isinstance(session, orm.scoped_session):
+        session = session() if session.registry.has() else None
     # It is inactive after a failed flush, and in the app's `after_commit` listeners.
-    return session if session is not None and session.is_active else None
+    return session if isinstance(session, orm.Session) and session.is_active else None
+
+
+def _binds(session: orm.Session) -> list[sa.Engine | sa.Connection]:
+    """What the session writes through. Flask-SQLAlchemy's own class ignores `bind`."""
+    from flask_sqlalchemy.session import Session  # it is an extra
+
+    if session.bind and not isinstance(session, Session):
+        return [session.bind]
+    return [*current_app.extensions["sqlalchemy"].engines.values()]
 
 
 def _transaction() -> _Transaction | None:
@@ -163,11 +184,31 @@ def _transaction() -> _Transaction | None:
 
 
 def _began(session: Any, _: Any, connection: sa.Connection) -> None:
-    transaction = vars(session).setdefault(_STATE, _Transaction())
-    writes = vars(connection)[_STATE] = vars(connection).get(_STATE) or _Writes(connection)
-    if writes not in transaction.writes:  # each savepoint begins on the connection again
-        writes.clear()
-        transaction.writes.append(writes)
+    transaction = vars(session).get(_STATE)
+    if transaction is None:
+        transaction = vars(session)[_STATE] = _Transaction()
+    # Each savepoint begins on the connection again, and several sessions may share it.
+    if connection not in transaction.connections:
+        writes = transaction.connections[connection] = _Writes()
+        vars(connection).setdefault(_STATE, []).append(writes)
+
+
+def _executing(cursor: Any, sql: str, *more: Any) -> None:
+    if not sql.startswith(_READS):
+        for writes in _kept_by(execution := more[-1]):
+            writes.note(sql, execution)
+
+
+def _failed(failure: Any) -> None:
+    """A statement is noted before it runs, and one that fails has written nothing."""
+    execution = failure.execution_context
+    for writes in _kept_by(execution):
+        if writes.first is execution:
+            writes.first = None
+
+
+def _kept_by(execution: Any) -> Sequence[_Writes]:
+    return getattr(execution.root_connection, _STATE, ()) if execution else ()
 
 
 def _decided(session: Any) -> None:
@@ -177,7 +218,11 @@ def _decided(session: Any) -> None:
 
 def _ended(session: Any, ended: Any) -> None:
     transaction = vars(session).pop(_STATE, None) if ended.parent is None else None
-    if not transaction or not transaction.runs or transaction.is_decided:
+    if transaction is None:
+        return
+    for connection, writes in transaction.connections.items():
+        vars(connection)[_STATE].remove(writes)
+    if not transaction.callers or transaction.is_decided or not transaction.runs:
         return
     if (dropped := _dropped_in_action.get()) is not None:
         dropped += transaction.runs

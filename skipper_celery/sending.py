@@ -1,6 +1,8 @@
 """Which transaction a handle works in, and so when its wake-up may go out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, Protocol
 
@@ -14,6 +16,7 @@ from skipper_engine.store.store import Tables
 
 # A connection announces its commit beforehand, so the worker is asked to come a little later.
 _COMMIT_TAKES = SECOND // 20
+_alone: ContextVar[bool] = ContextVar("skipper_alone", default=False)
 
 
 class Wake(Protocol):
@@ -51,8 +54,13 @@ class Sender:
         """A caller sees its own writes."""
         return self._caller(engine) or engine.store
 
+    def held_back(self, engine: Engine) -> list[str]:
+        """The runs that the caller may have written to in a transaction that is still open."""
+        caller = self._caller(engine)
+        return [*filter(caller.holds_back, self._ids)] if caller else []
+
     def refuse_uncommitted(self, engine: Engine, call: str) -> None:
-        if (caller := self._caller(engine)) and any(map(caller.holds_back, self._ids)):
+        if self.held_back(engine):
             raise DefinitionError(
                 f"{call} would wait for ever: no worker can see the write until your "
                 "transaction commits. Commit first."
@@ -71,8 +79,24 @@ class Sender:
         return _ambient(engine) if self._source is None else CallerTransaction.open_in(self._source)
 
 
+@contextmanager
+def committing_alone() -> Iterator[None]:
+    """Surrounds the calls that Skipper itself makes, for a message, a command or the site.
+
+    They join no transaction that the app has left open, because nothing is going to commit it.
+    """
+    token = _alone.set(True)
+    try:
+        yield
+    finally:
+        _alone.reset(token)
+
+
 def _ambient(engine: Engine, to_write: bool = False) -> Caller | None:
     inside = context.current()
+    # In eager mode, such a call goes on to run actions, whose transactions are their own.
+    if _alone.get() and not isinstance(inside, context.InAction):
+        return None
     shared = inside.transaction if isinstance(inside, context.InAction) else None
     # The handle may be one of another Skipper's, whose runs are stored elsewhere.
     if shared and shared.serves is engine.store:

@@ -12,6 +12,7 @@ from celery.utils.time import get_exponential_backoff_interval
 from skipper_celery import hosts
 from skipper_celery.canvas import guard, replies, results, routes, values
 from skipper_celery.handles import Handle, start_options
+from skipper_celery.sending import committing_alone
 from skipper_engine.definitions.workflow import WORKFLOWS, Definition
 from skipper_engine.errors import RunCancelled, RunFailed, StoreError
 from skipper_engine.status import Status
@@ -83,7 +84,8 @@ def _start(
     if in_place:
         return _value_of(handle.start_inline(*args, **kwargs))
     try:
-        handle.start(*args, **kwargs)
+        with committing_alone():  # the message is acknowledged as soon as this returns
+            handle.start(*args, **kwargs)
     except (StoreError, SoftTimeLimitExceeded) as error:
         pause = get_exponential_backoff_interval(1, request.retries, 60, full_jitter=True)
         try:
