@@ -9,6 +9,7 @@ from werkzeug import Response
 
 from skipper_celery.admin import site
 from skipper_celery.admin.visits import User
+from skipper_celery.sending import committing_alone
 from skipper_celery.skipper import Skipper
 from skipper_engine.errors import ConfigurationError
 
@@ -31,8 +32,7 @@ def admin_blueprint(
     @blueprint.route("/<path:path>", methods=["GET", "POST"])
     def index(path: str = "", **_: Any) -> Response:
         user, handed = _user(authorize()), cast(Any, request)._get_current_object()
-        # A fresh db.session, so that a repair doesn't join writes that nothing here will commit.
-        with current_app.app_context():
+        with committing_alone():
             return site.respond(skipper, handed, path, user)
 
     # The site checks for forgery itself. This hook runs before Flask-WTF's, whichever came first.

@@ -12,6 +12,7 @@ from celery.app.utils import find_app
 from skipper_celery.cli import APP
 from skipper_celery.cli.output import printable
 from skipper_celery.operating.notation import login_name
+from skipper_celery.sending import committing_alone
 from skipper_celery.skipper import Skipper
 from skipper_engine import errors
 
@@ -52,7 +53,9 @@ def command(name: str) -> Callable[[Function], click.Command]:
         @wraps(function)
         def run(**given: Any) -> None:
             try:
-                function(_skipper(click.get_current_context().meta.get(APP)), **given)
+                skipper = _skipper(click.get_current_context().meta.get(APP))
+                with committing_alone():
+                    function(skipper, **given)
             except Exception as error:
                 if (code := code_of(error)) is None:
                     raise
