@@ -14,10 +14,12 @@ from celery.utils.functional import maybe_list
 from celery.utils.imports import instantiate
 
 from skipper_celery import hosts
+from skipper_celery.guards import origins
 from skipper_celery.handles import Handle
 from skipper_celery.sending import Sender
 from skipper_engine import context
-from skipper_engine.errors import ConfigurationError, RunFinished, RunNotFound
+from skipper_engine.errors import ConfigurationError, RunFinished, RunNotFound, StoreError
+from skipper_engine.store.store import Store
 
 
 def install(app: Celery) -> None:
@@ -44,32 +46,41 @@ def _extend(control: Any) -> Any:
 
     @wraps(tell_workers)
     def revoke(task_id: Any, *args: Any, **kwargs: Any) -> Any:
+        if (here := context.current()).is_workflow_code:
+            origin = origins.find()
+            here.allow_io(f"Celery's revoke(){origin.where if origin else ''}")
+        # Workers are told first, so that no plain task waits for Skipper's database. The read that
+        # follows also finds the run of a message that a worker has taken meanwhile.
         try:
-            rest = _cancel_stored(control.app, maybe_list(task_id) or [])
-        finally:  # plain tasks are revoked even while Skipper's database is down
-            replies = tell_workers(task_id, *args, **kwargs)
-        _cancel_stored(control.app, rest)  # a worker may have taken a message meanwhile
-        return replies
+            return tell_workers(task_id, *args, **kwargs)
+        finally:  # a run is cancelled even while the broker is down
+            _cancel_stored(control.app, [*map(str, maybe_list(task_id) or ())])
 
     control.revoke = revoke
     return control
 
 
-def _cancel_stored(app: Celery, ids: list[Any]) -> list[Any]:
-    """Cancel the runs that have these ids. Gives the ids that no run has."""
+def _cancel_stored(app: Celery, ids: list[str]) -> None:
+    """Cancel the runs that have these ids."""
     skipper = getattr(app, "skipper", None)
-    if skipper is None or context.current().is_workflow_code:
-        return []
+    if skipper is None:
+        return
     try:
         engine = hosts.current(skipper).engine
     except ConfigurationError:
-        return []  # this process has no database for runs, and may still revoke plain tasks
-    store, rest = Sender([]).reads(engine), []
-    if store is engine.store and not engine.store.database.has_tables():
-        return ids
-    for id in ids:
-        if store.runs.get(str(id)):
-            cancel(Handle(None, str(id), host=skipper))
-        else:
-            rest.append(id)
-    return rest
+        return  # this process has no database for runs, and may still revoke plain tasks
+    try:
+        for id in dict.fromkeys([*_stored(engine.store, ids), *Sender(ids).held_back(engine)]):
+            cancel(Handle(None, id, host=skipper))
+    except StoreError as error:
+        # Only the database knows which ids are runs, and the caller must not count on a cancel.
+        raise StoreError(
+            "Plain tasks are revoked as usual, but a workflow with one of these ids may not have "
+            f"been cancelled. Call revoke() again once Skipper's database is back. {error}"
+        ) from error
+
+
+def _stored(store: Store, ids: list[str]) -> list[str]:
+    # Revoking a plain task is no reason to create the tables.
+    has_tables = store.database.is_ready or store.database.version()
+    return store.catalog.existing(ids) if has_tables else []

@@ -4,6 +4,7 @@ import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import sqlalchemy as sa
 from celery import Celery, chain, chord, group, signature
 from celery.app.control import Control
 from kombu.utils import json
@@ -12,7 +13,7 @@ import skipper_celery as sk
 from skipper_celery.testing import Harness
 from skipper_engine.runtime.standin import run_due
 from tests.canvas.test_workflows_as_tasks import deliver
-from tests.support.asserting import DAY, raising
+from tests.support.asserting import DAY, assert_blocked, raising
 
 
 @pytest.fixture
@@ -199,13 +200,53 @@ def test_plain_tasks_are_revoked_whatever_the_database_does(app, skipper, revoke
     app.control.revoke("before the tables")
     assert not skipper.engine.store.database.has_tables()
     skipper.migrate()
-    monkeypatch.setattr(skipper.engine.store.runs, "get", raising(sk.StoreError("down")))
-    with pytest.raises(sk.StoreError):
+    monkeypatch.setattr(skipper.engine.store.database, "statement", raising(sk.StoreError("down")))
+    with pytest.raises(sk.StoreError, match=r"may not have been cancelled.*again.*down"):
         app.control.revoke("in an outage")
     sk.Skipper(app)
     app.control.revoke("with no database")
 
     assert revoked == ["before the tables", "in an outage", "with no database"]
+
+
+def test_workers_are_told_first_and_many_ids_cost_one_read(app, skipper, trip, revoked):
+    run = trip.handle("id").start(1)
+    ids = [f"plain-{number}" for number in range(5000)]
+    told_by_then = []
+
+    @sa.event.listens_for(skipper.engine.store.database.engine, "before_cursor_execute")
+    def note(*_):
+        told_by_then.append(len(revoked))
+
+    app.control.revoke(ids)
+    assert told_by_then == [1]
+
+    app.control.revoke([*ids * 8, "id"])
+    run_due(skipper.engine)
+    assert run.describe().status == sk.Status.CANCELLED
+
+
+def test_a_run_is_cancelled_even_while_the_broker_is_down(app, skipper, trip, monkeypatch):
+    run = trip.handle().start(1)
+    monkeypatch.setattr(Control, "broadcast", raising(ConnectionError()))
+
+    with pytest.raises(ConnectionError):
+        app.control.revoke(run.id)
+    run_due(skipper.engine)
+
+    assert run.describe().status == sk.Status.CANCELLED
+
+
+def test_a_revoke_from_workflow_code_blocks_before_its_effect(app, skipper, trip, revoked):
+    @sk.workflow
+    def revoking() -> None:
+        app.AsyncResult("id").revoke()
+
+    with Harness() as h:
+        victim, run = trip.handle("id").start(1), revoking.handle().start()
+        h.drain()
+        assert_blocked(run, f"revoke() at {__file__}:", "Make the call in an action")
+        assert (victim.describe().status, revoked) == (sk.Status.WAITING, [])
 
 
 class OwnControl(Control):

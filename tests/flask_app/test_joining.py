@@ -5,10 +5,14 @@ from contextlib import suppress
 
 import pytest
 import sqlalchemy as sa
+from click.testing import CliRunner
+from sqlalchemy import orm
 
 import skipper_celery as sk
+from skipper_celery.cli import main
 from skipper_celery.flask import admin_blueprint
 from skipper_celery.testing import Harness
+from tests.canvas.test_workflows_as_tasks import deliver
 from tests.machines.parts import Ev, S, Stop, stoppable
 from tests.support.asserting import assert_blocked
 
@@ -139,13 +143,18 @@ def test_with_nothing_uncommitted_a_start_commits_at_once(site, h, url, waiter):
         with suppress(sa.exc.IntegrityError):
             write(site, "flushed")
 
+    def refused():
+        with suppress(sa.exc.IntegrityError):
+            session.execute(sa.insert(note).values(text="new"))
+
     def undone():
         savepoint = session.begin_nested()
         write(site, "executed")
         savepoint.rollback()
 
-    # SQLite keeps its write lock after a savepoint's rollback.
-    cases = [lambda: None, committed, read, rolled_back, failed] + [undone] * ("sqlite" not in url)
+    cases = [lambda: None, committed, read, rolled_back, failed]
+    if "sqlite" not in url:  # it keeps its write lock after these
+        cases += [refused, undone]
     for number, case in enumerate(cases):
         with site.app.app_context():
             case()
@@ -273,3 +282,81 @@ def test_the_admin_site_does_not_join_what_the_app_has_left_pending(site, waiter
         h.drain()
 
         assert (reply.status_code, run.describe().status) == (200, sk.Status.CANCELLED)
+
+
+@pytest.mark.parametrize("source", ["message", "command"])
+def test_skippers_own_calls_do_not_join_what_the_app_has_left_pending(site, sqlite_url, source):
+    @sk.workflow
+    def payout() -> None: ...
+
+    with site.create_app(sqlite_url).app_context():  # as in a worker that pushes one for good
+        write(site, "added")
+        if source == "message":
+            assert deliver(site.celery, "skipper.payout", "run") == "IGNORED"
+        else:
+            words = ["start", "payout", "--id", "run"]
+            assert CliRunner().invoke(main, words, obj=site.skipper).exit_code == 0
+        payout.handle("the app's own").start()
+        site.db.session.rollback()
+
+    assert (statuses(site), site.notes()) == ({"run": "PENDING"}, [])
+
+
+def test_an_action_that_a_command_runs_in_eager_mode_still_joins(site, sqlite_url, waiter):
+    site.create_app(sqlite_url)
+    site.celery.conf.task_always_eager = True
+
+    @sk.action
+    def regret() -> None:
+        write(site, "added")
+        waiter.handle("taken back").start()
+        site.db.session.rollback()
+
+    @sk.workflow
+    def regretting() -> None:
+        regret()
+
+    CliRunner().invoke(main, ["start", "regretting", "--id", "run"], obj=site.skipper)
+
+    assert statuses(site) == {"run": "COMPLETED"}
+
+
+@pytest.mark.parametrize("how", ["added", "flushed", "text"])
+@pytest.mark.parametrize("bound_to", ["engine", "connection"])
+@pytest.mark.parametrize("is_scoped", [True, False])
+def test_a_session_that_a_test_has_put_in_place_is_joined_like_any_other(
+    site, sqlite_url, waiter, monkeypatch, is_scoped, bound_to, how
+):
+    db, app = site.db, site.create_app(sqlite_url)
+    with app.app_context(), db.engine.connect() as connection, monkeypatch.context() as patch:
+        make = orm.sessionmaker(bind=connection if bound_to == "connection" else db.engine)
+        patch.setattr(db, "session", orm.scoped_session(make) if is_scoped else make())
+        for ending in ("rollback", "commit"):
+            write(site, how)
+            waiter.handle(f"before the {ending}").start()
+            getattr(db.session, ending)()
+            waiter.handle(f"after the {ending}").start()
+        db.session.close()
+
+    assert set(statuses(site)) == {"after the rollback", "before the commit", "after the commit"}
+    assert site.notes() == ["new"] * (how != "text")
+
+
+def test_the_apps_own_connections_get_no_listeners(site, sqlite_url):
+    """Adding one costs about as much as a whole transaction."""
+    with site.create_app(sqlite_url).app_context():
+        write(site, "flushed")
+        events = site.db.session.connection().dispatch
+        assert not (events.before_cursor_execute or events.after_cursor_execute or events.commit)
+
+
+def test_a_revoke_finds_a_run_that_is_not_committed_yet(site, h, waiter, monkeypatch):
+    monkeypatch.setattr(site.celery.control, "broadcast", lambda *args, **_: None)
+    with site.app.app_context():
+        write(site, "flushed")
+        waiter.handle("run").start()
+        site.celery.control.revoke(["plain", "run"])
+        site.db.session.commit()
+    h.drain()
+
+    assert (statuses(site), site.notes()) == ({"run": "CANCELLED"}, ["new"])

@@ -14,6 +14,8 @@ from skipper_engine.store.schema import runs, tags
 
 _ORDER = ("created_at", "workflow", "id")
 _LISTED = [sa.null().label(c.name) if c is runs.c.history else c for c in COLUMNS]
+# Each id is a parameter, and SQLite takes 32,766 of those in a statement.
+_MOST_IDS = 10_000
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,12 @@ class Catalog:
         ids = _first(windows.select(), most)
         query = sa.select(*_LISTED).join_from(ids, runs, self._here & (runs.c.id == ids.c.id))
         return [Run(*row) for row in self._all(query.order_by(*_newest_first(ids.c)))]
+
+    def existing(self, ids: Sequence[str]) -> list[str]:
+        """Those of the ids that a run has."""
+        query = sa.select(runs.c.id).where(self._here)
+        batches = (ids[start : start + _MOST_IDS] for start in range(0, len(ids), _MOST_IDS))
+        return [id for batch in batches for (id,) in self._all(query.where(runs.c.id.in_(batch)))]
 
     def count(self, wanted: Filter) -> int:
         query = sa.select(sa.func.count()).where(*self._conditions(wanted))
