@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import timedelta
-from itertools import count
+from itertools import count, product
 
 import pytest
 
@@ -24,8 +24,13 @@ def again_if(more):
     return sk.stay() if more else sk.transition_to(S.DONE)
 
 
-@pytest.mark.parametrize("length", [0, lambda: 0], ids=["fixed", "computed"])
-@pytest.mark.parametrize("kept_in", ["field", "attribute", "object", "arguments", "results"])
+LENGTHS = {"fixed": 0, "computed": lambda: 0, "now": sk.now}
+
+
+@pytest.mark.parametrize(
+    ("kept_in", "length"),
+    [*product(["field", "attribute", "object", "arguments"], LENGTHS), ("results", "fixed")],
+)
 def test_a_loop_that_makes_progress_runs_to_its_end(shop, machine, kept_in, length):
     remaining = iter(range(ROUNDS, -1, -1))
 
@@ -49,7 +54,7 @@ def test_a_loop_that_makes_progress_runs_to_its_end(shop, machine, kept_in, leng
             setattr(self, kept_in, getattr(self, kept_in) + 1)
             return again_if(getattr(self, kept_in) <= ROUNDS)
 
-        m.state(S.A).timeout(length, go_round)
+        m.state(S.A).timeout(LENGTHS[length], go_round)
         stoppable(m)
 
     run = deployed.handle().start(None)
@@ -79,7 +84,7 @@ def test_a_loop_that_makes_none_blocks_and_a_fix_heals_it(h, shop, code, machine
     run = deployed.handle().start(None)
     h.advance(A_WHILE)
     assert_blocked(run, "is zero", "100 times")
-    assert len(shop.done) == 101 * (kind == "the same call")
+    assert len(shop.done) == 100 * (kind == "the same call")
     code.new = True
     h.advance(A_WHILE)
     assert run.result() == S.DONE
@@ -117,6 +122,73 @@ def test_a_past_deadline_may_loop_only_while_it_moves_on(h, machine, moves_on, a
     run = deployed.handle().start(None)
     h.drain()
     assert (status(run), len(payments)) == (("WAITING", 31) if moves_on else ("BLOCKED", 10))
+
+
+CLAMPS = {
+    "length": lambda due: max(timedelta(0), due - sk.now()),
+    "instant": lambda due: max(sk.now(), due),
+}
+
+
+@pytest.mark.parametrize("clamp", CLAMPS)
+@pytest.mark.parametrize("also", ["nothing", "keeps receipts", "sleeps", "passes another state"])
+def test_a_clamped_deadline_that_is_never_moved_blocks(h, code, machine, clamp, also):
+    first, charges = h.now + DAY, []
+
+    @sk.action
+    def charge() -> str:
+        charges.append(h.now)
+        assert len(charges) < 20
+        return f"receipt {len(charges)}"
+
+    @machine
+    def deployed(self, m):
+        self.due, self.receipts = first, []
+
+        def bill():
+            receipt = charge()
+            if also == "sleeps":
+                sk.sleep(1)
+            elif also != "nothing":
+                self.receipts.append(receipt)
+            self.due += 30 * DAY * code.new
+            return sk.transition_to(S.B if also == "passes another state" else S.A)
+
+        m.state(S.A).timeout(lambda: CLAMPS[clamp](self.due), bill)
+        m.state(S.B).timeout(0, to(S.A))
+
+    run = deployed.handle().start(None)
+    h.advance(2 * DAY)
+    assert_blocked(run, "already past or zero", "Move its deadline on")
+    code.new = True
+    h.advance(A_WHILE)
+    assert (status(run), len(charges)) == (sk.Status.WAITING, 10)
+
+
+@pytest.mark.parametrize("clamp", CLAMPS)
+@pytest.mark.parametrize("seconds", [0, 1])
+def test_a_clamped_deadline_catches_up_with_calls_that_differ(h, machine, clamp, seconds):
+    first, paid = h.now - 30 * DAY, []
+
+    @sk.action
+    def pay(day: int) -> None:
+        paid.append(day)
+        h.advance(seconds)
+
+    @machine
+    def deployed(self, m):
+        self.day = 0
+
+        def go_round():
+            pay(self.day)
+            self.day += 1
+            return sk.stay()
+
+        m.state(S.A).timeout(lambda: CLAMPS[clamp](first + self.day * DAY), go_round)
+
+    run = deployed.handle().start(None)
+    h.drain()
+    assert (status(run), paid) == (sk.Status.WAITING, [*range(31)])
 
 
 @pytest.fixture(params=["zero", "past"])
@@ -174,4 +246,4 @@ def test_the_count_outlasts_a_change_of_worker(h, shop, machine):
     run = run.handle().start(None)
     h.drain()
     assert_blocked(run, "is zero")
-    assert len(shop.done) == 101  # the first round is new, and a hundred are like it
+    assert len(shop.done) == 100

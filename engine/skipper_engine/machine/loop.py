@@ -66,12 +66,12 @@ class Loop:
         return self.node.state
 
     def enter(self, node: Node, at: int) -> None:
-        self.node, self._timers, self._firings = node, [], {}
-        self._entered_by, self._deadline, self._cut_off = (
-            self.journal.entries[self._taken],
-            None,
-            [],
-        )
+        self.node = node
+        self._entered_by = self.journal.entries[self._taken]
+        self._timers = []
+        self._deadline = None
+        self._cut_off = []
+        self._firings = {}
         self._position = Position(node.state.name, at, terminal=node.terminal)
         self._position.moving = node.immediate is not None
         self.flow.instance.current_state = node.state
@@ -265,7 +265,8 @@ class Loop:
             return None
         flow, since = self.flow, entry.timers_from
         if isinstance(node.timeout.delay, int):
-            return Deadline(after(since, node.timeout.delay), node.timeout.delay, since)
+            length = node.timeout.delay
+            return Deadline(after(since, length), length, since, is_computed=False)
         what = f"The length of the timeout of {node.state.name}"
         # There `now()` is when the timers begin, so that `deadline - now()` ends at the deadline.
         time, flow.time = flow.time, max(flow.time or 0, since)
@@ -274,9 +275,9 @@ class Loop:
                 asked = node.timeout.delay()
             if isinstance(asked, datetime):
                 at = instant("It", asked)
-                return Deadline(max(entry.at, at), at - since, since, is_an_instant=True)
+                return Deadline(max(entry.at, at), at - since, since, is_computed=True)
             length = nanos("It", asked)
-            return Deadline(after(since, length), length, since)
+            return Deadline(after(since, length), length, since, is_computed=True)
         except Exception as error:
             flow.refuse(f"{what} can't be computed. {type(error).__name__}: {error}")
         finally:
