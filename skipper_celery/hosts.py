@@ -1,17 +1,15 @@
 """Whom a handle talks to: the open test harness, or else the one Skipper that can be meant."""
 
-import gc
-import os
-import weakref
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, NamedTuple, Protocol
+from weakref import WeakSet
 
 from celery import current_task
 
 from skipper_celery.frameworks import Framework
-from skipper_celery.worker import bursts
 from skipper_engine import context
 from skipper_engine.errors import ConfigurationError
 from skipper_engine.runtime.seams import Engine
@@ -21,6 +19,11 @@ if TYPE_CHECKING:
     import sqlalchemy
 
     from skipper_celery.skipper import Skipper
+
+_NO_DEFAULT_HERE = (
+    ". The default doesn't apply, because this thread may be working for an action of another "
+    "Skipper. In an action, give the thread its context with contextvars.copy_context().run."
+)
 
 
 class Host(Protocol):
@@ -34,19 +37,16 @@ class Host(Protocol):
 
 
 class Peers:
-    """The Skippers of a process. One that the app has dropped, as tests do, doesn't count."""
+    """The Skippers of a process."""
 
     def __init__(self) -> None:
-        self._members: list[weakref.ref[Skipper]] = []
+        self.all: WeakSet[Skipper] = WeakSet()
+        # Those that a call may mean if nothing says which, the oldest first. They are held
+        # strongly, so that the answer never depends on when garbage is collected.
+        self.rivals: list[Skipper] = []
         self.default: Skipper | None = None
-
-    def add(self, skipper: "Skipper") -> None:
-        others = [other for other in self.living() if other is not skipper]
-        self._members = [*map(weakref.ref, (*others, skipper))]
-
-    def living(self) -> list["Skipper"]:
-        """The oldest comes first."""
-        return [skipper for member in self._members if (skipper := member())]
+        # It has an item for each turn that is under way, in any thread.
+        self.in_turns: list[Skipper] = []
 
 
 class _Choice(NamedTuple):
@@ -55,7 +55,6 @@ class _Choice(NamedTuple):
     by_name: bool
 
 
-# The default Skipper if one was set, and else the latest.
 newest: "Skipper | None" = None
 harnesses: list[Host] = []
 # Django puts its own here when it loads the app.
@@ -63,13 +62,29 @@ framework = Framework()
 _choice: ContextVar[_Choice | None] = ContextVar("skipper_choice", default=None)
 
 
-def add(skipper: "Skipper", as_default: bool = False) -> None:
+def add(skipper: "Skipper") -> None:
     global newest
     peers = skipper.peers = newest.peers if newest else Peers()
-    peers.add(skipper)
-    if as_default:
-        peers.default = skipper
-    newest = peers.default or skipper
+    peers.all.add(skipper)
+    if peers.default is None:
+        others = (one for one in peers.rivals if one is not skipper)
+        kept = (one for one in others if not skipper.framework.replaces(one.framework))
+        peers.rivals = [*kept, skipper]
+    newest = skipper
+
+
+def set_default(skipper: "Skipper") -> None:
+    skipper.peers.default, skipper.peers.rivals = skipper, []
+
+
+@contextmanager
+def in_a_turn(skipper: "Skipper") -> Iterator[None]:
+    (in_turns := skipper.peers.in_turns).append(skipper)
+    try:
+        with choosing(skipper, by_name=False):
+            yield
+    finally:
+        in_turns.remove(skipper)
 
 
 @contextmanager
@@ -89,67 +104,60 @@ def named() -> "Skipper | None":
 
 def skipper() -> "Skipper | None":
     """The Skipper that the calling code means. It raises if that would take a guess."""
-    if not harnesses and _places():
-        # One may have been dropped. It and its app refer to each other, so it takes a collection.
-        bursts.wait_until_sent()
-        gc.collect()
-        if places := _places():
-            raise ConfigurationError(
-                f"This process has Skippers that keep their runs apart: {'; '.join(places)}. Say "
-                "which is meant: make the call inside `with skipper.as_current():`, or call "
-                "skipper.set_default() once."
-            )
-    return next(reversed(_candidates()), None)
+    candidates = _candidates()
+    if len(candidates) > 1 and not harnesses:
+        _check_one_place(candidates)
+    return candidates[-1] if candidates else None
 
 
-def nearest() -> Host:
-    """A host for what doesn't depend on the database, so that any of the candidates will do."""
-    return current(next(reversed(_candidates()), None))
+def likeliest() -> "Skipper | None":
+    """The same without the check, for a caller to which any of the candidates will do."""
+    candidates = _candidates()
+    return candidates[-1] if candidates else None
 
 
 def _candidates() -> list["Skipper"]:
+    """The Skippers that the calling code may mean, with the likeliest last."""
     if choice := _choice.get():
         return [choice.skipper]
     if newest is None:
         return []
-    living = newest.peers.living()
-    if len(living) == 1:
-        return living
+    peers = newest.peers
+    if len(peers.all) == 1:
+        return [newest]
     is_in_a_task = current_task and not current_task.request.called_directly
     of_the_task = getattr(current_task.app, "skipper", None) if is_in_a_task else None
-    if in_use := [one for one in living if one is of_the_task or one.framework.is_current()]:
+    if in_use := [one for one in peers.all if one is of_the_task or one.framework.is_current()]:
         return in_use
-    if newest.peers.default:
-        return [newest]
-    return [one for one in living if one is newest or not _replaces(newest, one)]
+    if peers.default is None:
+        return peers.rivals
+    if threading.current_thread() is threading.main_thread():
+        return [peers.default]
+    # A thread inherits no context, so this one may be working for an action of another Skipper.
+    return [*{*peers.in_turns} - {peers.default}, peers.default]
 
 
-def current_test() -> str | None:
-    """The test that pytest is running, without the phase."""
-    return os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" ")[0] or None
-
-
-def _replaces(later: "Skipper", earlier: "Skipper") -> bool:
-    """Whether a test has called the app's factory again, though something holds the old app."""
-    is_a_later_test = later.made_in not in (None, earlier.made_in)
-    is_same_app = later.app.main == earlier.app.main
-    return (is_a_later_test and is_same_app) or later.framework.replaces(earlier.framework)
-
-
-def _places() -> list[str]:
-    """Where the candidates keep their runs, if that is in more than one place."""
-    candidates = _candidates()
-    if len(candidates) < 2:
-        return []
-    found: list[tuple[str, Store]] = []
+def _check_one_place(candidates: list["Skipper"]) -> None:
+    """Raises unless all the candidates keep their runs in the same place."""
+    stores: dict[Skipper, Store] = {}
     for one in candidates:
-        try:
-            store = one.engine.store
-        except ConfigurationError:
-            continue  # it has no database, and so no runs
-        if not any(_is_same(store, other) for _, other in found):
-            found.append((one.app.main, store))
-    return [_describe(*place) for place in found] if len(found) > 1 else []
+        with suppress(ConfigurationError):  # it has no database, and so no runs
+            stores[one] = one.engine.store
+    places: dict[Skipper, Store] = {}
+    for one, store in reversed(stores.items()):
+        if not any(_is_same(store, other) for other in places.values()):
+            places[one] = store
+    peers = candidates[-1].peers
+    if len(places) > 1:
+        apart = "; ".join(_describe(one.app.main, places[one]) for one in reversed(places))
+        raise ConfigurationError(
+            f"This process has Skippers that keep their runs apart: {apart}. Say which is meant: "
+            "make the call inside `with skipper.as_current():`"
+            + (_NO_DEFAULT_HERE if peers.default else ", or call skipper.set_default().")
+        )
+    if candidates is peers.rivals:
+        # The latest stands for the others, which a test's app factory would otherwise pile up.
+        peers.rivals = [one for one in candidates if one in places or one not in stores]
 
 
 def _is_same(one: Store, other: Store) -> bool:
@@ -167,6 +175,11 @@ def _describe(app: str, store: Store) -> str:
     url = store.database.engine.url
     where = "/".join(filter(None, (url.host, url.database))) or "memory"
     return f"that of the app {app!r} uses {where}, in the namespace {store.namespace!r}"
+
+
+def nearest() -> Host:
+    """A host for what doesn't depend on the database."""
+    return current(likeliest())
 
 
 def current(preferred: Host | None = None) -> Host:

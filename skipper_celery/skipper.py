@@ -46,7 +46,7 @@ class _Turns(CeleryInterrupts):
 
     @contextmanager
     def watching(self, inline: bool) -> Iterator[None]:
-        with hosts.choosing(self._skipper, by_name=False), super().watching(inline):
+        with hosts.in_a_turn(self._skipper), super().watching(inline):
             yield
 
 
@@ -55,6 +55,8 @@ class Skipper(Operations):
 
     Each argument can instead be `skipper_<name>` in the app's configuration, read on first use.
     """
+
+    peers: hosts.Peers
 
     def __init__(
         self,
@@ -101,7 +103,6 @@ class Skipper(Operations):
         plugin.install(self)
         workflow_tasks.install(app)
         revoking.install(app)
-        self.peers, self.made_in = hosts.Peers(), hosts.current_test()
         hosts.add(self)
 
     def init_app(self, flask_app: "flask.Flask") -> None:
@@ -121,7 +122,7 @@ class Skipper(Operations):
 
     def set_default(self) -> None:
         """Among several Skippers, have handles use this one wherever nothing says otherwise."""
-        hosts.add(self, as_default=True)
+        hosts.set_default(self)
 
     def doctor(
         self,

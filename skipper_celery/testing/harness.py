@@ -31,12 +31,13 @@ class Harness:
     """
 
     def __init__(self, database_url: str | None = None, now: datetime | None = None) -> None:
-        settings = hosts.newest.settings if hosts.newest else Settings()
+        skipper = hosts.likeliest()
+        settings = skipper.settings if skipper else Settings()
         # Whole microseconds, so that `now` is exact.
         self._clock = FakeClock(
             time.time_ns() // 1000 * 1000 if now is None else instant("now", now)
         )
-        self.framework = hosts.newest.framework if hosts.newest else hosts.framework
+        self.framework = skipper.framework if skipper else hosts.framework
         database = self.framework.test_database() if database_url is None else None
         database = database or Database.at(database_url or "sqlite://")
         store = Store(database, self.framework.test_namespace(database) or settings.namespace)

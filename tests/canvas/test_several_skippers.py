@@ -2,6 +2,9 @@
 
 import asyncio
 import gc
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 
 import pytest
 from celery import Celery
@@ -12,6 +15,7 @@ import skipper_celery as sk
 from skipper_celery.testing import Harness
 from skipper_engine.errors import ConfigurationError
 from skipper_engine.runtime.standin import run_due
+from tests.support.asserting import assert_blocked
 
 
 @pytest.fixture
@@ -104,6 +108,48 @@ def test_an_action_reaches_the_skipper_that_runs_it(make, echo, how, timeout):
     assert (run.result(0), ids(eu), ids(us)) == (None, ["own"], ["other"])
 
 
+@pytest.mark.parametrize("case", ["bare", "with its context", "of the default"])
+def test_an_actions_thread_never_falls_back_on_another_skipper(make, echo, case):
+    eu, us = make("eu"), make("us")
+    (eu if case == "of the default" else us).set_default()
+
+    def start():
+        echo.handle("helped").start(1)
+
+    @sk.action
+    def spread() -> None:
+        work = (copy_context().run, start) if case == "with its context" else (start,)
+        pool.submit(*work).result()
+
+    @sk.workflow
+    def spreading() -> None:
+        spread()
+
+    with ThreadPoolExecutor(1) as pool:
+        with eu.as_current():
+            run = spreading.handle().start_inline()
+        assert (ids(eu), ids(us)) == ([] if case == "bare" else ["helped"], [])
+        if case == "bare":
+            assert_blocked(run, "default doesn't apply", "copy_context")
+            pool.submit(start).result()  # no action is under way now
+            assert ids(us) == ["helped"]
+
+
+def test_a_harness_takes_the_settings_of_the_skipper_that_is_meant(make):
+    eu, us = make("eu", fail_on=KeyError), make("us")
+    us.set_default()
+    make("later", fail_on=KeyError)
+
+    @sk.workflow
+    def lookup() -> None:
+        {}["missing"]
+
+    with eu.as_current(), Harness():
+        assert lookup.handle().start_inline().describe().status == sk.Status.FAILED
+    with Harness():
+        assert lookup.handle().start_inline().describe().status == sk.Status.BLOCKED
+
+
 def test_links_are_sent_by_the_app_whose_run_has_ended(make, echo, monkeypatch):
     eu, us, sent = make("eu"), make("us"), []
     us.set_default()
@@ -136,43 +182,28 @@ def test_skippers_that_share_their_runs_or_have_none_are_no_rivals(make, echo):
     assert (ids(web), ids(worker), idle.settings.has_database) == (["a"], ["a"], False)
 
 
-@pytest.fixture
-def no_collector():
-    gc.disable()
-    yield
-    gc.enable()
-
-
-@pytest.mark.parametrize("eager", [False, True])
-def test_a_factory_may_be_called_again_and_again(app, echo, tmp_path, no_collector, eager):
-    def create_app(number):
-        celery = Celery("shop", broker="memory://")
-        celery.conf.task_always_eager = eager
-
-        @celery.task(name=f"plain{number}")
-        def plain(): ...
-
-        return sk.Skipper(celery, database_url=f"sqlite:///{tmp_path}/{number}.db")
-
+@pytest.mark.parametrize("kind", ["sets the default", "keeps its database"])
+def test_a_factory_may_be_called_again_and_again(make, echo, kind):
+    made = []
     for number in range(4):
-        skipper = create_app(number)
-        assert echo.handle("inline").start_inline(number).result(0) == number
-        echo.apply_async([number], task_id="task")
-        echo.s(number).delay()
-        assert {"inline", "task"} <= set(ids(skipper))
+        skipper = make("shop", str(number) if kind == "sets the default" else None)
+        if kind == "sets the default":
+            skipper.set_default()
+        assert echo.handle(str(number)).start_inline(number).result(0) == number
+        assert str(number) in ids(skipper)
+        made.append(weakref.ref(skipper))
+
+    gc.collect()
+    assert [one() for one in made] == [None, None, None, skipper]
 
 
-def test_a_later_test_replaces_an_app_that_something_still_holds(make, echo, monkeypatch):
-    kept = []
-    for name in ("first", "second"):
-        monkeypatch.setenv("PYTEST_CURRENT_TEST", f"test_shop.py::test_{name} (setup)")
-        kept.append(make("shop", name))
-        echo.handle(name).start(1)
-    assert [*map(ids, kept)] == [["first"], ["second"]]
+def test_a_skipper_counts_whether_or_not_the_app_still_holds_it(make, echo):
+    make("shop", "first")
+    gc.collect()
+    make("shop", "second")
 
-    kept.append(make("shop", "of the same test"))
-    with pytest.raises(ConfigurationError, match="as_current"):
-        echo.handle("third").start(1)
+    with pytest.raises(ConfigurationError, match="set_default"):
+        echo.handle("a").start(1)
 
 
 @pytest.fixture
@@ -196,15 +227,6 @@ def test_a_flask_apps_context_says_which(create_flask_app, echo):
         echo.handle("b").start(1)
 
     assert [ids(flask.extensions["skipper"]) for flask in (eu, us)] == [["a"], []]
-
-
-def test_a_flask_app_that_was_dropped_is_no_rival(create_flask_app, echo):
-    for name in ("first", "second", "third"):
-        flask = create_flask_app(name)
-        echo.handle("inline").start_inline(1)
-        for number in range(3):
-            echo.handle(str(number)).start(1)
-        assert ids(flask.extensions["skipper"]) == ["0", "1", "2", "inline"]
 
 
 def test_a_flask_app_under_test_replaces_those_before_it(create_flask_app, echo):
