@@ -26,6 +26,6 @@ class SkipperConfig(AppConfig):  # type: ignore[misc]
 
 def _after_migrate(using: str, **_: Any) -> None:
     """A signal and not a migration, so that it also works where tests turn migrations off."""
-    framework, skipper = hosts.framework, hosts.newest
+    framework, skipper = hosts.framework, hosts.likeliest()
     if isinstance(framework, DjangoFramework) and using == alias():
         framework.migrate(has_own_database=skipper is not None and skipper.settings.has_database)

@@ -34,7 +34,7 @@ def _misplaced_settings() -> Iterator[Any]:
 
 
 def _problems() -> Iterator[Any]:
-    if hosts.newest is None:
+    if (skipper := hosts.likeliest()) is None:
         yield checks.Error(
             "No Skipper has been created.",
             hint="Call sk.Skipper(app) in the project's celery.py, and import that module in the "
@@ -43,7 +43,7 @@ def _problems() -> Iterator[Any]:
         )
         return
     try:
-        chosen = hosts.newest.settings
+        chosen = skipper.settings
     except ConfigurationError as error:
         yield checks.Error(str(error), id="skipper.E002")
         return

@@ -18,7 +18,7 @@ from skipper_engine.limits import NAME_LENGTH
 
 
 def _view(request: Any, path: str = "", **_: Any) -> Any:
-    if hosts.newest is None:
+    if (skipper := hosts.likeliest()) is None:
         raise ImproperlyConfigured("No Skipper was created. Import celery.py in __init__.py.")
     if not hasattr(request, "user"):
         raise ImproperlyConfigured("Skipper's admin site needs AuthenticationMiddleware.")
@@ -26,9 +26,9 @@ def _view(request: Any, path: str = "", **_: Any) -> Any:
     try:
         if not request.user.is_authenticated:
             return _to_login(request)
-        answer = site.respond(hosts.newest, handed, path, _user(request.user))
+        answer = site.respond(skipper, handed, path, _user(request.user))
     except (db.OperationalError, db.InterfaceError):  # the session is in the database too
-        answer = site.refuse(Visit(hosts.newest, handed, path, None), site.unavailable(handed))
+        answer = site.refuse(Visit(skipper, handed, path, None), site.unavailable(handed))
     headers = {name: value for name, value in answer.headers if name != "Set-Cookie"}
     response = HttpResponse(answer.get_data(), status=answer.status_code, headers=headers)
     for cookie in answer.headers.getlist("Set-Cookie"):

@@ -59,13 +59,6 @@ class Burst:
         self._latest = float("-inf")
 
 
-def wait_until_sent() -> None:
-    """Until then, a burst's timer holds on to its app."""
-    for thread in threading.enumerate():
-        if thread.name == _THREAD and thread.is_alive():
-            thread.join()
-
-
 @atexit.register
 @worker_process_shutdown.connect  # type: ignore[untyped-decorator]  # a pool's child skips atexit
 def _flush_all(**_: object) -> None:

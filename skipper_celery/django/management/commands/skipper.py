@@ -20,7 +20,7 @@ class Command(BaseCommand):  # type: ignore[misc]
         djangos = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
         for applied in ("--settings", "--pythonpath"):
             djangos.add_argument(applied)
-        main(djangos.parse_known_args(argv[2:])[1], "manage.py skipper", obj=hosts.newest)
+        main(djangos.parse_known_args(argv[2:])[1], "manage.py skipper", obj=hosts.likeliest())
 
     def print_help(self, prog_name: str, subcommand: str) -> None:
         main(["--help"], "manage.py skipper", standalone_mode=False)
@@ -33,7 +33,7 @@ class Command(BaseCommand):  # type: ignore[misc]
         stdout, stderr = options.get("stdout") or sys.stdout, options.get("stderr") or sys.stderr
         try:
             with redirect_stdout(stdout), redirect_stderr(stderr):
-                code = main(args, "manage.py skipper", obj=hosts.newest, standalone_mode=False)
+                code = main(args, "manage.py skipper", obj=hosts.likeliest(), standalone_mode=False)
         except click.ClickException as error:
             raise CommandError(error.format_message(), returncode=error.exit_code) from error
         except click.Abort:
