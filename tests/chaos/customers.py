@@ -11,7 +11,7 @@ import skipper_celery as sk
 from skipper_engine.errors import StoreError
 from skipper_engine.status import FINAL
 from skipper_engine.store.schema import runs
-from tests.chaos import ledger
+from tests.chaos import ledger, troubles
 from tests.chaos.orders import KINDS
 from tests.chaos.saga import Payment
 
@@ -25,12 +25,13 @@ class Customers:
     def __init__(self, orders, database, deadline):
         self.allowed = 0  # Raised as faults are dealt, so that every fault meets some load.
         self.placed = 0
+        # The runs that faults, and not bugs, have left for a person.
         self.retried = set()
         self.stopping = threading.Event()
         self._orders = orders
         self._database = database
         self._deadline = deadline
-        self._open = set()
+        self._open = {}
         self._follow_ups = []
         self._once_parked = {}
 
@@ -52,8 +53,8 @@ class Customers:
     def _place(self):
         while self.placed < self.allowed and len(self._open) < MOST_OPEN:
             order = self._orders[self.placed]
-            Payment.handle(order.id).start(order.pause, order.kind != "out of stock")
-            self._open.add(order.id)
+            Payment.handle(order.id).start(order.pause, order.kind != "out of stock", order.trouble)
+            self._open[order.id] = order
             self.placed += 1
             if order.kind == "regretted":
                 # Timed from its start, the cancel would mostly find it still in the queue.
@@ -78,22 +79,35 @@ class Customers:
             heapq.heappop(self._follow_ups)
 
     def _look(self):
-        query = sa.select(runs.c.id, runs.c.status).where(
-            runs.c.namespace == "default", runs.c.id.in_(self._open)
+        query = sa.select(runs.c.id, runs.c.status, runs.c.due_at).where(
+            runs.c.namespace == "default", runs.c.id.in_(list(self._open))
         )
         with self._database.connect() as connection:
             rows = connection.execute(query).all()
-        for id, status in rows:
+        for id, status, due_at in rows:
             if status in FINAL:
-                self._open.remove(id)
+                del self._open[id]
                 ledger.note_return(id, "run")
             elif status == sk.Status.WAITING and id in self._once_parked:
                 self._plan_follow_up(self._once_parked.pop(id))
             elif status == sk.Status.BLOCKED:
-                self._repair(Payment.handle(id))
+                with suppress(sk.RunConflict, sk.RunFinished):  # it has moved on since the look
+                    self._repair(self._open[id], is_due=due_at is not None)
 
-    def _repair(self, run):
-        # The only block that faults may cause. Any other stays, for the judge to find.
-        if "was cut short" in (run.describe().reason or ""):
+    def _repair(self, order, is_due):
+        """Only a bug, or five crashes in a row, may block. Any other block is left to the judge."""
+        run = Payment.handle(order.id)
+        seen = run.describe()
+        if "was cut short" in (seen.reason or ""):
             self.retried.add(run.id)
-            run.retry()
+            run.retry(step=seen.step)
+        elif troubles.TYPO not in (seen.reason or ""):
+            return
+        elif not KINDS[order.kind].is_neglected:
+            troubles.fix(order.id)
+            if seen.step and seen.step.startswith("chaos.ship"):
+                run.resolve(None, step=seen.step)  # the bug comes after the shipment
+            elif seen.step:
+                run.retry(step=seen.step)
+        elif not is_due and all(id != order.id for _, id, _ in self._follow_ups):
+            del self._open[order.id]

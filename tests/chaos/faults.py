@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from contextlib import suppress
 
-from tests.chaos import ledger
+from tests.chaos import ledger, troubles
 
 LEASE = 3
 RUNS_A_ROUND = 2000
@@ -92,6 +92,10 @@ class Faults:
         self._servers.database.kill()
         self._bring_back(self._servers.database)
 
+    def _stop_provider(self):
+        with troubles.outage():
+            time.sleep(self._rng.uniform(1, LEASE))
+
     def _bring_back(self, server):
         time.sleep(self._rng.uniform(0, LEASE))
         server.start()
@@ -112,4 +116,5 @@ _KINDS = {
     "broker restart": Faults._restart_broker,
     "database restart": Faults._restart_database,
     "database SIGKILL": Faults._kill_database,
+    "provider outage": Faults._stop_provider,
 }

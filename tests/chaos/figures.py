@@ -10,15 +10,22 @@ def report(outcome, breaches):
     evidence = outcome.evidence
     lines, broken = evidence.lines, Counter(breach.rule for breach in breaches)
     requests, honoured = ledger.requests(lines), ledger.honoured(lines)
+    troubles = Counter(line.trouble for line in requests if hasattr(line, "trouble"))
+    troubles["refusal"] = sum(hasattr(line, "refused") for line in lines)
+    too_late = [
+        id for id in ledger.returns(lines, "cancel") if evidence.statuses.get(id) == "COMPLETED"
+    ]
     figures = {
         "runs": f"{len(evidence.orders)} in {outcome.seconds:.0f} s",
         "endings": _counts(Counter(evidence.statuses.values())),
         "faults": _counts(outcome.faults),
         "effects": _counts(Counter(line.effect for line in honoured)),
+        "calls that met trouble": _counts(troubles),
         "cancels accepted": len(ledger.returns(lines, "cancel")),
+        "cancels that were too late": len(too_late),
         **{rule: broken[rule] for rule in judge.RULES},
-        "in-flight repeats, with the same key": len(requests) - len(honoured),
-        "runs that needed retry()": outcome.retried,
+        "calls repeated, with the same key": len(requests) - len(honoured),
+        "runs that crashes left for a person": outcome.retried,
         "recovery time": _spread(recovery_times(lines), median=0.5, worst=1),
         "timer lateness": _spread(timer_lateness(lines), median=0.5, p99=0.99, worst=1),
         **outcome.mishaps,
@@ -35,7 +42,8 @@ def recovery_times(lines):
         elif hasattr(line, "key"):
             if (worker := last_worker.get(line.key)) in killed_at:
                 times.append(line.at - killed_at[worker])
-            last_worker[line.key] = line.worker
+            # After a lost reply or a bug, the repeat waits for a backoff or a person.
+            last_worker[line.key] = None if hasattr(line, "trouble") else line.worker
     return times
 
 

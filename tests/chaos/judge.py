@@ -1,21 +1,26 @@
-"""The verdict. Of Skipper's own records, it takes only each run's status."""
+"""The verdict. Of Skipper's own records, it takes only statuses and blocked runs' reasons."""
 
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from tests.chaos import ledger
 from tests.chaos.orders import KINDS
+from tests.chaos.troubles import TYPO
 
 LOST = "effects lost"
 DOUBLED = "effects doubled"
-BOTH = "charges both shipped and refunded"
+BOTH = "shipped orders refunded"
+KEPT = "charges kept in silence"
 WRITE_LOST = "transactional writes missing"
 WRITE_DOUBLED = "transactional writes doubled"
 REPEATED = "recorded actions repeated"
 STRANDED = "runs stranded"
 WRONG_ENDING = "runs with the wrong ending"
 IGNORED = "cancels ignored"
-RULES = (LOST, DOUBLED, BOTH, WRITE_LOST, WRITE_DOUBLED, REPEATED, STRANDED, WRONG_ENDING, IGNORED)
+RULES = (
+    *(LOST, DOUBLED, BOTH, KEPT, WRITE_LOST, WRITE_DOUBLED),
+    *(REPEATED, STRANDED, WRONG_ENDING, IGNORED),
+)
 
 # No code follows an undo, so the last one is known to be recorded only once the run has ended.
 _STEPS = ("charge", "book", "ship", "unbook", "refund", "run")
@@ -26,6 +31,7 @@ class Evidence(NamedTuple):
     lines: list  # The ledger.
     books: list  # (order, entry) for each committed row.
     statuses: dict
+    reasons: dict  # Of the blocked runs.
 
 
 class Breach(NamedTuple):
@@ -44,19 +50,30 @@ def breaches(evidence):
     bookings = ledger.returns(evidence.lines, "book")
     for order in evidence.orders:
         status = evidence.statuses.get(order.id)
-        faults = list(_audit(order, status, effects[order.id], rows[order.id], bookings))
+        says_why = status == "BLOCKED" and _says_why(order, evidence.reasons.get(order.id) or "")
+        faults = list(_audit(order, status, says_why, effects[order.id], rows[order.id], bookings))
         if order.id in cancels:
             faults += _cancel(cancels[order.id], status, effects[order.id])
         found += [Breach(rule, order.id, f"{detail} ({order.kind})") for rule, detail in faults]
     return found
 
 
-def _audit(order, status, effects, rows, bookings):
+def _says_why(order, reason):
+    """Only a bug that nobody has fixed may leave a run blocked. Its action has to be named too."""
+    is_neglected = KINDS[order.kind].is_neglected
+    return is_neglected and TYPO in reason and f"chaos.{order.trouble[0]}" in reason
+
+
+def _audit(order, status, says_why, effects, rows, bookings):
     done = Counter(line.effect for line in effects)
     yield from ((DOUBLED, f"{n} keys for its {name}") for name, n in done.items() if n > 1)
     yield from ((WRITE_DOUBLED, f"{n} {name} rows") for name, n in rows.items() if n > 1)
     if done["ship"] and done["refund"]:
         yield BOTH, "shipped and refunded"
+    if says_why:
+        return
+    if done["charge"] and not (done["ship"] or done["refund"]):
+        yield KEPT, "charged, and neither shipped nor refunded, and no blocked run says why"
     if status not in ("COMPLETED", "FAILED", "CANCELLED", "TIMED_OUT"):
         yield STRANDED, status or "no such run"
         return
@@ -79,18 +96,18 @@ def _money(status, effects, done):
         yield LOST, "no charge"
     if status == "COMPLETED" and not done["ship"]:
         yield LOST, "completed, and not shipped"
-    elif done["charge"] and not (done["ship"] or done["refund"]):
-        yield LOST, "charged, and neither shipped nor refunded"
     charges = {line.key for line in effects if line.effect == "charge"}
     if any(line.effect == "refund" and line.receipt not in charges for line in effects):
         yield LOST, "the refund is of another charge"
 
 
 def _cancel(accepted_at, status, effects):
-    if status == "COMPLETED":
+    """Only once the timer is due can a cancel find the shipment under way, and be too late."""
+    timers = [line.due for line in effects if line.effect == "ship" and line.due]
+    if status == "COMPLETED" and not timers:
         yield IGNORED, "completed after its cancel was accepted"
-    # A later cancel may find the shipment under way. All processes here share one clock.
-    if any(line.effect == "ship" and line.due and accepted_at < line.due for line in effects):
+    # All processes here share one clock.
+    if any(accepted_at < due for due in timers):
         yield IGNORED, "cancelled before its timer was due, and shipped"
 
 

@@ -19,6 +19,10 @@ def request(order, effect, key, **facts):
     time.sleep(_REPLY_SECONDS)
 
 
+def note_refusal(order):
+    journal.note("ledger", order=order, refused=True)
+
+
 def note_fault(fault, worker):
     journal.note("ledger", fault=fault, worker=worker)
 

@@ -7,6 +7,9 @@ import pytest
 from tests.chaos import __main__ as command
 from tests.chaos import figures, judge, trial
 from tests.chaos.orders import Order
+from tests.chaos.troubles import BUG, LOST_REPLY
+
+WHY = "chaos.charge #1 raised KeyError: 'trackng'."
 
 
 def request(order, effect, **facts):
@@ -27,13 +30,18 @@ def fault(name, worker, at=0):
 @pytest.fixture
 def evidence():
     return judge.Evidence(
-        orders=[Order("sent", "timed"), Order("back", "out of stock"), Order("no", "withdrawn")],
+        orders=[
+            *(Order("sent", "timed"), Order("back", "out of stock"), Order("no", "withdrawn")),
+            Order("stuck", "neglected and withdrawn", trouble=("charge", BUG)),
+        ],
         lines=[
+            request("stuck", "charge", trouble=BUG),
             *(request("sent", effect) for effect in ("charge", "charge", "book", "ship")),
             *(request("back", effect) for effect in ("charge", "book", "unbook", "refund")),
         ],
         books=[("sent", "book"), ("back", "book"), ("back", "unbook")],
-        statuses={"sent": "COMPLETED", "back": "FAILED", "no": "CANCELLED"},
+        statuses={"sent": "COMPLETED", "back": "FAILED", "no": "CANCELLED", "stuck": "BLOCKED"},
+        reasons={"stuck": WHY},
     )
 
 
@@ -55,14 +63,38 @@ def adding(*lines):
 CUT_SHORT = [request("no", effect) for effect in ("charge", "book", "refund")]
 DOCTORED = {
     "no charge": (dropping("sent charge"), judge.LOST),
-    "no shipment": (dropping("sent ship"), judge.LOST),
-    "no refund": (dropping("back refund"), judge.LOST),
-    "a cancelled charge is kept": (adding(request("no", "charge")), judge.LOST),
-    "another's key": (lambda e: setattr(e.lines[-1], "key", "sent ship"), judge.LOST),
+    "no shipment": (dropping("sent ship"), judge.LOST, judge.KEPT),
+    "no refund": (dropping("back refund"), judge.LOST, judge.KEPT),
+    "a cancelled charge is kept": (adding(request("no", "charge")), judge.KEPT),
+    "a charge whose reply was lost is kept": (
+        adding(request("no", "charge", trouble=LOST_REPLY)),
+        judge.KEPT,
+    ),
+    "a run ends over a charge in doubt": (
+        lambda e: e.statuses.update(stuck="CANCELLED"),
+        judge.KEPT,
+    ),
+    "a block names no error": (
+        lambda e: e.reasons.update(stuck="chaos.charge #1 is stuck."),
+        *(judge.KEPT, judge.STRANDED),
+    ),
+    "a block names another action": (
+        lambda e: e.reasons.update(stuck=WHY.replace("charge", "ship")),
+        *(judge.KEPT, judge.STRANDED),
+    ),
+    "a block outlasts its fix": (
+        lambda e: e.orders.append(e.orders.pop()._replace(kind="withdrawn")),
+        *(judge.KEPT, judge.STRANDED),
+    ),
+    "a block is no excuse for refunding a shipment": (
+        adding(request("stuck", "ship", trouble=BUG), request("stuck", "refund")),
+        judge.BOTH,
+    ),
+    "another's key": (lambda e: setattr(e.lines[-1], "key", "sent ship"), judge.LOST, judge.KEPT),
     "another's refund": (lambda e: setattr(e.lines[-1], "receipt", "sent charge"), judge.LOST),
     "an undo too many": (lambda e: e.books.append(("sent", "unbook")), judge.LOST),
     "a second key": (adding(request("sent", "ship", key="other")), judge.DOUBLED),
-    "a refunded shipment": (lambda e: e.lines.insert(6, request("back", "ship")), judge.BOTH),
+    "a refunded shipment": (lambda e: e.lines.insert(7, request("back", "ship")), judge.BOTH),
     "no write": (lambda e: e.books.remove(("sent", "book")), judge.WRITE_LOST),
     "no undoing write": (lambda e: e.books.remove(("back", "unbook")), judge.WRITE_LOST),
     "a second write": (lambda e: e.books.append(("sent", "book")), judge.WRITE_DOUBLED),
@@ -88,15 +120,16 @@ DOCTORED = {
 }
 
 
-@pytest.mark.parametrize(("doctor", "rule"), DOCTORED.values(), ids=DOCTORED)
-def test_doctored_evidence_breaks_its_rule(evidence, doctor, rule):
+@pytest.mark.parametrize("case", DOCTORED)
+def test_doctored_evidence_breaks_its_rules(evidence, case):
+    doctor, *broken = DOCTORED[case]
     assert rules(evidence) == set()
     doctor(evidence)
-    assert rules(evidence) == {rule}
+    assert rules(evidence) == set(broken)
 
 
 def test_every_rule_has_a_doctored_case():
-    assert {rule for _, rule in DOCTORED.values()} == set(judge.RULES)
+    assert {rule for _, *broken in DOCTORED.values() for rule in broken} == set(judge.RULES)
 
 
 def test_a_booking_that_never_returned_may_be_cancelled_if_it_left_no_row(evidence):
@@ -127,7 +160,10 @@ def test_a_replay_does_not_make_the_step_in_flight_a_recorded_one(evidence):
 
 
 @pytest.mark.parametrize(("cancelled_at", "broken"), [(4, {judge.IGNORED}), (6, set())])
-def test_only_a_cancel_after_the_timer_may_be_too_late(evidence, cancelled_at, broken):
+@pytest.mark.parametrize("ending", ["COMPLETED", "CANCELLED"])
+def test_only_a_cancel_after_the_timer_may_be_too_late(evidence, cancelled_at, broken, ending):
+    evidence.orders[2] = Order("no", "regretted")
+    evidence.statuses["no"] = ending
     evidence.lines.extend([request("no", "charge"), request("no", "book")])
     evidence.lines.extend([returned("no", "cancel", cancelled_at), request("no", "ship", due=5)])
     evidence.books.append(("no", "book"))
@@ -149,7 +185,9 @@ def test_recovery_is_timed_from_the_kill_to_the_repeat():
         request("cut", "charge", at=1),
         request("done", "charge", at=1),
         request("elsewhere", "charge", worker=5, at=1),
+        request("backing off", "charge", at=1, trouble=LOST_REPLY),
         fault("kill", 1, at=2),
+        request("backing off", "charge", worker=3, at=3),
         request("cut", "charge", worker=3, at=6),
         request("done", "book", worker=3, at=7),
         request("elsewhere", "charge", worker=3, at=8),

@@ -16,7 +16,7 @@ from tests.chaos import ledger, orders, setups
 from tests.chaos.customers import Customers
 from tests.chaos.faults import LEASE, RUNS_A_ROUND, Faults
 from tests.chaos.judge import Evidence
-from tests.chaos.saga import books
+from tests.chaos.saga import Payment, books
 from tests.support import journal
 from tests.support.cluster import Cluster, WorkerOptions
 
@@ -86,4 +86,6 @@ def _gather(planned, database):
     with database.connect() as connection:
         statuses = connection.execute(sa.select(schema.runs.c.id, schema.runs.c.status)).all()
         rows = connection.execute(sa.select(books)).all()
-    return Evidence(planned, ledger.read(), rows, dict(statuses))
+    blocked = [id for id, status in statuses if status == sk.Status.BLOCKED]
+    reasons = {id: Payment.handle(id).describe().reason for id in blocked}
+    return Evidence(planned, ledger.read(), rows, dict(statuses), reasons)
