@@ -12,6 +12,8 @@ from tests.simulation.faults import RATES
 from tests.simulation.world import simulate
 
 _MOST_SHOWN = 10
+# These kinds of failure are shown even if there are none.
+_GRAVEST = ("lost", "repeated", "shipped", "kept")
 
 
 @click.command()
@@ -40,7 +42,7 @@ def main(seeds, first, jobs, trace):
     _show("Work", {what: totals[what] for what in sorted(totals) if what not in RATES})
     _show("Faults", {kind: totals[kind] for kind in RATES})
     kinds = Counter(report.failures[0][0] for report in failed)
-    _show("Failures", {"lost": 0, "repeated": 0, **kinds, "failing seeds": len(failed)})
+    _show("Failures", {**dict.fromkeys(_GRAVEST, 0), **kinds, "failing seeds": len(failed)})
     for report in failed[:_MOST_SHOWN]:
         click.echo(f"\nSeed {report.seed}: {report.failures[0][1]}")
         click.echo(f"  python -m tests.simulation --trace {report.seed}")

@@ -1,4 +1,4 @@
-"""What the app and its operator do: start runs, signal them, cancel them and retry them."""
+"""What the app and its operator do: start runs, signal them, cancel them and repair them."""
 
 from contextlib import suppress
 from functools import partial
@@ -7,12 +7,13 @@ from itertools import count
 import skipper_celery as sk
 from skipper_engine.client.reading import needs_a_person
 from skipper_engine.clock import SECOND
-from tests.simulation import invariants
+from tests.simulation import invariants, person
 from tests.simulation.scheduler import MILLISECOND
-from tests.simulation.workflows import SAGAS, BatchedTab, Leave, Listening, Order, Tab
+from tests.simulation.workflows import SAGAS, BatchedTab, Heedful, Leave, Listening, Order, Tab
 
-_STEPS = ["charge"] * 4 + ["notify", "wait"] * 3 + ["ship"] * 2
-_STEPS += ["sleep", "gather", "first", "child", "continue"]
+_STEPS = ["charge", "notify", "wait", "ship"] * 3 + ["child"] * 2
+_STEPS += ["sleep", "gather", "first", "continue", "hurried", "blind", "guarded", "mail", "bug"]
+_SHIPMENTS = ("plain", "plain", "guarded", "delayed")
 _FOR_EVER = ("WAITING", None, None)
 
 
@@ -20,11 +21,13 @@ class Clients:
     def __init__(self, world):
         self._world, self._random = world, world.random
         self._tokens = count(2)
-        self._handles = {}
+        self._handles, self._workflows = {}, {}
         # What callers were told had been stored.
-        self.started, self.receipts, self.cancelled = {}, set(), set()
+        self.started, self.receipts = {}, set()
         # From the label of a parent's step to the id of the child that it started.
         self.children = {}
+        # The children that are not to be undone with their parents.
+        self.independent = set()
 
     def begin(self):
         random = self._random
@@ -33,6 +36,7 @@ class Clients:
             workflow = random.choice((Tab, BatchedTab) if is_machine else SAGAS)
             timeout = random.uniform(0.01, 8) if random.random() < 0.15 else None
             handle = self._handles[f"r{number}"] = workflow.handle(f"r{number}", timeout=timeout)
+            self._workflows[handle.id] = workflow
             input = random.uniform(0.02, 4) if is_machine else self._plan(is_child=False)
             self._later(partial(self._start, handle, input, timeout), random.randrange(SECOND))
             for _ in range(random.randint(0, 2)):
@@ -41,31 +45,46 @@ class Clients:
                 self._later(partial(self._cancel, handle), self._some_time())
 
     def operate(self):
-        """Retry the runs that ask for it. Once faults stop, end the waits that have no deadline."""
+        """Repair the runs that ask for it. Once faults stop, end the waits with no deadline."""
         world = self._world
         for run in world.observer.runs.values():
             if needs_a_person(run):
-                self._later(partial(self._retry, run.id))
+                if not world.faults.are_over and self._random.random() < 0.1:
+                    self.cancel_now(run.id)
+                else:
+                    self._later(partial(person.repair, world, run))
             elif world.faults.are_over and (run.status, run.due_at, run.awaited) == _FOR_EVER:
                 self._later(partial(self._close, self._handles[run.id]))
 
-    def cancel_now(self, id):
+    def cancel_now(self, id, delay=0):
         """Of a child's id, the run at the top of its family."""
-        self._later(partial(self._cancel, self._handles[id.partition("/")[0]], aim=False))
+        self._later(partial(self._cancel, self._handles[id.partition("/")[0]], aim=False), delay)
+
+    def note_child(self, label, id, is_tied):
+        self.children[label] = id
+        if not is_tied:
+            self.independent.add(id)
+
+    def start_of(self, id):
+        """The label of the step that started this run, if it is a child."""
+        return next((label for label, child in self.children.items() if child == id), None)
 
     def _plan(self, is_child):
         random, plan = self._random, []
         for kind in random.choices(_STEPS, k=random.randint(1, 3) if is_child else 4):
             seconds = random.choice((0, 0.02, 0.5, 2, 4))
             if kind == "child" and not is_child:
-                plan.append([kind, [random.randrange(len(SAGAS)), self._plan(is_child=True)]])
+                workflow, is_tied = random.randrange(len(SAGAS)), random.random() < 0.8
+                plan.append([kind, [workflow, self._plan(is_child=True), is_tied]])
             elif kind == "wait" and not is_child and random.random() < 0.3:
                 plan.append([kind, None])
             elif kind == "ship":
-                plan += [["charge", None], [kind, None]]
+                plan += [["charge", None], [kind, random.choice(_SHIPMENTS)]]
             elif kind != "child":
                 plan.append([kind, 2 if kind == "gather" else seconds])
-        return plan + [["decline", None]] * (random.random() < 0.3)
+        if random.random() < 0.3:
+            return [*plan, ["decline", None]]
+        return plan + [["ship", "last"]] * (not is_child and random.random() < 0.25)
 
     def _some_time(self):
         return self._random.randrange(self._random.choice((SECOND, 8 * SECOND)))
@@ -94,6 +113,8 @@ class Clients:
             once = handle.once(str(token))
             if isinstance(handle, sk.MachineHandle) and self._random.random() < 0.6:
                 receipt = _insist(partial(once.send, Order(token)))
+            elif self._workflows[handle.id] is Heedful and self._random.random() < 0.6:
+                receipt = _insist(partial(once.signal, Heedful.flag, token))
             else:
                 receipt = _insist(partial(once.signal, Listening.add, token))
             self.receipts.add((handle.id, receipt.number, token))
@@ -104,7 +125,6 @@ class Clients:
         if aim:
             self._aim(handle)
         _insist(handle.cancel)
-        self.cancelled.add(handle.id)
         for failure in invariants.of_an_accepted_cancel(self._world.observer.runs[handle.id]):
             self._world.fail(*failure)
         self._world.count("cancels")
@@ -124,11 +144,6 @@ class Clients:
             # Under faults most timers are overdue, which would hide one that fires early.
             is_done = self._random.random() < 0.6
             handle.send(Leave() if is_done else Order(next(self._tokens)))
-
-    def _retry(self, id):
-        with suppress(sk.RunConflict):  # an earlier retry has got there
-            sk.Handle(None, id).retry()
-            self._world.count("retries by a person")
 
 
 def _insist(call):

@@ -5,9 +5,12 @@ from skipper_engine.history.documents import CancelNotice, SignalBody, Start
 from skipper_engine.history.records import MAIN, WAIT, Outcome, Wait
 from skipper_engine.status import FINAL
 from skipper_engine.store.rows import DELEGATED
-from tests.simulation.workflows import is_rejected
+from tests.simulation.troubles import TYPO
+from tests.simulation.workflows import HURRIED, is_rejected
 
 _LISTENING = ("a condition", "the end of a sleep", "an event")
+# Crashes in a row, a bug, or a limit on attempts. An outage or a lost reply alone is no cause.
+_CAUSES_OF_A_BLOCK = ("cut short", TYPO, HURRIED)
 
 
 def of_a_change(old, run, mail, runs):
@@ -15,12 +18,12 @@ def of_a_change(old, run, mail, runs):
         yield "final", f"{run.id} had ended as {old.status}, and is now {run.status}."
     if run.status not in FINAL and (why := _why_stranded(run, mail, runs)):
         yield "stranded", f"{run.id} is {run.status}, and {why}."
-    if run.status == "BLOCKED" and "cut short" not in (why := reading.detail_of(run).reason or ""):
-        yield "blocked", f"{run.id} has sound code, and is blocked. {why}"
+    if run.status == "BLOCKED":
+        why = reading.detail_of(run).reason or ""
+        if not any(cause in why for cause in _CAUSES_OF_A_BLOCK):
+            yield "blocked", f"{run.id} has sound code, and is blocked. {why}"
     if run.workflow.startswith(DELEGATED):
         return
-    if run.status == "COMPLETED" and run.cancel:
-        yield "lost", f"{run.id} has completed in spite of a cancel that was accepted."
     if mail and old and (old.applied, old.state) != (run.applied, run.state):
         yield from _signals_are_applied_once(run, mail)
 
@@ -28,6 +31,13 @@ def of_a_change(old, run, mail, runs):
 def of_an_accepted_cancel(run):
     if not (run.cancel or run.ending or run.status in FINAL):
         yield "cancel", f"{run.id} has accepted a cancel, and has not stored it."
+
+
+def of_a_next_action(run, mail, inbox):
+    """`inbox` is what the run had been sent when the action before this one began."""
+    for one in mail:
+        if one.name == "flag" and run.applied < one.seq <= inbox and not one.outcome:
+            yield "unheeded", f"{run.id} has begun another action without applying {one.label}."
 
 
 def of_a_wait(run, wait, earlier, mail):
@@ -43,6 +53,10 @@ def of_a_wait(run, wait, earlier, mail):
         yield "deadline", f"A wait of {run.id} has timed out in spite of {left.label}."
 
 
+def is_listening(run):
+    return run.status == "WAITING" and reading.detail_of(run).waiting_for in _LISTENING
+
+
 def token_of(run, mail):
     definition, stored = reading.definition_of(run), SignalBody.read(mail.body).arguments
     if mail.is_event:
@@ -54,9 +68,8 @@ def _why_stranded(run, mail, runs):
     if run.status == "WAITING":
         if run.cancel and not _is_due_by(run, CancelNotice.read(run.cancel).at):
             return "sleeps through a cancel"
-        unread = next((one for one in mail if one.seq > run.applied), None)
-        listens = unread and reading.detail_of(run).waiting_for in _LISTENING
-        if listens and not _is_due_by(run, unread.sent_at):
+        unread = next((one for one in mail if one.seq > run.applied and not one.outcome), None)
+        if unread and is_listening(run) and not _is_due_by(run, unread.sent_at):
             return f"sleeps through {unread.label}"
     if run.due_at is not None:
         return None

@@ -4,13 +4,17 @@ from collections import defaultdict
 from dataclasses import fields
 from typing import NamedTuple
 
+from skipper_engine.client import reading
 from skipper_engine.history.documents import Start
 from skipper_engine.history.log import History
-from skipper_engine.history.records import Attempt, Outcome, Wait, key_of
+from skipper_engine.history.records import START, UNDO, Attempt, Outcome, Wait, key_of
+from skipper_engine.history.steps import INQUIRY, SUCCEEDED
 from skipper_engine.runtime.seeds import idempotency_key
 from skipper_engine.store.rows import Mail, Run
 from tests.simulation import invariants
 from tests.simulation.processes import held_lease
+from tests.simulation.troubles import TYPO
+from tests.simulation.workflows import ship
 
 _RUNS = f"SELECT {', '.join(f.name for f in fields(Run)[:-1])} FROM skipper_runs ORDER BY id"
 _MAIL = f"SELECT {', '.join(Mail._fields)} FROM skipper_inbox WHERE uid = ? ORDER BY seq"
@@ -32,12 +36,18 @@ class Observer:
         self.runs = {}
         # By idempotency key.
         self.results = {}
-        # By run: the keys of this generation's charges, in the order of their records.
+        # By run: the keys of this generation's charges and its children's, as they were recorded.
         self.charges = defaultdict(list)
         # By run and epoch: the latest expiry that the owner has written.
         self.expiries = defaultdict(int)
         # By run and number: when a signal or an event was committed, by the true clock.
         self.arrivals = {}
+        # By run: the epochs that began with a lost lease.
+        self.takeovers = defaultdict(set)
+        # The runs that a cancel has found at rest, with an action still ahead of them.
+        self.stoppable = set()
+        # The shipments whose runs were cancelled while they were blocked there, and said why.
+        self.given_up = set()
 
     def look(self):
         """True if anything was committed since the last look."""
@@ -61,6 +71,9 @@ class Observer:
         rows = self._sqlite.execute(_SEGMENTS, (run.uid, run.generation)).fetchall()
         return [segment for (segment,) in rows]
 
+    def history(self, run):
+        return History(self.segments(run), run.history)
+
     def _judge(self, old, run):
         world, mail = self._world, self.mail(run)
         world.note(
@@ -82,6 +95,14 @@ class Observer:
         if old and old.generation != run.generation:
             world.count("new generations")
             self._settled[run.id], self.charges[run.id] = [], []
+        if old and run.cancel and not old.cancel:
+            self._note_cancel(old)
+        if run.lost:
+            self.takeovers[run.id].add(run.epoch)
+            self.stoppable.discard(run.id)
+        if run.status == "BLOCKED" and old.status != "BLOCKED":
+            world.count("blocks")
+            world.note(reading.detail_of(run).reason)
         if "TIMED_OUT" in (run.ending, run.status):
             world.stopwatch.stop(run.id)
         if run.history != (old and old.history):
@@ -89,9 +110,25 @@ class Observer:
         for failure in invariants.of_a_change(old, run, mail, self.runs.values()):
             world.fail(*failure)
 
+    def _note_cancel(self, run):
+        detail = reading.detail_of(run)
+        if not run.leased and invariants.is_listening(run):
+            self.stoppable.add(run.id)
+        if detail.step is None:
+            return
+        step = list(self.history(run).steps.values())[detail.step]
+        if run.status == "RETRYING" and step.doubt:
+            self._world.count("cancels in the backoff of a call in doubt")
+        is_told = run.status == "BLOCKED" and TYPO in detail.reason
+        if is_told and step.last.action == ship.name:
+            self.given_up.update(ship.signature.decode(step.arguments).args)
+
     def _read_history(self, run, mail):
-        records = History(self.segments(run), run.history).records
-        settled = [r for r in records if isinstance(r, Attempt | Wait) and _is_settled(r)]
+        history = self.history(run)
+        # A signal that was applied between two actions is none of a wait's business.
+        interjected = {record.signal for record in history.interjections}
+        mail = [one for one in mail if one.seq not in interjected]
+        settled = [r for r in history.records if isinstance(r, Attempt | Wait) and _is_settled(r)]
         known, self._settled[run.id] = self._settled[run.id], settled
         if settled[: len(known)] != known:
             self._world.fail("rewritten", f"The history of {run.id} has lost or changed a record.")
@@ -99,14 +136,36 @@ class Observer:
             if isinstance(record, Wait):
                 for failure in invariants.of_a_wait(run, record, settled[:position], mail):
                     self._world.fail(*failure)
-            elif record.outcome in (Outcome.OK, Outcome.FAILED):
-                self._note_result(run, record)
+            # A call that has given up in doubt may be made again, to learn what there is to undo.
+            elif record.outcome in SUCCEEDED or (
+                record.outcome == Outcome.FAILED and not record.doubt
+            ):
+                self._note_result(run, history, record)
 
-    def _note_result(self, run, record):
-        key = Start.read(run.start).key or idempotency_key(run, key_of(*record[:3]))
+    def _note_result(self, run, history, record):
+        key = Start.read(run.start).key or self._key(run, history, record)
         self.results.setdefault(key, Result(record, run.epoch))
-        if (record.action, record.outcome) == ("simulation.charge", Outcome.OK):
+        # What a person resolves, or an undo has to ask about, keeps the place of its first outcome.
+        if record.outcome != Outcome.OK or record.scope == UNDO:
+            return
+        if record.action.startswith("simulation.charge"):
             self.charges[run.id].append(key)
+        elif record.action.startswith(START):
+            child = history.steps[key_of(*record[:3])].child
+            if child not in self._world.clients.independent:
+                self.charges[run.id] += self.charges[child]
+
+    def _key(self, run, history, record):
+        """Among the undos, a place is the path to a step, through any completed children."""
+        if record.scope != UNDO:
+            return idempotency_key(run, key_of(*record[:3]))
+        *children, position = record.place.removesuffix(INQUIRY).split("/")
+        for child in children:
+            run = self.runs[list(history.steps.values())[int(child)].child]
+            history = self.history(run)
+        if record.place.endswith(INQUIRY):
+            return idempotency_key(run, list(history.steps)[int(position)])
+        return idempotency_key(run, key_of(UNDO, "", position))
 
 
 def _is_settled(record):

@@ -6,7 +6,9 @@ from greenlet import getcurrent
 
 import skipper_celery as sk
 from skipper_engine import limits
+from tests.simulation import invariants
 from tests.simulation.processes import POLICY, Shutdown, held_lease
+from tests.simulation.workflows import BLIND, place_of
 
 
 class Provider:
@@ -16,6 +18,8 @@ class Provider:
         self._kills = {}
         # For each lease, the last call under it that has to be recorded at once.
         self._unrecorded = WeakKeyDictionary()
+        # For each lease, the key of its latest call, and how many signals the run had by then.
+        self._latest = WeakKeyDictionary()
         # The labels of the calls that took effect, by their kind.
         self.effects = {kind: [] for kind in ("charge", "refund", "notify", "ship", "decline")}
         # The true time, the kind and the label of each, in their order.
@@ -33,13 +37,12 @@ class Provider:
         self._check_start(key, label, lease, process.now())
         if undoes:
             self._check_order(undoes, key, label, lease.run)
+        self._check_flags(key, lease)
         process.step()
-        has_shipped = kind == "ship" and label in self.effects[kind]
-        if not has_shipped and world.faults.strike("failed attempts"):
-            raise sk.RetryableError("The provider is busy.")
+        world.troubles.before_the_effect(label)
         self._take_effect(kind, label, key)
         if kind == "ship" and world.observer.runs[lease.run.id].epoch == lease.run.epoch:
-            self._shipments.add(_place(label))
+            self._shipments.add(label)
         if kind in ("charge", "ship") and world.faults.strike("calls cut short after their effect"):
             self._cut_short(process)
         if world.faults.strike("actions that kill five workers"):
@@ -50,15 +53,21 @@ class Provider:
         if world.faults.strike("slow actions"):
             process.sleep(world.random.randrange(2 * POLICY.lease))
         process.step()
+        world.troubles.after_the_effect(kind, label)
         if kind in ("charge", "refund", "ship"):
             self._unrecorded[lease] = key
         return label
 
-    def has_shipped_since(self, charge):
-        if not charge.rpartition(":")[2][0].isdigit():  # a machine's order
-            return False
-        generation, number = _place(charge)
-        return any(one == generation and later > number for one, later in self._shipments)
+    def shipments_since(self, label):
+        """Those that came after this step in its run, or after that run's start in its parent."""
+        id, generation, number = place_of(label)
+        found = {
+            shipment
+            for shipment in self._shipments
+            if (place := place_of(shipment))[:2] == (id, generation) and place[2] > number
+        }
+        start = self._world.clients.start_of(id)
+        return found | (self.shipments_since(start) if start else set())
 
     def _take_effect(self, kind, label, key):
         if label not in self.effects[kind]:
@@ -99,21 +108,29 @@ class Provider:
         if (last := self._unrecorded.get(lease)) and last not in observer.results:
             fail("unrecorded", f"{label} has started before {self._labels[last]} was recorded.")
 
-    def _check_order(self, undoes, key, label, run):
+    def _check_flags(self, key, lease):
         observer = self._world.observer
+        run, (last, inbox) = observer.runs[lease.run.id], self._latest.get(lease, (key, 0))
+        # After a lost lease, the call in flight has to be repeated as it was.
+        is_free = run.epoch == lease.run.epoch and run.epoch not in observer.takeovers[run.id]
+        if last != key and is_free and not (run.cancel or run.ending):
+            for failure in invariants.of_a_next_action(run, observer.mail(run), inbox):
+                self._world.fail(*failure)
+        self._latest[lease] = key, run.inbox
+
+    def _check_order(self, undoes, key, label, run):
+        world, observer = self._world, self._world.observer
         if observer.runs[run.id].epoch == run.epoch:
-            owed = [
-                charge
-                for charge in observer.charges[run.id]
-                if self._refunds.get(charge) not in observer.results
-                and (charge == undoes or not self.has_shipped_since(self._labels[charge][1]))
-            ]
-            if owed[-1:] != [undoes]:
-                self._world.fail("undo order", f"{label} is not the newest charge left to undo.")
+            if undoes not in observer.results and not label.endswith(BLIND):
+                world.fail("undo order", f"{label} is being undone, and has no recorded result.")
+            charges = observer.charges[run.id]
+            newer = charges[charges.index(undoes) + 1 :] if undoes in charges else []
+            if any(
+                self._refunds.get(charge) not in observer.results
+                and not self.shipments_since(self._labels[charge][1])
+                for charge in newer
+            ):
+                world.fail("undo order", f"{label} is not the newest charge left to undo.")
+            if undoes not in self._refunds and sk.run_id() != run.id:
+                world.count("undos of a completed child's charges")
         self._refunds[undoes] = key
-
-
-def _place(label):
-    """The run with its generation, and the number of the step."""
-    generation, _, step = label.rpartition(":")
-    return generation, int(step.partition(".")[0])

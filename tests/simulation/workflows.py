@@ -1,12 +1,15 @@
 """The workflows under test. Each call has a label that names it, and what led to it."""
 
+from contextlib import contextmanager, nullcontext
 from enum import Enum, auto
 
 from greenlet import getcurrent
 
 import skipper_celery as sk
 
-_PATIENT = sk.Retry(attempts=None, delay=0.5, backoff=1)
+_PATIENT = sk.Retry(delay=0.5, backoff=1)
+# These end the labels of charges that give up, and of those that are undone even if they failed.
+HURRIED, BLIND = ".hurried", ".blind"
 
 
 class Declined(Exception):
@@ -31,12 +34,32 @@ def simulated_refund(payment: str, label: str) -> None:
     _provider().call("refund", payment, undoes=sk.original_key())
 
 
+@sk.action(name="simulation.charge.hurried", retry=sk.Retry(attempts=2, delay=0.5))
+def charge_in_a_hurry(label: str) -> str:
+    return _provider().call("charge", label)
+
+
+@charge_in_a_hurry.compensate(retry=_PATIENT)
+def hurried_refund(payment: str, label: str) -> None:
+    _provider().call("refund", payment, undoes=sk.original_key())
+
+
+@sk.action(name="simulation.charge.blind", retry=_PATIENT)
+def charge_blindly(label: str) -> str:
+    return _provider().call("charge", label)
+
+
+@charge_blindly.compensate(retry=_PATIENT, even_if_failed=True)
+def blind_refund(payment: str | None, label: str) -> None:
+    _provider().call("refund", label, undoes=sk.original_key())
+
+
 @sk.action(name="simulation.notify", retry=_PATIENT, timeout=2)
 def notify(label: str) -> str:
     return _provider().call("notify", label)
 
 
-@sk.action(name="simulation.ship", retry=_PATIENT, checkpoint_mode=sk.IMMEDIATE)
+@sk.action(name="simulation.ship", retry=_PATIENT)
 def ship(label: str) -> str:
     return _provider().call("ship", label)
 
@@ -71,6 +94,8 @@ def is_rejected(token):
 
 
 class Saga(Listening, name="simulation.Saga"):
+    flags: list[int] = sk.state_field([])
+
     def run(self, plan: list, generation: int = 0) -> None:
         for number, (kind, argument) in enumerate(plan):
             if kind == "continue":
@@ -81,11 +106,21 @@ class Saga(Listening, name="simulation.Saga"):
         match kind:
             case "charge":
                 charge(label)
+            case "hurried":
+                charge_in_a_hurry(label + HURRIED)
+            case "blind":
+                charge_blindly(label + BLIND)
+            case "guarded":
+                with _reporting(label):
+                    charge(label)
             case "notify":
-                notify(f"{label} {sk.uuid4().hex[:6]}")
+                notify(f"{label} {sk.uuid4().hex[:6]} {self.flags}")
+            case "mail":
+                notify.delay(f"{label} mail")
             case "ship":
-                ship(label)
-                sk.clear_compensations()
+                _ship(label, argument)
+            case "bug":
+                _world().troubles.in_workflow_code()
             case "decline":
                 decline(label)
             case "sleep":
@@ -105,14 +140,36 @@ class Saga(Listening, name="simulation.Saga"):
                 sk.gather([charge.delay(f"{label}.{n}") for n in range(argument)])
             case "first":
                 racers = [charge.delay(f"{label}.0"), notify.delay(f"{label}.1")]
-                notify(f"{label} {racers.index(sk.first(racers))}")
+                (winner := sk.first(racers)).result()
+                notify(f"{label} {racers.index(winner)}")
             case "child":
-                workflow, plan = argument
-                child = SAGAS[workflow].handle().start(plan)
-                _world().clients.children[label] = child.id
+                workflow, plan, is_tied = argument
+                child = SAGAS[workflow].handle(undo_with_parent=is_tied).start(plan)
+                _world().clients.note_child(label, child.id, is_tied)
                 if any(kind == "wait" for kind, _ in plan):
                     _tell(child)
                 child.result()
+
+
+def _ship(label, how):
+    if how == "delayed":
+        ship.delay(label).result()
+    else:
+        with _reporting(label) if how == "guarded" else nullcontext():
+            ship(label)
+    # A run's last action needs no point of no return: a cancel is then too late.
+    if how != "last":
+        sk.clear_compensations()
+
+
+@contextmanager
+def _reporting(label):
+    """The handler's call stays in the history when a person repairs the call before it."""
+    try:
+        yield
+    except Exception:
+        notify(f"{label} went wrong")
+        raise
 
 
 def _tell(child):
@@ -133,7 +190,17 @@ class Watched(Saga, name="simulation.Watched"):
         notify(f"{sk.run_id()} {status}")
 
 
-SAGAS = (Saga, Batched, Watched)
+class Heedful(Batched, name="simulation.Heedful"):
+    @sk.signal(between_actions=True)
+    def flag(self, token: int) -> None:
+        self.flags.append(token)
+
+    @sk.query
+    def flagged(self) -> list[int]:
+        return self.flags
+
+
+SAGAS = (Saga, Batched, Watched, Heedful)
 
 
 class Stage(Enum):
@@ -182,3 +249,10 @@ class BatchedTab(Tab, name="simulation.BatchedTab", checkpoint_mode=sk.EVENTUAL)
 
 def order_label(run_id, token):
     return f"{run_id}@0:order {token}"
+
+
+def place_of(label):
+    """The run, its generation, and the number of the step. A machine's order has no number."""
+    id, _, rest = label.partition("@")
+    generation, _, step = rest.partition(":")
+    return id, int(generation), int(step.partition(".")[0]) if step[0].isdigit() else None

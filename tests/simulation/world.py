@@ -23,6 +23,7 @@ from tests.simulation.processes import SETTINGS, Process
 from tests.simulation.provider import Provider
 from tests.simulation.scheduler import BEGINNING, Scheduler
 from tests.simulation.stopwatch import Stopwatch
+from tests.simulation.troubles import Troubles
 
 _TOO_LATE = CALM + 240 * SECOND
 _MOST_STEPS = 100_000
@@ -58,6 +59,7 @@ class World:
         self.stopwatch = Stopwatch(self)
         self.broker = Broker(self)
         self.observer = Observer(self)
+        self.troubles = Troubles(self)
         self.provider = Provider(self)
         self.clients = Clients(self)
         self.apps = [Process(self, f"app{n}") for n in range(2)]
@@ -129,6 +131,8 @@ class World:
             self.counts["child workflows"] += bool(run.parent and not is_delayed)
             self.counts["machines"] += run.workflow.endswith("Tab")
             self.counts["runs"] += not is_delayed
+            is_too_late = run.status == "COMPLETED" and bool(run.cancel) and not is_delayed
+            self.counts["cancels that were too late"] += is_too_late
         self.counts["undos"] += len(self.provider.effects["refund"])
         for failure in audit.failures(self):
             self.fail(*failure)
@@ -137,8 +141,9 @@ class World:
 @contextmanager
 def _hosting(world):
     def overhear(record):
-        # The engine survives its own bugs, and logs a traceback only for what it didn't expect.
-        if record.exc_info:
+        # The engine survives its own bugs, and logs them with a traceback. Its alerts have one too,
+        # but they tell of failed and blocked runs, whose causes are judged from their rows.
+        if record.exc_info and record.module != "alerts":
             world.fail("error", "".join(traceback.format_exception(*record.exc_info)))
         return False
 
