@@ -44,14 +44,15 @@ def execute_leased(engine: Engine, run: Run, inline: bool) -> None:
     lease = Lease(engine, run)
     turn = Turn(engine, lease, inline)
     renewing = engine.heartbeat.renewing(lease) if engine.heartbeat else nullcontext()
-    logged_as = turn_of.set(run.id)
+    outer = turn_of.get()
+    turn_of.set(run.id)
     try:
         with engine.interrupts.watching(inline), renewing, engine.observer.turn(run):
             while _take(turn) and run.leased:
                 turn.send_wakes()
                 turn = Turn(engine, lease, inline)  # an inline run has continued as new
     finally:
-        turn_of.reset(logged_as)
+        turn_of.set(outer)  # and not `reset`, for the reason that `context.entered` gives
         turn.send_wakes()
 
 
@@ -152,8 +153,10 @@ def _cancel_overrides(turn: Turn, block: Block) -> bool:
         return True
     if block.status != Status.BLOCKED:
         return False
-    # Any other call that is in doubt can be settled among the undos.
-    steps = (s for s in turn.history.main_steps() if s is block.step or not s.settled)
+    # Any other call that needs an answer can get it among the undos.
+    unsettled = (step for step in turn.history.main_steps() if not step.settled)
+    steps = [step for step in unsettled if not doubts.needs_an_answer(step)]
+    steps += [block.step] if block.step else []
     unknown = turn.after_loss or any(doubts.holds_up_a_cancel(turn, step) for step in steps)
     if unknown and notice.compensate:
         block.detail.reason = f"{block} {THE_CANCEL_WAITS}"
