@@ -12,6 +12,7 @@ from skipper_engine.errors import Cancelled, CodecError
 from skipper_engine.history.documents import State
 from skipper_engine.history.records import FINISHED, MAIN, Ending, Initial, Outcome
 from skipper_engine.history.steps import Step
+from skipper_engine.runtime import doubts
 from skipper_engine.runtime.alerts import Origin
 from skipper_engine.runtime.attempts import stuck
 from skipper_engine.runtime.fields import Fields
@@ -119,7 +120,7 @@ def _judge(flow: Flow, error: BaseException | None) -> None:
     if is_bug(flow, error):
         raise _bug(flow, error)
     if not flow.replay.behind:
-        if step := _unexpected_source(flow, error):
+        if step := _unexpected_source(flow, error) or _hidden_by_a_cancel(flow):
             raise _unexpected(flow, step)
         return None
     problem = str(failures.describe(error)).rstrip(".")
@@ -166,6 +167,16 @@ def _unexpected_source(flow: Flow, error: BaseException) -> Step | None:
         if step and step.last.outcome == Outcome.UNEXPECTED and not _is_deliberate(flow, member):
             return None if _is_deliberate(flow, error) else step
     return None
+
+
+def _hidden_by_a_cancel(flow: Flow) -> Step | None:
+    """The call in doubt whose unexpected error was being handled when Cancelled was raised."""
+    handled = flow.cancelled.__context__ if flow.cancelled else None
+    step = _unexpected_source(flow, handled) if handled else None
+    # One with an undo is asked about among the undos.
+    if step is None or doubts.has_undo(step):
+        return None
+    return step if doubts.holds_up_a_cancel(flow.turn, step) else None
 
 
 def _source(flow: Flow, error: BaseException) -> Step | None:
