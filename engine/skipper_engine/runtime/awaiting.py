@@ -71,16 +71,17 @@ def wait_for(
         if children.absorb(turn):
             last_news = turn.now()
         if enough():
-            is_stopped = any(s.settled and s.last.outcome not in SUCCEEDED for s in decisive)
-            return flow.cancellation() if is_stopped else None
+            return flow.cancellation() if any(map(_was_stopped, decisive)) else None
         if cancellation := flow.cancellation():
             notice = turn.cancel
-            running = [step.child or "" for step in decisive if not step.settled]
+            running = [step for step in decisive if not step.settled]
             if not running or (notice and (notice.force or not notice.compensate)):
                 return cancellation
             if not is_asked_to_stop:
                 flow.checkpoint()  # they may not be stored yet
-                children.cancel(turn, set(running), cancellation.reason)
+                # The new run of a retried action doesn't know what its last one left in doubt.
+                fresh = {step.child or "" for step in running if not step.doubt}
+                children.cancel(turn, fresh, cancellation.reason)
                 turn.lease.refresh()
                 is_asked_to_stop = True
                 continue
@@ -101,6 +102,11 @@ def wait_for(
         needed = len(pending) - len(stuck) if every and not cancellation else 1
         detail = Detail(reason=cancellation and THE_CANCEL_WAITS, waiting_for=what)
         flow.park(status, None, detail, cancellable=not cancellation, reports=needed)
+
+
+def _was_stopped(step: Step) -> bool:
+    """An unexpected error has to reach the code, and block, even if a cancel is waiting."""
+    return step.settled and step.last.outcome not in (*SUCCEEDED, Outcome.UNEXPECTED)
 
 
 def _may_be_past_return(turn: Turn, step: Step) -> bool:
