@@ -42,6 +42,8 @@ class Step:
     tried = False
     undoable = False
     doubt: int = Doubt.NONE
+    # An attempt has ended in a doubt that was for a person to settle.
+    was_left_in_doubt = False
     overrun: str | None = None
     # It followed an error that a person has since repaired, so the code may now pass it by.
     optional = False
@@ -73,6 +75,7 @@ class Step:
             return
         doubt = _USUAL_DOUBT.get(outcome, Doubt.NONE) if record.doubt is None else record.doubt
         self.doubt = doubt if outcome in _LAST_WORDS else max(self.doubt, doubt)
+        self.was_left_in_doubt |= bool(doubt) and outcome in (*STUCK, Outcome.UNEXPECTED)
         self.overrun = record.overrun or self.overrun
         if outcome in FAILURES:
             self.failing_since = self.failing_since if self.failures else record.began

@@ -48,5 +48,6 @@ def holds_up_a_cancel(turn: Turn, step: Step) -> bool:
     if has_undo(step) or not turn.has_stakes:
         return False
     # Whoever cancels a blocked run has had the chance to read why it is blocked.
-    is_unseen = step.last.outcome != Outcome.RETRY and turn.run.status != Status.BLOCKED
+    has_erred = step.last.outcome != Outcome.RETRY or step.was_left_in_doubt
+    is_unseen = has_erred and turn.run.status != Status.BLOCKED
     return step.doubt == Doubt.LOST_REPLY or is_unseen
