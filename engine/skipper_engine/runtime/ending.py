@@ -2,7 +2,6 @@
 
 from skipper_engine.definitions.workflow import Definition
 from skipper_engine.history.documents import Detail, State
-from skipper_engine.history.log import History
 from skipper_engine.history.records import Ending
 from skipper_engine.history.steps import SUCCEEDED
 from skipper_engine.runtime import alerts, compensation, doubts, methods
@@ -21,7 +20,7 @@ def end(turn: Turn, definition: Definition | None, ending: Ending, main: Flow | 
     if main and turn.history.children:
         ending = ending._replace(unawaited=[step.position for step in main.unawaited()] or None)
     while True:
-        ending = _with_cancel(turn, ending)
+        ending = _with_cancel(turn, ending, main)
         undoing = has_cleanup(turn, ending)
         if undoing:
             compensation.hold_back_newborn(turn, ending)
@@ -68,9 +67,11 @@ def has_cleanup(turn: Turn, ending: Ending) -> bool:
     return _has_open_children(turn, ending) or _has_undos(turn, ending)
 
 
-def _is_too_late_to_cancel(history: History) -> bool:
+def _is_too_late_to_cancel(main: Flow) -> bool:
     """For code that has ended with no word of the cancel: its last action can't be taken back."""
-    calls = (s for s in history.main_steps() if s.is_workflow or s.last.action[:1] != "#")
+    history, passed_by = main.turn.history, main.replay.passed_by
+    steps = (step for step in history.main_steps() if step not in passed_by)
+    calls = (step for step in steps if step.is_workflow or step.last.action[:1] != "#")
     last = max(calls, key=lambda step: step.order, default=None)
     if last is None or last.last.outcome not in SUCCEEDED:
         return False
@@ -93,10 +94,10 @@ def _has_children_to_spare_or_undo(turn: Turn, ending: Ending) -> bool:
     return bool(ending.unawaited) or any(step.is_workflow and step.undoable for step in children)
 
 
-def _with_cancel(turn: Turn, ending: Ending) -> Ending:
+def _with_cancel(turn: Turn, ending: Ending, main: Flow | None) -> Ending:
     notice = turn.cancel
     if notice is None or (
-        ending.status == Status.COMPLETED and _is_too_late_to_cancel(turn.history)
+        ending.status == Status.COMPLETED and main and _is_too_late_to_cancel(main)
     ):
         return ending
     ending = ending._replace(compensate=notice.compensate)

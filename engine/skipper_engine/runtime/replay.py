@@ -54,6 +54,11 @@ class Replay:
         """Unnamed steps lie ahead. Unlike named ones, code may not leave them out."""
         return bool(self._unnamed or self._left_for)
 
+    @property
+    def passed_by(self) -> set[Step]:
+        """The optional steps that the code has not come back to."""
+        return set(chain.from_iterable(self._optional.values()))
+
     def take(
         self,
         action: str,
