@@ -110,6 +110,8 @@ class _Settling:
 
     def _note_loss(self) -> None:
         """No mark is written before an action starts, so a lost lease has to stand for one."""
+        if self._step and self._step.settled:
+            return  # it was a later call that was in flight
         if self._turn.after_loss and not self._flow.replay.owes_steps:
             self._turn.after_loss = self._late  # the call that was in flight may still be ahead
             is_stuck = self._step and self._step.last.outcome in STUCK
