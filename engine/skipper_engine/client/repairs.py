@@ -7,7 +7,7 @@ from skipper_engine.client.reading import definition_of, detail_of, fetch, needs
 from skipper_engine.clock import SECOND
 from skipper_engine.codec.values import ValueCodec
 from skipper_engine.definitions.action import ACTIONS
-from skipper_engine.errors import DefinitionError, RunConflict, RunFinished
+from skipper_engine.errors import CodecError, DefinitionError, RunConflict, RunFinished
 from skipper_engine.history.documents import Repair, SignalOutcome
 from skipper_engine.history.log import History
 from skipper_engine.history.records import FINISHED, MIDDLEWARE, UNDO, Attempt, Outcome
@@ -112,7 +112,13 @@ def _repair(
         if run.leased:  # a worker is seeing whether the code fits again
             engine.clock.sleep(SECOND // 50)
             continue
-        now, write = engine.clock.now(), plan(run)
+        try:
+            now, write = engine.clock.now(), plan(run)
+        except CodecError:
+            # A new generation deletes the history of the one that was read.
+            if fetch(engine.store, id, workflow).generation == run.generation:
+                raise
+            continue
         due = {"status": Status.PENDING.value, "due_at": now, "sent_at": now, "updated_at": now}
         fresh = {"detail": None, "action": None, "stalls": 0, "lost": min(run.lost, 1)}
         # A new epoch, so that the last owner can't take this write for a lost reply of its own.
