@@ -6,7 +6,7 @@ from skipper_engine.history.records import MAIN, WAIT, Outcome, Wait
 from skipper_engine.status import FINAL
 from skipper_engine.store.rows import DELEGATED
 from tests.simulation.troubles import TYPO
-from tests.simulation.workflows import HURRIED, is_rejected
+from tests.simulation.workflows import HURRIED, is_rejected, ship
 
 _LISTENING = ("a condition", "the end of a sleep", "an event")
 # Crashes in a row, a bug, or a limit on attempts. An outage or a lost reply alone is no cause.
@@ -66,7 +66,9 @@ def token_of(run, mail):
 
 def _why_stranded(run, mail, runs):
     if run.status == "WAITING":
-        if run.cancel and not _is_due_by(run, CancelNotice.read(run.cancel).at):
+        # A cancel has to wait for a delayed shipment that is under way.
+        is_shipping = run.awaited and ship.name in (reading.detail_of(run).waiting_for or "")
+        if run.cancel and not (is_shipping or _is_due_by(run, CancelNotice.read(run.cancel).at)):
             return "sleeps through a cancel"
         unread = next((one for one in mail if one.seq > run.applied and not one.outcome), None)
         if unread and is_listening(run) and not _is_due_by(run, unread.sent_at):

@@ -4,15 +4,28 @@ from dataclasses import replace
 
 import pytest
 
+import skipper_celery as sk
 from skipper_celery.worker.sweeper import Sweeper
 from skipper_engine import primitives
 from skipper_engine.client import creating, reading
+from skipper_engine.definitions import network, verdicts
 from skipper_engine.history.documents import SignalOutcome
-from skipper_engine.history.steps import Step
+from skipper_engine.history.records import Doubt, Outcome
 from skipper_engine.machine import encoding, loop, position
-from skipper_engine.runtime import attempts, compensation, marks, signals
+from skipper_engine.runtime import (
+    attempts,
+    awaiting,
+    calls,
+    compensation,
+    doubts,
+    ending,
+    marks,
+    methods,
+    signals,
+)
 from skipper_engine.runtime.flow import Flow
 from skipper_engine.runtime.halts import Block
+from skipper_engine.runtime.interjections import Interjections
 from skipper_engine.runtime.lease import Lease
 from skipper_engine.runtime.receiving import _Receiving
 from skipper_engine.runtime.replay import Replay
@@ -74,8 +87,59 @@ def no_checkpoints(patch):
     around(patch, Flow, "checkpoint", checkpoint)
 
 
-def no_finishing_before_a_cancel(patch):
-    patch.setattr(Step, "must_finish", False)
+def cancels_wait_for_nothing(patch):
+    patch.setattr(doubts, "holds_up_a_cancel", lambda turn, step: False)
+
+
+def doubts_are_never_settled(patch):
+    patch.setattr(doubts, "needs_an_answer", lambda step: False)
+
+
+def lost_replies_leave_no_doubt(patch):
+    patch.setattr(doubts, "doubt_of", lambda error, is_foreseen: Doubt.NONE)
+
+
+def every_error_is_deliberate(patch):
+    patch.setattr(verdicts, "is_deliberate", lambda *args: True)
+
+
+def network_trouble_is_not_retried(patch):
+    patch.setattr(network, "trouble_of", lambda *args, **kwargs: None)
+
+
+def no_cancel_is_too_late(patch):
+    patch.setattr(ending, "_is_too_late_to_cancel", lambda main: False)
+
+
+def every_cancel_is_too_late(patch):
+    patch.setattr(ending, "_is_too_late_to_cancel", lambda main: True)
+
+
+def cancels_hide_a_handled_error(patch):
+    patch.setattr(methods, "_hidden_by_a_cancel", lambda flow: None)
+
+
+def cancels_pass_a_delayed_shipment(patch):
+    patch.setattr(awaiting, "_may_be_past_return", lambda turn, step: False)
+
+
+def eventual_saves_no_shipment(patch):
+    def is_immediate(flow, own=None):
+        return flow.definition is None or flow.definition.options.checkpoint_mode != sk.EVENTUAL
+
+    patch.setattr(calls, "_is_immediate", is_immediate)
+
+
+def completed_children_are_not_undone(patch):
+    patch.setattr(compensation, "_undo_child", lambda *args: None)
+
+
+def mail_is_dropped_with_its_parent(patch):
+    patch.setattr(compensation, "_spared", lambda history, ending: set())
+
+
+def flags_wait_for_a_wait(patch):
+    patch.setattr(Interjections, "apply_new", lambda self: None)
 
 
 def no_regard_for_deadlines(patch):
@@ -97,7 +161,7 @@ def signals_all_show_as_applied(patch):
 
 
 def undos_run_oldest_first(patch):
-    around(patch, compensation, "steps_to_undo", lambda original, history: original(history)[::-1])
+    around(patch, compensation, "steps_to_undo", lambda original, *args: original(*args)[::-1])
 
 
 def keys_change_with_the_owner(patch):
@@ -135,8 +199,8 @@ def signals_to_children_are_dropped(patch):
 
 
 def signals_to_children_have_no_key(patch):
-    def signal(original, self, id, workflow, name, body, once, now):
-        return original(self, id, workflow, name, body, None if "/" in id else once, now)
+    def signal(original, self, id, workflow, name, body, once, *args):
+        return original(self, id, workflow, name, body, None if "/" in id else once, *args)
 
     around(patch, Inboxes, "signal", signal)
 
@@ -154,7 +218,10 @@ def no_point_of_no_return(patch):
 
 
 def no_attempt_after_a_crash_without_an_undo(patch):
-    patch.setattr(Step, "must_finish", property(lambda step: step.in_doubt and step.undoable))
+    def holds_up(original, turn, step):
+        return original(turn, step) and (step.undoable or step.last.outcome != Outcome.LOST)
+
+    around(patch, doubts, "holds_up_a_cancel", holds_up)
 
 
 def no_transactions(patch):
@@ -206,7 +273,19 @@ FIRST_SEEDS = {no_attempt_after_a_crash_without_an_undo: 132}
         (no_look_at_the_lease, {"expired"}),
         (no_answers_from_history, {"repeated"}),
         (no_checkpoints, {"unrecorded"}),
-        (no_finishing_before_a_cancel, {"lost"}),
+        (cancels_wait_for_nothing, {"shipped"}),
+        (doubts_are_never_settled, {"kept"}),
+        (lost_replies_leave_no_doubt, {"kept", "shipped"}),
+        (every_error_is_deliberate, {"ending", "kept", "shipped"}),
+        (network_trouble_is_not_retried, {"ending"}),
+        (no_cancel_is_too_late, {"shipped"}),
+        (every_cancel_is_too_late, {"cancel"}),
+        (cancels_hide_a_handled_error, {"shipped"}),
+        (cancels_pass_a_delayed_shipment, {"shipped"}),
+        (eventual_saves_no_shipment, {"shipped"}),
+        (completed_children_are_not_undone, {"kept"}),
+        (mail_is_dropped_with_its_parent, {"dropped"}),
+        (flags_wait_for_a_wait, {"unheeded"}),
         (no_regard_for_deadlines, {"deadline"}),
         (signals_lose_ties, {"deadline"}),
         (signals_apply_twice, {"signals"}),

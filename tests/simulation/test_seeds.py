@@ -31,7 +31,10 @@ def test_the_guarantees_hold_under_every_kind_of_fault():
         *("crashes inside a transaction", "freezes inside a transaction", "machine timers"),
         *("reads during another's transaction", "waits for the write lock"),
         "transactions that the store rolled back",
-        *("repeats of an unrecorded action", "retries by a person"),
+        *("repeats of an unrecorded action", "retries by a person", "resolves by a person"),
+        *("bugs in workflow code", "blocks", "cancels in the backoff of a call in doubt"),
+        *("cancels that were too late", "undos of a completed child's charges"),
+        "signals applied between actions",
     ]
     assert [what for what in (*RATES, *reached) if not totals[what]] == []
 
