@@ -25,7 +25,8 @@ RATES = {
     "bugs after an effect": 0.08,
     "bugs after a shipment": 0.3,
     "cancels during a shipment": 0.2,
-    "calls cut short after their effect": 0.12,
+    "charges cut short": 0.12,
+    "shipments cut short": 0.25,
     "slow actions": 0.1,
     "actions that kill five workers": 0.008,
 }

@@ -13,11 +13,12 @@ def failures(world):
         if is_undone and (shipments := world.provider.shipments_since(label)):
             # The loser of a race may have been under way still, and is then undone.
             has_lost = f"{label.removesuffix('.0')} 1" in effects["notify"]
-            if is_refunded and not has_lost and not shipments <= world.observer.given_up:
+            if not is_refunded or has_lost:
+                continue
+            if shipments <= world.observer.given_up:
+                world.count("refunds by the cancel of a run that was blocked at its shipment")
+            else:
                 yield "shipped", f"The charge {label} has been refunded in spite of a shipment."
-            world.counts["shipments that a cancel of a blocked run refunded"] += is_refunded and (
-                not has_lost
-            )
         elif is_undone and not is_refunded:
             yield "kept", f"The charge {label} was to be undone, and was never refunded."
         elif is_refunded and not is_undone:

@@ -125,16 +125,14 @@ class Observer:
 
     def _read_history(self, run, mail):
         history = self.history(run)
-        # A signal that was applied between two actions is none of a wait's business.
-        interjected = {record.signal for record in history.interjections}
-        mail = [one for one in mail if one.seq not in interjected]
         settled = [r for r in history.records if isinstance(r, Attempt | Wait) and _is_settled(r)]
         known, self._settled[run.id] = self._settled[run.id], settled
         if settled[: len(known)] != known:
             self._world.fail("rewritten", f"The history of {run.id} has lost or changed a record.")
         for position, record in enumerate(settled[len(known) :], len(known)):
             if isinstance(record, Wait):
-                for failure in invariants.of_a_wait(run, record, settled[:position], mail):
+                left = _left_for(record, history, mail)
+                for failure in invariants.of_a_wait(run, record, settled[:position], left):
                     self._world.fail(*failure)
             # A call that has given up in doubt may be made again, to learn what there is to undo.
             elif record.outcome in SUCCEEDED or (
@@ -166,6 +164,13 @@ class Observer:
         if record.place.endswith(INQUIRY):
             return idempotency_key(run, list(history.steps)[int(position)])
         return idempotency_key(run, key_of(UNDO, "", position))
+
+
+def _left_for(wait, history, mail):
+    """The signals without those that were applied between earlier actions."""
+    position = history.steps[key_of(*wait[:3])].position
+    taken = {record.signal for record in history.interjections if record.steps <= position}
+    return [one for one in mail if one.seq not in taken]
 
 
 def _is_settled(record):

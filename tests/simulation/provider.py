@@ -10,6 +10,8 @@ from tests.simulation import invariants
 from tests.simulation.processes import POLICY, Shutdown, held_lease
 from tests.simulation.workflows import BLIND, place_of
 
+_CUTS = {"charge": "charges cut short", "ship": "shipments cut short"}
+
 
 class Provider:
     def __init__(self, world):
@@ -43,7 +45,7 @@ class Provider:
         self._take_effect(kind, label, key)
         if kind == "ship" and world.observer.runs[lease.run.id].epoch == lease.run.epoch:
             self._shipments.add(label)
-        if kind in ("charge", "ship") and world.faults.strike("calls cut short after their effect"):
+        if kind in _CUTS and world.faults.strike(_CUTS[kind]):
             self._cut_short(process)
         if world.faults.strike("actions that kill five workers"):
             self._kills.setdefault(key, limits.LOST_LEASES)

@@ -260,8 +260,19 @@ def late_workers_put_timers_first(patch):
     around(patch, _Receiving, "_comes_first", comes_first)
 
 
-# Few seeds show this one. Starting at one that does only saves time.
-FIRST_SEEDS = {no_attempt_after_a_crash_without_an_undo: 132}
+# Few seeds show these. Starting at one that does only saves time.
+FIRST_SEEDS = {
+    no_cancel_is_too_late: 173,
+    every_cancel_is_too_late: 157,
+    cancels_hide_a_handled_error: 739,
+    cancels_pass_a_delayed_shipment: 360,
+    eventual_saves_no_shipment: 53,
+    mail_is_dropped_with_its_parent: 260,
+    signals_to_children_have_no_key: 248,
+    late_workers_put_timers_first: 160,
+}
+# A change of the engine moves those seeds, and the search then has to go further.
+MOST_SEEDS = 3000
 
 
 @pytest.mark.parametrize(
@@ -314,7 +325,7 @@ FIRST_SEEDS = {no_attempt_after_a_crash_without_an_undo: 132}
 def test_the_simulation_notices(monkeypatch, sabotage, kinds):
     sabotage(monkeypatch)
     seen, first = set(), FIRST_SEEDS.get(sabotage, 0)
-    for seed in range(first, first + 400):
+    for seed in range(first, first + MOST_SEEDS):
         seen.update(kind for kind, _ in simulate(seed).failures)
         if kinds <= seen:
             break
