@@ -116,11 +116,11 @@ def every_cancel_is_too_late(patch):
 
 
 def cancels_hide_a_handled_error(patch):
-    patch.setattr(methods, "_hidden_by_a_cancel", lambda flow: None)
+    patch.setattr(methods, "_overtaken_by_the_cancel", lambda flow: None)
 
 
 def cancels_pass_a_delayed_shipment(patch):
-    patch.setattr(awaiting, "_may_be_past_return", lambda turn, step: False)
+    patch.setattr(awaiting, "under_way", lambda turn, steps: [])
 
 
 def eventual_saves_no_shipment(patch):

@@ -55,6 +55,6 @@ def holds_up_a_cancel(turn: Turn, step: Step) -> bool:
     if has_undo(step) or not turn.has_stakes:
         return False
     # Whoever cancels a blocked run has had the chance to read why it is blocked.
-    has_erred = step.last.outcome != Outcome.RETRY or step.was_left_in_doubt
-    is_unseen = has_erred and turn.run.status != Status.BLOCKED
-    return step.doubt == Doubt.LOST_REPLY or is_unseen
+    is_seen = turn.run.status == Status.BLOCKED and notice is not None and not notice.unseen
+    is_only_refused = step.last.outcome == Outcome.RETRY and not step.was_left_in_doubt
+    return step.doubt == Doubt.LOST_REPLY or not (is_seen or is_only_refused)

@@ -121,7 +121,7 @@ def _judge(flow: Flow, error: BaseException | None) -> None:
     if is_bug(flow, error):
         raise _bug(flow, error)
     if not flow.replay.behind:
-        if step := _unexpected_source(flow, error) or _hidden_by_a_cancel(flow):
+        if step := _unexpected_source(flow, error) or _overtaken_by_the_cancel(flow):
             raise _unexpected(flow, step)
         return None
     problem = str(failures.describe(error)).rstrip(".")
@@ -170,14 +170,11 @@ def _unexpected_source(flow: Flow, error: BaseException) -> Step | None:
     return None
 
 
-def _hidden_by_a_cancel(flow: Flow) -> Step | None:
-    """The call in doubt whose unexpected error was being handled when Cancelled was raised."""
-    handled = flow.cancelled.__context__ if flow.cancelled else None
-    step = _unexpected_source(flow, handled) if handled else None
-    # One with an undo is asked about among the undos.
-    if step is None or doubts.has_undo(step):
-        return None
-    return step if doubts.holds_up_a_cancel(flow.turn, step) else None
+def _overtaken_by_the_cancel(flow: Flow) -> Step | None:
+    """The call whose unexpected error was being handled where the cancel landed."""
+    error = flow.cancelled.__context__ if flow.cancelled else None
+    step = _unexpected_source(flow, error) if isinstance(error, Exception) else None
+    return step if step and doubts.holds_up_a_cancel(flow.turn, step) else None
 
 
 def _source(flow: Flow, error: BaseException) -> Step | None:
