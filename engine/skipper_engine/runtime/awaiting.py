@@ -96,7 +96,9 @@ def wait_for(
         found = turn.lease.patiently(lambda: turn.engine.store.families.stuck(turn.run))
         stuck = [child for child in found if child.id in pending]
         if stuck and len(stuck) == len(pending):
-            raise _blocked_by(flow, pending[stuck[0].id], stuck[0], len(stuck))
+            block = _blocked_by(flow, pending[stuck[0].id], stuck[0], len(stuck))
+            block.holds_up_a_cancel = cancellation is not None
+            raise block
         status = Status.COMPENSATING if flow.scope == UNDO else Status.WAITING
         what = (
             str(next(iter(pending.values()))) if len(pending) == 1 else f"{len(pending)} children"

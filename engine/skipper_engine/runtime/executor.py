@@ -158,7 +158,7 @@ def _cancel_overrides(turn: Turn, block: Block) -> bool:
     steps = [step for step in unsettled if not doubts.needs_an_answer(step)]
     steps += [block.step] if block.step else []
     unknown = turn.after_loss or any(doubts.holds_up_a_cancel(turn, step) for step in steps)
-    if unknown and notice.compensate:
+    if (unknown or block.holds_up_a_cancel) and notice.compensate:
         block.detail.reason = f"{block} {THE_CANCEL_WAITS}"
         return False
     return True

@@ -48,6 +48,8 @@ class Block(Exception):
         self.action = step.last.action if step else None
         # The child's report that is to wake it, if it is a child that is stuck.
         self.awaited: int | None = None
+        # A cancel is waiting for that child, which may be past its point of no return.
+        self.holds_up_a_cancel = False
         self.detail = Detail(
             reason=reason, step=step.position if step else None, signal=signal, error=error
         )
