@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 import skipper_celery as sk
-from tests.support.asserting import A_WHILE, DAY, assert_blocked, status
+from tests.support.asserting import A_WHILE, DAY, assert_blocked, raising, status
 
 
 @pytest.fixture
@@ -136,3 +136,20 @@ def test_nor_does_it_make_a_cancel_too_late(h, shop, gateway):
     run.cancel()
     h.drain()
     assert (status(run), bank.refunds) == (sk.Status.CANCELLED, ["payment"])
+
+
+def test_a_block_in_the_handler_tells_of_the_shipment_too(h, shop, ordering):
+    shop.during["report"] = raising(AttributeError("no pager"))
+    run = ordering("guarded")
+    h.drain()
+    assert_blocked(run, "no pager", "ship #1 raised AssertionError: no label", "may have had")
+
+
+def test_a_cancel_waits_for_a_delayed_shipment_that_is_stuck(h, shop, carrier, ordering):
+    run = ordering("delayed")
+    carrier.errors, carrier.during = [AttributeError("no label")], cancelling(h, run)
+    h.advance(A_WHILE)
+    assert_blocked(run, "no label", "The cancel waits")
+    run.resolve()
+    h.drain()
+    assert (status(run), shop.done) == (sk.Status.CANCELLED, ["charge a"])

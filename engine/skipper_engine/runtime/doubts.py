@@ -13,8 +13,12 @@ with `force`, or with no undos, waits for nothing.
 
 from http import HTTPStatus
 
+from contextlib import suppress
+
+from skipper_engine.codec import failures
 from skipper_engine.definitions import network
 from skipper_engine.definitions.action import ACTIONS
+from skipper_engine.errors import CodecError
 from skipper_engine.history.records import Doubt, Outcome
 from skipper_engine.history.steps import Step
 from skipper_engine.runtime.turn import Turn
@@ -43,6 +47,19 @@ def needs_an_answer(step: Step) -> bool:
     action = ACTIONS.get(step.last.action)
     is_waived = action is not None and action.undo_even_if_failed is not None
     return bool(step.doubt) and has_undo(step) and not is_waived
+
+
+def warning(turn: Turn, stuck_at: Step | None) -> str:
+    """For whoever may cancel a blocked run: another call that the undos would pass over."""
+    history = turn.history
+    for step in reversed(history.main_steps() if turn.has_stakes and not history.ending else []):
+        is_open = step.last.outcome == Outcome.UNEXPECTED and step.position not in history.cleared
+        if is_open and step.doubt and step is not stuck_at and not has_undo(step):
+            problem = "an error"
+            with suppress(CodecError):  # damaged data has to block all the same
+                problem = str(failures.summary(step.error or b"")).rstrip(".")
+            return f" Earlier, {step} raised {problem}. It may have had its effect."
+    return ""
 
 
 def holds_up_a_cancel(turn: Turn, step: Step) -> bool:

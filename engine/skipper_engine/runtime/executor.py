@@ -60,6 +60,9 @@ def _take(turn: Turn) -> bool:
     try:
         claimed_as = turn.run.status, turn.run.detail
         block = _blocked_by(lambda: _advance(turn))
+        if block and turn.loaded and (warning := doubts.warning(turn, block.step)):
+            block.args = (reason := f"{block}{warning}",)
+            block.detail.reason = reason
         overrides = 0  # one for the workflow's method, and one for on_finished
         while block:
             if overrides < 2 and _cancel_overrides(turn, block):
