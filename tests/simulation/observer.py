@@ -114,14 +114,13 @@ class Observer:
         detail = reading.detail_of(run)
         if not run.leased and invariants.is_listening(run):
             self.stoppable.add(run.id)
-        if detail.step is None:
-            return
-        step = list(self.history(run).steps.values())[detail.step]
-        if run.status == "RETRYING" and step.doubt:
+        steps = list(self.history(run).steps.values())
+        if run.status == "RETRYING" and detail.step is not None and steps[detail.step].doubt:
             self._world.count("cancels in the backoff of a call in doubt")
-        is_told = run.status == "BLOCKED" and TYPO in detail.reason
-        if is_told and step.last.action == ship.name:
-            self.given_up.update(ship.signature.decode(step.arguments).args)
+        if run.status == "BLOCKED" and TYPO in detail.reason:
+            for step in steps:
+                if step.last.action == ship.name and f"{step} raised" in detail.reason:
+                    self.given_up.update(ship.signature.decode(step.arguments).args)
 
     def _read_history(self, run, mail):
         history = self.history(run)
