@@ -11,9 +11,8 @@ An attempt that a crash cut short, or that a person has asked for, is always mad
 with `force`, or with no undos, waits for nothing.
 """
 
-from http import HTTPStatus
-
 from contextlib import suppress
+from http import HTTPStatus
 
 from skipper_engine.codec import failures
 from skipper_engine.definitions import network
