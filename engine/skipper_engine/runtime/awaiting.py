@@ -75,13 +75,15 @@ def wait_for(
         if enough():
             return cancellation if any(map(is_stopped, decisive or ())) else None
         if cancellation:
-            running = {step.child or "" for step in under_way(turn, decisive or ())}
+            running = under_way(turn, decisive or ())
             if not running:
                 return cancellation
             if not is_asked_to_stop:
                 before_parking()
                 flow.checkpoint()  # they may not be stored yet
-                children.cancel(turn, running, cancellation.reason)
+                # The new run of a retried action doesn't know what its last one left in doubt.
+                fresh = {step.child or "" for step in running if not step.doubt}
+                children.cancel(turn, fresh, cancellation.reason)
                 turn.lease.refresh()
                 is_asked_to_stop = True
                 continue
@@ -94,7 +96,9 @@ def wait_for(
         found = turn.lease.patiently(lambda: turn.engine.store.families.stuck(turn.run))
         stuck = [child for child in found if child.id in pending]
         if stuck and len(stuck) == len(pending):
-            raise _blocked_by(flow, pending[stuck[0].id], stuck[0], len(stuck))
+            block = _blocked_by(flow, pending[stuck[0].id], stuck[0], len(stuck))
+            block.holds_up_a_cancel = cancellation is not None
+            raise block
         status = Status.COMPENSATING if flow.scope == UNDO else Status.WAITING
         what = (
             str(next(iter(pending.values()))) if len(pending) == 1 else f"{len(pending)} children"

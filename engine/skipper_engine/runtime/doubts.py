@@ -11,10 +11,13 @@ An attempt that a crash cut short, or that a person has asked for, is always mad
 with `force`, or with no undos, waits for nothing.
 """
 
+from contextlib import suppress
 from http import HTTPStatus
 
+from skipper_engine.codec import failures
 from skipper_engine.definitions import network
 from skipper_engine.definitions.action import ACTIONS
+from skipper_engine.errors import CodecError
 from skipper_engine.history.records import Doubt, Outcome
 from skipper_engine.history.steps import Step
 from skipper_engine.runtime.turn import Turn
@@ -45,6 +48,19 @@ def needs_an_answer(step: Step) -> bool:
     return bool(step.doubt) and has_undo(step) and not is_waived
 
 
+def warning(turn: Turn, stuck_at: Step | None) -> str:
+    """For whoever may cancel a blocked run: another call that the undos would pass over."""
+    history = turn.history
+    for step in reversed(history.main_steps() if turn.has_stakes and not history.ending else []):
+        is_open = step.last.outcome == Outcome.UNEXPECTED and step.position not in history.cleared
+        if is_open and step.doubt and step is not stuck_at and not has_undo(step):
+            problem = "an error"
+            with suppress(CodecError):  # damaged data has to block all the same
+                problem = str(failures.summary(step.error or b"")).rstrip(".")
+            return f" Earlier, {step} raised {problem}. It may have had its effect."
+    return ""
+
+
 def holds_up_a_cancel(turn: Turn, step: Step) -> bool:
     notice = turn.cancel
     if not step.doubt or (notice and (notice.force or not notice.compensate)):
@@ -56,4 +72,5 @@ def holds_up_a_cancel(turn: Turn, step: Step) -> bool:
         return False
     # Whoever cancels a blocked run has had the chance to read why it is blocked.
     is_seen = turn.run.status == Status.BLOCKED and notice is not None and not notice.unseen
-    return step.doubt == Doubt.LOST_REPLY or not (is_seen or step.last.outcome == Outcome.RETRY)
+    is_only_refused = step.last.outcome == Outcome.RETRY and not step.was_left_in_doubt
+    return step.doubt == Doubt.LOST_REPLY or not (is_seen or is_only_refused)

@@ -60,6 +60,9 @@ def _take(turn: Turn) -> bool:
     try:
         claimed_as = turn.run.status, turn.run.detail
         block = _blocked_by(lambda: _advance(turn))
+        if block and turn.loaded and (warning := doubts.warning(turn, block.step)):
+            block.args = (reason := f"{block}{warning}",)
+            block.detail.reason = reason
         overrides = 0  # one for the workflow's method, and one for on_finished
         while block:
             if overrides < 2 and _cancel_overrides(turn, block):
@@ -158,7 +161,7 @@ def _cancel_overrides(turn: Turn, block: Block) -> bool:
     steps = [step for step in unsettled if not doubts.needs_an_answer(step)]
     steps += [block.step] if block.step else []
     unknown = turn.after_loss or any(doubts.holds_up_a_cancel(turn, step) for step in steps)
-    if unknown and notice.compensate:
+    if (unknown or block.holds_up_a_cancel) and notice.compensate:
         block.detail.reason = f"{block} {THE_CANCEL_WAITS}"
         return False
     return True
