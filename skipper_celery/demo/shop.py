@@ -60,7 +60,8 @@ def ship(order: Order) -> str:
     return f"parcel-for-{order.id}"
 
 
-class Checkout(sk.Workflow):
+# In an app the raise would do. This file is part of a library, whose errors only block a run.
+class Checkout(sk.Workflow, fail_on=NotApproved):
     approved: bool | None = sk.state_field(None)
 
     def run(self, order: Order) -> str:

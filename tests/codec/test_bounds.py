@@ -47,7 +47,8 @@ def at_most(size):
 
 
 def install(changes, **values):
-    fields = Fields({name: ValueCodec(name) for name in values}, SimpleNamespace(**values))
+    codecs = {name: ValueCodec(name) for name in values}
+    fields = Fields(codecs, {name: name for name in values}, SimpleNamespace(**values))
     fields.install(changes)
     return fields.values
 

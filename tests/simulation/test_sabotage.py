@@ -96,7 +96,7 @@ def doubts_are_never_settled(patch):
 
 
 def lost_replies_leave_no_doubt(patch):
-    patch.setattr(doubts, "doubt_of", lambda error, is_foreseen: Doubt.NONE)
+    patch.setattr(doubts, "doubt_of", lambda *args: Doubt.NONE)
 
 
 def every_error_is_deliberate(patch):
@@ -327,6 +327,6 @@ def test_the_simulation_notices(monkeypatch, sabotage, kinds):
     seen, first = set(), FIRST_SEEDS.get(sabotage, 0)
     for seed in range(first, first + MOST_SEEDS):
         seen.update(kind for kind, _ in simulate(seed).failures)
-        if kinds <= seen:
+        if kinds <= seen or "error" in seen:  # then it is the sabotage itself that is broken
             break
     assert kinds <= seen

@@ -159,15 +159,18 @@ def test_a_constraint_that_fails_at_the_commit_fails_the_action(books, database)
 
 
 @pytest.mark.parametrize("database", ["postgresql"])
-def test_a_trigger_that_raises_at_the_commit_fails_the_action(books, post):
+def test_a_trigger_that_raises_at_the_commit_is_the_actions_error(h, books, post):
     books.set_up(
         "CREATE FUNCTION f() RETURNS trigger AS $$BEGIN RAISE 'unbalanced'; END$$ LANGUAGE plpgsql",
         "CREATE CONSTRAINT TRIGGER balanced AFTER INSERT ON entries INITIALLY DEFERRED "
         "FOR EACH ROW EXECUTE FUNCTION f()",
     )
 
-    with pytest.raises(sk.RunFailed, match="unbalanced"):
-        start(post, "a").result()
+    run = start(post, "a")
+    h.drain()
+
+    assert_blocked(run, "post #1 raised ProgrammingError")
+    assert "unbalanced" in run.describe().reason
     assert books.rows() == []
 
 

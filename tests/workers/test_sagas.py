@@ -38,7 +38,8 @@ def test_a_saga_retries_sleeps_and_takes_a_signal(celery_setup):
     assert journal.effects("refused") == [*common, "undo reserve", "undo charge"]
     *_, last_try, reserve, _ship = journal.read("effect", run="approved")
     assert reserve.at - last_try.at >= 0.5
-    assert "Traceback" not in celery_setup.worker.logs()
+    eventually(lambda: "shop.Declined: not approved" in celery_setup.worker.logs())
+    assert celery_setup.worker.logs().count("Traceback") == 1
 
 
 QUORUM = {
@@ -64,16 +65,18 @@ def test_quorum_queues_carry_a_timer_below_their_shortest_delay(celery_setup):
         assert after.at - before.at >= seconds
 
 
-def test_an_action_past_its_timeout_is_retried_and_its_late_result_ignored(celery_setup):
+def test_an_action_past_its_timeout_is_retried_once_it_has_ended(celery_setup):
     journal.hold("run", "quote")
     run = shop.Quoted.handle("run").start()
-    reaches(run, sk.Status.WAITING)
+    eventually(lambda: "#skipper.overrun" in (run.describe().reason or ""))
+    assert journal.effects("run") == ["quote"]
 
     journal.release("run", "quote")
-    eventually(lambda: journal.read("quoted", attempt=1))
+    reaches(run, sk.Status.WAITING)
     run.signal(shop.Quoted.review, True)
 
     assert run.result(60) == 2
+    assert [entry.attempt for entry in journal.read("quoted")] == [1, 2]
     assert outcomes(run) == ["retry", "ok"]
     assert len({effect.key for effect in journal.read("effect")}) == 1
 

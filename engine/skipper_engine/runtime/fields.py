@@ -92,6 +92,8 @@ class Draft:
         for name in fields.read(so_far):
             self.touch(name)
         fields.install(so_far)
+        for name in self._touched:  # or the next signal would get the blame
+            fields.codecs[name].check(fields.values[name])
 
     def touch(self, name: str) -> Any:
         """The field's value, for a handler that may change it."""

@@ -170,7 +170,7 @@ AFTERMATHS = {
 }
 
 
-@sk.workflow
+@sk.workflow(fail_on=DatabaseError)
 def book_and(what: str) -> object:
     return book_then(what)
 
