@@ -68,7 +68,7 @@ def test_quorum_queues_carry_a_timer_below_their_shortest_delay(celery_setup):
 def test_an_action_past_its_timeout_is_retried_once_it_has_ended(celery_setup):
     journal.hold("run", "quote")
     run = shop.Quoted.handle("run").start()
-    eventually(lambda: "#skipper.overrun" in (run.describe().reason or ""))
+    eventually(lambda: "is still running" in (run.describe().reason or ""))
     assert journal.effects("run") == ["quote"]
 
     journal.release("run", "quote")
