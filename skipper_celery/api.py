@@ -16,6 +16,7 @@ from skipper_engine.client.timeline import HistoryEntry
 from skipper_engine.client.views import RunInfo
 from skipper_engine.codec.failures import Failure
 from skipper_engine.definitions.action import Action
+from skipper_engine.definitions.converters import converter
 from skipper_engine.definitions.members import query, signal, state_field
 from skipper_engine.definitions.policies import CheckpointMode, Retry
 from skipper_engine.errors import (
@@ -141,6 +142,7 @@ __all__ = [
     "clear_compensations",
     "connection",
     "continue_as_new",
+    "converter",
     "first",
     "gather",
     "idempotency_key",

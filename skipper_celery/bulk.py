@@ -1,43 +1,124 @@
 """Starting many runs of one workflow at once."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from datetime import datetime
+from typing import Any, Generic, TypedDict, TypeVar, TypeVarTuple, Unpack, overload
 
 from skipper_celery import hosts
-from skipper_celery.handles import Handle
+from skipper_celery.handles import Handle, start_options
 from skipper_celery.sending import Sender
+from skipper_celery.shapes import Takes
 from skipper_engine import context
 from skipper_engine.client import starting
-from skipper_engine.client.creating import StartOptions
+from skipper_engine.clock import Duration
 from skipper_engine.definitions.workflow import WORKFLOWS, Definition
 from skipper_engine.errors import ArgumentError
 
-H = TypeVar("H", bound=Handle[Any])
+A = TypeVar("A")
+B = TypeVar("B")
+C = TypeVar("C")
+D = TypeVar("D")
+E = TypeVar("E")
+V = TypeVar("V")
+W_co = TypeVar("W_co", covariant=True)
+Ts = TypeVarTuple("Ts")
 
 # Each run's arguments, by its id. Without ids, runs get random ones.
-Inputs = Mapping[str, tuple[Any, ...]] | Iterable[tuple[Any, ...]]
+Inputs = Mapping[str, tuple[*Ts]] | Iterable[tuple[*Ts]]
 
 
-def start_many(
-    handle_for: Callable[[str | None], H],
-    definition: Definition,
-    inputs: Inputs,
-    options: StartOptions,
-    using: Any,
-) -> list[H]:
-    context.current().allow_io("start_many()")
-    WORKFLOWS.check_current(definition.name, definition, definition.source)
-    named = inputs.items() if isinstance(inputs, Mapping) else ((None, args) for args in inputs)
-    handles, encoded = [], {}
-    for number, (id, args) in enumerate(named):
-        handle = handle_for(id)
-        encoded[handle.id] = _encode(definition, args, f"item {number}" if id is None else repr(id))
-        handles.append(handle if using is None else handle.using(using))
-    if handles:
-        engine = hosts.current().engine
-        store, wake = Sender(list(encoded), using).open(engine)
-        wake(*starting.start_many(engine, store.runs, definition, encoded, options))
-    return handles
+class _Options(TypedDict, total=False):
+    queue: str | None
+    countdown: Duration | None
+    eta: datetime | None
+    timeout: Duration | None
+    tags: Mapping[str, str] | None
+    using: Any
+
+
+class StartMany(Generic[W_co]):
+    """A workflow's `start_many`. It is an object so that a type checker can see the parameters."""
+
+    _workflow_type: W_co
+    _entry_type: W_co
+
+    def __init__(
+        self, handle_for: Callable[[str | None], Handle[Any]], definition: Callable[[], Definition]
+    ) -> None:
+        self._handle_for = handle_for
+        self._definition = definition
+
+    # The last one alone would do, but it takes a parameter with a default for a required one.
+    @overload
+    def __call__(
+        self: Takes[V, *tuple[()]], inputs: Inputs[()], **options: Unpack[_Options]
+    ) -> list[Handle[V]]: ...
+
+    @overload
+    def __call__(
+        self: Takes[V, A], inputs: Inputs[A], **options: Unpack[_Options]
+    ) -> list[Handle[V]]: ...
+
+    @overload
+    def __call__(
+        self: Takes[V, A, B], inputs: Inputs[A, B], **options: Unpack[_Options]
+    ) -> list[Handle[V]]: ...
+
+    @overload
+    def __call__(
+        self: Takes[V, A, B, C], inputs: Inputs[A, B, C], **options: Unpack[_Options]
+    ) -> list[Handle[V]]: ...
+
+    @overload
+    def __call__(
+        self: Takes[V, A, B, C, D], inputs: Inputs[A, B, C, D], **options: Unpack[_Options]
+    ) -> list[Handle[V]]: ...
+
+    @overload
+    def __call__(
+        self: Takes[V, A, B, C, D, E], inputs: Inputs[A, B, C, D, E], **options: Unpack[_Options]
+    ) -> list[Handle[V]]: ...
+
+    @overload
+    def __call__(  # type: ignore[overload-cannot-match]
+        self: Takes[V, *Ts], inputs: Inputs[*Ts], **options: Unpack[_Options]
+    ) -> list[Handle[V]]: ...
+
+    def __call__(
+        self,
+        inputs: Any,
+        *,
+        queue: str | None = None,
+        countdown: Duration | None = None,
+        eta: datetime | None = None,
+        timeout: Duration | None = None,
+        tags: Mapping[str, str] | None = None,
+        using: Any = None,
+    ) -> list[Any]:
+        """Store all these runs or none. `inputs` has a tuple of arguments for each, by its id."""
+        options, definition = (
+            start_options(queue, countdown, eta, timeout, tags),
+            self._definition(),
+        )
+        context.current().allow_io("start_many()")
+        WORKFLOWS.check_current(definition.name, definition)
+        named = inputs.items() if isinstance(inputs, Mapping) else ((None, args) for args in inputs)
+        handles, encoded = [], {}
+        for number, (id, args) in enumerate(named):
+            handle, which = self._handle_for(id), f"item {number}" if id is None else repr(id)
+            encoded[handle.id] = _encode(definition, args, which)
+            handles.append(handle if using is None else handle.using(using))
+        if handles:
+            engine = hosts.current().engine
+            store, wake = Sender(list(encoded), using).open(engine)
+            wake(*starting.start_many(engine, store.runs, definition, encoded, options))
+        return handles
+
+
+class StartManyOfAClass:
+    def __get__(self, instance: object, owner: type[V]) -> StartMany[V]:
+        workflow: Any = owner
+        return StartMany(workflow.handle, workflow.__skipper_startable__)
 
 
 def _encode(definition: Definition, args: object, which: str) -> bytes:

@@ -286,7 +286,7 @@ class Handle(Generic[W_co]):
             raise DefinitionError("Start a run from its workflow: X.handle(id).start(...).")
 
         def encode() -> bytes:
-            WORKFLOWS.check_current(definition.name, definition, definition.source)
+            WORKFLOWS.check_current(definition.name, definition)
             return definition.signature.encode(args, kwargs)
 
         if (flow := inside.flow()) and not inline:

@@ -10,7 +10,7 @@ from skipper_celery.canvas.calling import AsTask
 from skipper_celery.handles import Handle, start_options
 from skipper_celery.shapes import Runs
 from skipper_engine.clock import Duration
-from skipper_engine.definitions.action import check_plain_function
+from skipper_engine.definitions.functions import check_plain_function
 from skipper_engine.definitions.policies import CheckpointMode
 from skipper_engine.definitions.verdicts import FailOn
 from skipper_engine.definitions.workflow import WORKFLOWS, Definition, Options
@@ -65,21 +65,7 @@ class Workflow(AsTask):
         options = start_options(queue, countdown, eta, timeout, tags, undo_with_parent)
         return Handle(cls.__skipper_startable__(), id, options)
 
-    @classmethod
-    def start_many(
-        cls,
-        inputs: bulk.Inputs,
-        *,
-        queue: str | None = None,
-        countdown: Duration | None = None,
-        eta: datetime | None = None,
-        timeout: Duration | None = None,
-        tags: Mapping[str, str] | None = None,
-        using: Any = None,
-    ) -> list[Handle[Self]]:
-        """Store all these runs or none. `inputs` has a tuple of arguments for each, by its id."""
-        options = start_options(queue, countdown, eta, timeout, tags)
-        return bulk.start_many(cls.handle, cls.__skipper_startable__(), inputs, options, using)
+    start_many = bulk.StartManyOfAClass()
 
 
 class _Stateless:
@@ -101,6 +87,9 @@ class FunctionWorkflow(Generic[P, R]):
         self.delay_on_commit = self.delay
         self.apply_async, self.signature = task.apply_async, task.signature
         self.s, self.si = task.s, task.si
+        self.start_many: bulk.StartMany[Runs[P, R]] = bulk.StartMany(
+            self.handle, lambda: definition
+        )
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._fn(*args, **kwargs)
@@ -118,20 +107,6 @@ class FunctionWorkflow(Generic[P, R]):
     ) -> Handle[Runs[P, R]]:
         options = start_options(queue, countdown, eta, timeout, tags, undo_with_parent)
         return Handle(self.__skipper_definition__, id, options)
-
-    def start_many(
-        self,
-        inputs: bulk.Inputs,
-        *,
-        queue: str | None = None,
-        countdown: Duration | None = None,
-        eta: datetime | None = None,
-        timeout: Duration | None = None,
-        tags: Mapping[str, str] | None = None,
-        using: Any = None,
-    ) -> list[Handle[Runs[P, R]]]:
-        options = start_options(queue, countdown, eta, timeout, tags)
-        return bulk.start_many(self.handle, self.__skipper_definition__, inputs, options, using)
 
 
 @overload

@@ -2,13 +2,12 @@
 
 import random
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from copy import copy
 from functools import partial
 from hashlib import blake2b
-from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from skipper_engine.clock import Clock
@@ -21,7 +20,12 @@ if TYPE_CHECKING:
     from skipper_engine.runtime.flow import Flow
     from skipper_engine.store.callers import Caller
 
-Mocks = Mapping["Action[..., Any]", Callable[..., Any]]
+# Gives what a test has put in the place of an action, if anything.
+Mocks = Callable[["Action[..., Any]"], Callable[..., Any] | None]
+
+
+def no_mocks(action: "Action[..., Any]") -> None:
+    return None
 
 
 class Aborted(BaseException):
@@ -35,7 +39,6 @@ class Context:
     is_workflow_code = False
     run_id: str | None = None
     clock = Clock()
-    mocks: Mocks = MappingProxyType({})
     # The engine is answering a call that this code made, so what runs now is not this code.
     is_in_engine = False
     # These are called once, when the code has been left, whatever it has caught.
@@ -52,7 +55,7 @@ class Context:
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
     ) -> Any:
-        return action.ordinary(self.mocks)(*args, **kwargs)
+        return action.ordinary(no_mocks)(*args, **kwargs)
 
     def flow(self, call: str) -> "Flow":
         raise DefinitionError(f"{self.what} can't call {call}. Call it from the workflow's code.")
@@ -62,6 +65,10 @@ class Context:
 
     def allow_task(self, task: str) -> None:
         """Stops a plain Celery task from being sent by code that may run again."""
+
+    def refuse_use(self, problem: str) -> NoReturn:
+        """For a use of something that isn't there. Workflow code can't catch this."""
+        raise CodecError(problem)
 
     def new_run_id(self) -> str:
         return str(self.uuid4())
@@ -109,6 +116,9 @@ class Restricted(Context):
             self.flow(f"the task {task}")
         except DefinitionError as error:
             self.abort(error)
+
+    def refuse_use(self, problem: str) -> NoReturn:
+        self.abort(DefinitionError(problem))
 
     def abort(self, error: DefinitionError) -> NoReturn:
         """Leave the code with this error. It is kept aside, so that the code can't swallow it."""
@@ -217,7 +227,7 @@ class InAction(Context):
             inner.key, inner._drawn = self._draw(b"%b %b" % (action.name.encode(), what)), {}
         made = self._note_undo(action, args, kwargs)
         with entered(inner):
-            result = super().call(action, name, args, kwargs)
+            result = action.ordinary(self.mocks)(*args, **kwargs)
         made[-1] = True
         return result
 
@@ -229,8 +239,8 @@ class InAction(Context):
         if action.undoes:
             with suppress(CodecError):  # then it was not given what an action returned
                 signature = action.signature
-                omitted = signature.omitted(args, kwargs) or {}
-                made = [action.name, signature.encode(args, kwargs), omitted, False]
+                form = signature.form(args, kwargs) or {}
+                made = [action.name, signature.encode(args, kwargs), form, False]
                 self.undos.append(made)
         return made
 

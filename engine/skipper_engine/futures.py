@@ -12,6 +12,12 @@ from skipper_engine.runtime import awaiting, calls, children
 from skipper_engine.runtime.flow import Flow
 
 R = TypeVar("R")
+R1 = TypeVar("R1")
+R2 = TypeVar("R2")
+R3 = TypeVar("R3")
+R4 = TypeVar("R4")
+R5 = TypeVar("R5")
+R6 = TypeVar("R6")
 R_co = TypeVar("R_co", covariant=True)
 
 
@@ -72,6 +78,51 @@ F = TypeVar("F", bound=Pending[Any])
 
 
 @overload
+def gather(  # type: ignore[overload-overlap]
+    futures: tuple[Pending[R1], Pending[R2]], return_exceptions: Literal[False] = False
+) -> tuple[R1, R2]: ...
+
+
+@overload
+def gather(  # type: ignore[overload-overlap]
+    futures: tuple[Pending[R1], Pending[R2], Pending[R3]], return_exceptions: Literal[False] = False
+) -> tuple[R1, R2, R3]: ...
+
+
+@overload
+def gather(  # type: ignore[overload-overlap]
+    futures: tuple[Pending[R1], Pending[R2], Pending[R3], Pending[R4]],
+    return_exceptions: Literal[False] = False,
+) -> tuple[R1, R2, R3, R4]: ...
+
+
+@overload
+def gather(  # type: ignore[overload-overlap]
+    futures: tuple[Pending[R1], Pending[R2], Pending[R3], Pending[R4], Pending[R5]],
+    return_exceptions: Literal[False] = False,
+) -> tuple[R1, R2, R3, R4, R5]: ...
+
+
+@overload
+def gather(  # type: ignore[overload-overlap]
+    futures: tuple[Pending[R1], Pending[R2], Pending[R3], Pending[R4], Pending[R5], Pending[R6]],
+    return_exceptions: Literal[False] = False,
+) -> tuple[R1, R2, R3, R4, R5, R6]: ...
+
+
+@overload
+def gather(  # type: ignore[overload-overlap]
+    futures: tuple[Pending[R], ...], return_exceptions: Literal[False] = False
+) -> tuple[R, ...]: ...
+
+
+@overload
+def gather(  # type: ignore[overload-overlap]
+    futures: tuple[Pending[R], ...], return_exceptions: bool
+) -> tuple[R | Exception, ...]: ...
+
+
+@overload
 def gather(futures: Iterable[Pending[R]], return_exceptions: Literal[False] = False) -> list[R]: ...
 
 
@@ -79,8 +130,11 @@ def gather(futures: Iterable[Pending[R]], return_exceptions: Literal[False] = Fa
 def gather(futures: Iterable[Pending[R]], return_exceptions: bool) -> list[R | Exception]: ...
 
 
-def gather(futures: Iterable[Pending[Any]], return_exceptions: bool = False) -> list[Any]:
-    """All results, in the order given. The first to fail raises at once, unless asked not to."""
+def gather(futures: Iterable[Pending[Any]], return_exceptions: bool = False) -> Any:
+    """All results, in the order given. The first to fail raises at once, unless asked not to.
+
+    A tuple gives a tuple, in which each result keeps its own type. Anything else gives a list.
+    """
     flow = context.current().flow("gather")
     listed = list(futures)
     found = [_future(flow, one, may_be_foreign=True) for one in listed]
@@ -108,7 +162,7 @@ def gather(futures: Iterable[Pending[Any]], return_exceptions: bool = False) -> 
             if not return_exceptions:
                 raise
             results.append(error)
-    return results
+    return tuple(results) if isinstance(futures, tuple) else results
 
 
 def first(futures: Iterable[F]) -> F:

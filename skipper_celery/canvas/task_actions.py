@@ -12,10 +12,11 @@ from pydantic import BaseModel
 from skipper_celery import hosts, inside
 from skipper_celery.canvas import routes, task_retries
 from skipper_celery.canvas.task_attempts import TaskAttempt
-from skipper_celery.guards.patches import unwrapped_run
+from skipper_celery.guards.patches import is_task_guard, unguarded, unwrapped_run
 from skipper_engine import context
 from skipper_engine.clock import nanos
 from skipper_engine.codec.signatures import Signature
+from skipper_engine.codec.wrappers import changes_arguments, passes_on
 from skipper_engine.definitions.action import Action, Named
 from skipper_engine.definitions.policies import NotAgain, Retry
 from skipper_engine.errors import DefinitionError
@@ -49,14 +50,14 @@ class TaskAction(Action[..., Any]):
 
     @cached_property
     def signature(self) -> Signature:
-        return Signature(self.name, self._task.run)
+        return _TaskSignature(self.name, self._task)
 
     def function(self, mocks: context.Mocks) -> Callable[..., Any]:
         # Resolved here: in the thread of a timed attempt, a shared task would find another app.
-        return self._stand_in(mocks) or partial(self._attempt, _behind(self._task))
+        return mocks(self) or partial(self._attempt, _behind(self._task))
 
     def ordinary(self, mocks: context.Mocks) -> Callable[..., Any]:
-        return self._stand_in(mocks) or self._task
+        return mocks(self) or self._task
 
     def route(self, arguments: bytes | None = None) -> str | None:
         task = self._task
@@ -77,6 +78,19 @@ class TaskAction(Action[..., Any]):
         if isinstance(result, dict) and type(model) is type(BaseModel):
             return model.model_validate(result)
         return result
+
+
+class _TaskSignature(Signature):
+    def __init__(self, name: str, task: Any) -> None:
+        super().__init__(name, task.run, of_an_action=True)
+        self._task = task
+
+    @cached_property
+    def is_loose(self) -> bool:
+        """A base class may convert the arguments in its `__call__`."""
+        own = (base for base in type(_behind(self._task)).__mro__ if base not in Task.__mro__)
+        calls = [unguarded(vars(base)["__call__"]) for base in own if "__call__" in vars(base)]
+        return not all(map(passes_on, calls)) or changes_arguments(self._task.run, is_task_guard)
 
 
 class DurableTask(Proxy):  # type: ignore[misc]

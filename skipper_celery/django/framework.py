@@ -1,13 +1,15 @@
 """Django: its database, its transactions, and its connections around actions."""
 
+import os
 import threading
 from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, TypeVar
 from weakref import WeakSet
 
-from asgiref.sync import async_to_sync, sync_to_async
+from asgiref.sync import SyncToAsync, async_to_sync, sync_to_async
 from django import db
+from django.core.cache import caches
 from django.db import connections
 
 from skipper_celery.django import aliases, bugs, recycling, under_test
@@ -17,11 +19,11 @@ from skipper_celery.django.borrowed import DjangosConnection, is_in_transaction
 from skipper_celery.django.pool import own_pool
 from skipper_celery.django.under_test import DatabaseUnderTest
 from skipper_celery.frameworks import Framework
+from skipper_engine import event_loop
 from skipper_engine.clock import ACTION_THREAD
 from skipper_engine.definitions.policies import Again
 from skipper_engine.errors import ConfigurationError
 from skipper_engine.runtime.seams import Engine
-from skipper_engine.runtime.surroundings import is_green, is_in_a_loop
 from skipper_engine.store.callers import Caller
 from skipper_engine.store.database import Database
 
@@ -99,13 +101,25 @@ class DjangoFramework(Framework):
     def is_bug(self, error: Exception) -> bool:
         return bugs.is_djangos(error) or super().is_bug(error)
 
-    def run_coroutine(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
-        async def wait() -> Any:
-            return await coroutine
+    def before_turn(self) -> None:
+        # Django keeps a cache's client in the context, so each action would connect anew.
+        with suppress(Exception):  # a cache that can't be set up fails the code that uses it
+            caches.all()
 
-        # This way the ORM's calls come back to this thread, and so to its transaction.
-        is_taken = is_in_a_loop() or is_green()
-        return super().run_coroutine(coroutine) if is_taken else async_to_sync(wait)()
+    def run_coroutine(self, coroutine: Coroutine[Any, Any, Any], in_a_transaction: bool) -> Any:
+        if event_loop.running_loop() or event_loop.is_green() or event_loop.is_held():
+            return super().run_coroutine(coroutine, in_a_transaction)
+        # This way the ORM's calls come back to this thread, and so to its transaction. asgiref
+        # runs the coroutine on the loop that it takes for this thread's caller.
+        here, running = vars(SyncToAsync.threadlocal), event_loop.Running(coroutine)
+        before = here.copy()
+        here.update(main_event_loop=event_loop.shared_loop(), main_event_loop_pid=os.getpid())
+        try:
+            return async_to_sync(running.to_its_end)()
+        finally:
+            running.cancel()  # which does nothing unless the wait was interrupted
+            here.clear()
+            here.update(before)
 
     async def in_thread(self, work: Callable[[], T]) -> T:
         return await sync_to_async(work)()

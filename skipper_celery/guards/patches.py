@@ -43,10 +43,14 @@ def install() -> None:
     Task.bind = classmethod(_guarding(Task.bind.__func__))
 
 
+def unguarded(method: Any) -> Any:
+    return method.__wrapped__ if is_task_guard(method) else method
+
+
 def unwrapped_run(task: Any) -> Any:
     """What `inspect.unwrap(task.run)` would give with no guard, which may be a bound method."""
-    run = inspect.unwrap(task.run, stop=_is_task_guard)
-    if inspect.ismethod(run) and _is_task_guard(run):
+    run = inspect.unwrap(task.run, stop=is_task_guard)
+    if inspect.ismethod(run) and is_task_guard(run):
         run = MethodType(cast(Any, run).__wrapped__, run.__self__)
     return inspect.unwrap(run)
 
@@ -107,10 +111,10 @@ def _guard_task_class(cls: type) -> None:
 def _needs_a_guard(function: object) -> bool:
     """A wrapper would hide that a function is a coroutine's, whose call has no effect yet."""
     is_plain = type(function) is FunctionType and not inspect.iscoroutinefunction(function)
-    return is_plain and not _is_task_guard(function)
+    return is_plain and not is_task_guard(function)
 
 
-def _is_task_guard(function: object) -> bool:
+def is_task_guard(function: object) -> bool:
     function = function.__func__ if inspect.ismethod(function) else function
     return type(function) is FunctionType and function in _task_guards
 

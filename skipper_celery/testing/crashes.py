@@ -32,8 +32,10 @@ class Point(NamedTuple):
 class Crashes(CeleryInterrupts):
     """From a crash on, nothing that the dead worker writes gets through."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, after_turn: Callable[[], None]) -> None:
         super().__init__()
+        self._after_turn = after_turn
+        self._depth = 0
         self.is_fatal: Callable[[Point], bool] = lambda point: False
         self._engine = engine
         self._dead = False
@@ -81,10 +83,16 @@ class Crashes(CeleryInterrupts):
 
     @contextmanager
     def watching(self, inline: bool) -> Iterator[None]:
-        yield
+        self._depth += 1
+        try:
+            yield
+        finally:
+            self._depth -= 1
         # With no wait for the lease, so that a crash moves no clock.
         while self._orphans:
             execute(self._engine, self._orphans.pop())
+        if not self._depth:  # else an action has started this run inline
+            self._after_turn()
 
     def _mortal_write(self, run: Run, write: Write, *, if_no_news: bool) -> bool:
         if not run.leased:  # a repair, which no worker makes
@@ -107,7 +115,7 @@ class _Mortal(Surroundings):
         self._real = real
         self._crashes = crashes
         vars(self).update(caller=real.caller, is_bug=real.is_bug, run_coroutine=real.run_coroutine)
-        vars(self).update(join=real.join)
+        vars(self).update(join=real.join, before_turn=real.before_turn)
 
     @contextmanager
     def around_action(self) -> Iterator[None]:

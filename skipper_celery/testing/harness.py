@@ -5,16 +5,19 @@ import uuid
 from collections.abc import Callable
 from datetime import datetime
 from typing import Any, Self
+from unittest.mock import Mock
 
 from skipper_celery import hosts
 from skipper_celery.settings import Settings
 from skipper_celery.testing.clock import FakeClock, RepeatableClock
 from skipper_celery.testing.crashes import Crashes
+from skipper_celery.testing.mocks import Mocks
 from skipper_celery.testing.proof import CrashReport, Scenario, prove
 from skipper_celery.testing.reads import ReadWatch, collector
 from skipper_engine import context
 from skipper_engine.clock import Duration, after, instant, nanos, to_datetime
 from skipper_engine.definitions.action import ACTIONS, Action, action_of
+from skipper_engine.definitions.converters import CONVERTERS
 from skipper_engine.definitions.workflow import WORKFLOWS
 from skipper_engine.machine.retiming import retime
 from skipper_engine.runtime.seams import Engine, Policy
@@ -30,7 +33,11 @@ class Harness:
     and never its real database. It warns of workflow code that reads the clock or chance.
     """
 
-    def __init__(self, database_url: str | None = None, now: datetime | None = None) -> None:
+    def __init__(
+        self, database_url: str | None = None, now: datetime | None = None, *, strict: bool = False
+    ) -> None:
+        """If it is `strict`, a run that reaches an action with no mock fails the test."""
+        self.mocks = Mocks(strict)
         skipper = hosts.likeliest()
         settings = skipper.settings if skipper else Settings()
         # Whole microseconds, so that `now` is exact.
@@ -46,8 +53,16 @@ class Harness:
         self._reads = ReadWatch()
 
     def _use(self, store: Store, policy: Policy) -> None:
-        self.engine = Engine(store, policy, clock=self._clock, surroundings=self.framework)
-        self.crashes = Crashes(self.engine)
+        self._engine = Engine(store, policy, clock=self._clock, surroundings=self.framework)
+        self.engine.mocks, self.engine.stand_ins = self.mocks.function_for, self.mocks.workflows
+        self.crashes = Crashes(self.engine, self.mocks.raise_failure)
+
+    @property
+    def engine(self) -> Engine:
+        """Once a test has used it, the test may define its code again, to stand for a deploy."""
+        ACTIONS.note_trial()
+        WORKFLOWS.note_trial()
+        return self._engine
 
     def __enter__(self) -> Self:
         hosts.harnesses.append(self)
@@ -59,9 +74,9 @@ class Harness:
         _watch_for_the_newest()
         self.engine.store.database.close()
         if not hosts.harnesses:
-            ACTIONS.free_local_names()
-            WORKFLOWS.free_local_names()
+            free_local_names()
         if raised is None:
+            self.mocks.raise_failure()
             self._reads.warn()
             self.crashes.check_all_happened()
 
@@ -69,11 +84,24 @@ class Harness:
     def now(self) -> datetime:
         return to_datetime(self._clock.at)
 
-    def mock(self, action: Action[..., Any], replacement: Callable[..., Any]) -> None:
-        """Have runs call `replacement` instead. A mocked action's real undo never runs."""
-        if not callable(replacement):
-            raise TypeError("mock takes an action, then the function to call in its place.")
-        self.engine.mocks[_declared(action)] = replacement
+    def mock(
+        self,
+        target: object,
+        replacement: Callable[..., Any] | None = None,
+        *,
+        return_value: Any = None,
+        side_effect: Any = None,
+    ) -> Mock:
+        """Have runs call a Mock in the place of an action, an undo or a workflow, and give it.
+
+        `replacement` is short for `side_effect=`. A mocked action's real undo never runs.
+        """
+        if replacement is not None and (side_effect is not None or not callable(replacement)):
+            raise TypeError(
+                "mock takes either the function to call in its place, or return_value= and "
+                "side_effect=."
+            )
+        return self.mocks.add(target, return_value, replacement or side_effect)
 
     def crash_after(self, action: Action[..., Any], *, recorded: bool = False) -> None:
         """Kill the worker the next time that the action ends; another takes over at once.
@@ -92,6 +120,7 @@ class Harness:
         """
         outer = _newest()
         with cls(now=outer.now if outer else None) as harness:
+            lent = outer.mocks if outer else Mocks(strict=False)
             began, engine = harness._clock.at, harness.engine
             # A namespace of its own, because it is emptied each time.
             namespace = f"crash-everywhere-{uuid.uuid4().hex}"
@@ -99,15 +128,15 @@ class Harness:
 
             def reset() -> None:
                 harness._clock = RepeatableClock(began, namespace)
+                harness.mocks = lent.copy()
                 harness._use(Store(database, namespace), engine.policy)
-                harness.engine.mocks.update(outer.engine.mocks if outer else {})
                 harness.engine.store.deleting.everything()
 
             try:
                 return prove(harness, scenario, reset)
             finally:
                 reset()
-                harness.engine = engine
+                harness._engine = engine
 
     def drain(self) -> None:
         """Run all that is due, without moving the clock."""
@@ -143,6 +172,13 @@ class Harness:
         """As a new worker would: the test may have loaded other code since machines parked."""
         for _ in retime(self.engine):
             pass
+
+
+def free_local_names() -> None:
+    """Let the next test define actions and workflows with the names that this one's had."""
+    ACTIONS.free_local_names()
+    WORKFLOWS.free_local_names()
+    CONVERTERS.free_local_names()
 
 
 def _newest() -> Harness | None:

@@ -4,9 +4,14 @@ from collections.abc import Iterator
 
 import pytest
 
-from skipper_celery.testing.harness import Harness
+from skipper_celery.testing.harness import Harness, free_local_names
 
 _DJANGOS_FIXTURES = ("db", "transactional_db")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_teardown() -> None:
+    free_local_names()
 
 
 @pytest.fixture

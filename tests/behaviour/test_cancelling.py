@@ -219,7 +219,7 @@ def test_a_run_that_no_longer_replays_is_compensated_from_history(h, shop, code,
 def test_cancel_waits_for_a_charge_whose_result_is_unknown(h, shop, order, remedy, refunds):
     h.mock(shop.charge, lambda name: object())
     run = order.handle().start_inline()
-    h.engine.mocks.clear()
+    h.mocks.actions.clear()
     run.cancel()
     h.drain()
     assert_blocked(run, "charge #1 ran", "cancel(force=True)")

@@ -67,7 +67,7 @@ def test_an_outage_after_the_crash_blocks(h, shop, process, order, action, refun
     assert "The cancel waits" in run.describe().reason
     h.advance(DAY)
     assert_blocked(run, "ConnectionError", "The cancel waits")
-    h.engine.mocks.clear()
+    h.mocks.actions.clear()
     run.retry()
     h.drain()
     assert (status(run), shop.done.count("refund pay-a")) == (sk.Status.CANCELLED, refunds)

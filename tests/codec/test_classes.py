@@ -10,7 +10,7 @@ from typing import Annotated, Generic, Literal, NamedTuple, NewType, TypedDict, 
 
 import pydantic
 import pytest
-from pydantic import BaseModel, ConfigDict, Field, HttpUrl, PrivateAttr, RootModel, SecretStr
+from pydantic import BaseModel, ConfigDict, Field, HttpUrl, PrivateAttr, RootModel
 
 from skipper_engine.codec import blob, tags
 from skipper_engine.codec.signatures import Signature
@@ -131,10 +131,6 @@ class Plain(BaseModel):
     colour: Colour
 
 
-class Login(BaseModel):
-    password: SecretStr
-
-
 ONE = Decimal("1.00")
 
 
@@ -156,7 +152,6 @@ ONE = Decimal("1.00")
         (Annotated[NewType("Paid", Card), "note"], Card(ONE)),
         (Page[Card], Page[Card](items=[Card(ONE)])),
         (Page[Card], Page(items=[Card(ONE)])),
-        (Page, Page[int](items=[1])),
         (Cards, Cards([Card(ONE)])),
         (Plain, Plain(colour=Colour.RED)),
         (Path, Path("/a/b")),
@@ -207,7 +202,6 @@ def test_instances_nest_as_deeply_as_lists():
         (Literal["a"], "b", "value should be one of ['a']"),
         (tuple[int, str], (1,), "value should have 2 items"),
         (Box, Box({"k": object()}), "value.item['k'] is a object"),
-        (Login, Login(password="x"), "value.password is a SecretStr, which would not come back"),
         (list[Basket], [Basket()], "value[0] is a Basket, a dataclass that extends a builtin"),
         (list[Level], [Level(9)], "value[0] is <Level.OTHER: 9>, which is not one of"),
     ],
@@ -282,8 +276,12 @@ def test_enum_members_are_kept_by_name(release):
 
 def test_two_classes_of_one_name_are_never_confused(release):
     one, other = (release(name, "@dataclass\nclass Order: pass") for name in "ab")
+    for order in (one.Order(), other.Order()):
+        assert type(back(order, one.Order | other.Order)) is type(order)
     with pytest.raises(CodecError, match="could be any of"):
-        back(one.Order(), one.Order | other.Order)
+        ValueCodec("value", one.Order | other.Order).decode(
+            ValueCodec("value", one.Order).encode(one.Order())
+        )
     with pytest.raises(CodecError, match="no annotation"):
         back(other.Order(), one.Order)
 

@@ -244,12 +244,14 @@ def test_a_class_that_is_not_loaded_is_caught_by_its_base(tmp_path, monkeypatch)
     assert "gateway" not in sys.modules
 
 
-def test_what_cannot_be_stored_is_left_out():
+def test_what_cannot_be_stored_can_be_shown_and_not_used():
     error = ValueError(range, Unprintable(), 3)
     error.socket, error.status = object(), 402
     again = back(error)
-    assert again.args == ("<class 'range'>", "(its __repr__ failed)", 3)
-    assert vars(again) == {"status": 402}
+    assert repr(again.args) == "(<class 'range'>, (its __repr__ failed), 3)"
+    assert again.status == 402
+    with pytest.raises(CodecError, match="uses socket of a stored error"):
+        len(again.socket)
 
 
 def test_a_message_that_needs_what_was_left_out():

@@ -1,7 +1,6 @@
 """Values that need no annotation, and the limits."""
 
 import sys
-from collections import defaultdict
 from datetime import datetime, timedelta, tzinfo
 from decimal import Decimal
 from zoneinfo import ZoneInfo
@@ -22,11 +21,7 @@ BERLIN = ZoneInfo("Europe/Berlin")
 
 class Elsewhere(tzinfo):
     def utcoffset(self, _):
-        return timedelta(0)
-
-
-class Text(str):
-    pass
+        return None
 
 
 @settings(max_examples=200)
@@ -84,8 +79,6 @@ def test_random_bytes_and_trees_give_a_value_or_a_codec_error(stored):
     [
         ({"items": [1, {"tax": object()}]}, "value['items'][1]['tax'] is a object"),
         ((1, lambda: 0), "value[1] is a function"),
-        ([defaultdict(list)], "value[0] is a defaultdict, which can't be stored"),
-        ({"name": Text()}, "value['name'] is a Text"),
         ([datetime(2024, 1, 1, tzinfo=Elsewhere())], "value[0] has the time zone"),
     ],
 )

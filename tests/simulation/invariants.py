@@ -9,8 +9,9 @@ from tests.simulation.troubles import TYPO
 from tests.simulation.workflows import HURRIED, is_rejected
 
 _LISTENING = ("a condition", "the end of a sleep", "an event")
-# Crashes in a row, a bug, or a limit on attempts. An outage or a lost reply alone is no cause.
-_CAUSES_OF_A_BLOCK = ("cut short", TYPO, HURRIED)
+# Crashes in a row, a bug, a limit on attempts, or the undo of a child that has outrun a cancel.
+# An outage or a lost reply alone is no cause.
+_CAUSES_OF_A_BLOCK = ("cut short", TYPO, HURRIED, "a cancel came too late for")
 
 
 def of_a_change(old, run, mail, runs):

@@ -79,3 +79,36 @@ onboard.handle().start("1")  # type: ignore[arg-type]
 checkout.signal(Checkout.review, "yes")  # type: ignore[call-overload]
 checkout.signal(Other.poke)  # type: ignore[call-overload]
 checkout.query(Checkout.noted)  # type: ignore[call-overload]
+
+
+@sk.action
+def weigh(order: Order) -> float:
+    return 1.5
+
+
+@sk.workflow
+def tally(order: Order, times: int = 1) -> int:
+    payment, weight = sk.gather((charge.delay(order), weigh.delay(order)))
+    assert_type(payment, str)
+    assert_type(weight, float)
+    three = (weigh.delay(order), Other.handle().start(), charge.delay(order))
+    assert_type(sk.gather(three), tuple[float, None, str])
+    assert_type(sk.gather([weigh.delay(order)]), list[float])
+    assert_type(sk.gather([weigh.delay(order)], return_exceptions=True), list[float | Exception])
+    return times
+
+
+def start_in_bulk(order: Order) -> None:
+    assert_type(Checkout.start_many({"a": (order,)}, queue="q"), list[sk.Handle[Checkout]])
+    assert_type(tally.start_many((order, n) for n in range(3))[0].result(), int)
+    Checkout.start_many([(order, True)])
+    tally.start_many([(order,)])
+    Other.start_many([()])
+    Checkout.start_many([("order",)])  # type: ignore[list-item]
+    Checkout.start_many([order])  # type: ignore[list-item]
+    tally.start_many([(order, "twice")])  # type: ignore[list-item]
+    Other.start_many([(order,)])  # type: ignore[list-item]
+
+
+sk.converter(Checkout, lambda checkout: 1, lambda number: Checkout())
+sk.converter(Checkout, lambda checkout: 1, lambda number: Other())  # type: ignore[arg-type,return-value]

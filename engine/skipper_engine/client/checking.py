@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from skipper_engine.codec import failures
-from skipper_engine.definitions.action import ACTIONS
+from skipper_engine.definitions.action import ACTIONS, find_action
 from skipper_engine.definitions.workflow import WORKFLOWS, Definition
 from skipper_engine.errors import CodecError, ConfigurationError, DefinitionError, StoreError
 from skipper_engine.history.documents import SignalBody
@@ -19,7 +19,7 @@ from skipper_engine.machine.position import FIELD, Position
 from skipper_engine.runtime import children, compensation, methods, overruns, waits
 from skipper_engine.runtime.fit import NOTHING
 from skipper_engine.runtime.flow import Flow
-from skipper_engine.runtime.halts import FIX_OR_ROLL_BACK, Block, LeaseLost, Released
+from skipper_engine.runtime.halts import FIX_OR_ROLL_BACK, Block, LeaseLost, Released, ReplayAgain
 from skipper_engine.runtime.lease import Lease
 from skipper_engine.runtime.observer import Observer
 from skipper_engine.runtime.seams import Engine
@@ -97,9 +97,9 @@ def _inspect(turn: Turn, notes: list[tuple[Kind, str]]) -> None:
     if turn.run.workflow == overruns.WORKFLOW:
         return
     if turn.run.workflow.startswith(DELEGATED):
-        if (action := ACTIONS.get(name)) is None:
+        if (action := find_action(name)) is None:
             raise Block(f"There is no action {name!r}.")
-        action.signature.decode(turn.start.input, turn.start.omitted)
+        action.signature.decode(turn.start.input, turn.start.form)
         return
     if (definition := WORKFLOWS.get(name)) is None:
         raise Block(f"There is no workflow {name!r}.")
@@ -108,6 +108,10 @@ def _inspect(turn: Turn, notes: list[tuple[Kind, str]]) -> None:
     flow = _Checking(turn, definition, notes)
     try:
         methods.run_main(flow, definition)
+    except ReplayAgain:
+        notes.clear()
+        turn.load()
+        return _inspect(turn, notes)
     except (Released, LeaseLost):  # a worker may claim the run at any time
         pass
     except (Block, CodecError, DefinitionError, StoreError):

@@ -9,6 +9,7 @@ from typing import Any, Literal, Union, get_args, get_origin
 from skipper_engine.codec.credentials import redact
 from skipper_engine.codec.hints import bare, class_hints, is_typed_dict
 from skipper_engine.codec.layouts import Layout, generic_origin, hidden_fields, layout_of
+from skipper_engine.codec.plain import NOT_PLAIN, plain_of
 from skipper_engine.codec.refusal import Refusal
 
 Check = Callable[[Any], None]
@@ -19,6 +20,7 @@ _WIDER: dict[type, tuple[type, ...]] = {
     complex: (complex, float, int),
     bytes: (bytes, bytearray),
 }
+_EXACT = frozenset({type(None), bool, int, float, str, bytes, list, tuple, set, frozenset, dict})
 
 
 def check_for(hint: Any) -> Check:
@@ -50,14 +52,22 @@ def _mismatch(expected: Any, value: Any) -> Refusal:
     return Refusal(f"should be {name.replace('typing.', '')}, not {type(value).__name__}")
 
 
+def _as_plain(value: Any, accepted: Any, expected: Any) -> Any:
+    """A stand-in is stored as its plain value, so that is what has to fit."""
+    plain = NOT_PLAIN if type(value) in _EXACT else plain_of(value)
+    if plain is NOT_PLAIN or not isinstance(plain, accepted):
+        raise _mismatch(expected, value)
+    return plain
+
+
 def _instance(cls: type) -> Check:
     accepted = _WIDER.get(cls) or generic_origin(cls)
     plain = cls.__module__ == "builtins"
 
     def check(value: Any) -> None:
         if not isinstance(value, accepted):
-            raise _mismatch(cls, value)
-        if not plain and (layout := layout_of(type(value))):
+            _as_plain(value, accepted, cls)
+        elif not plain and (layout := layout_of(type(value))):
             _check_fields(layout, value)
 
     return check
@@ -71,13 +81,13 @@ def _field_checks(layout: Layout) -> dict[str, Check]:
 
 
 def _check_fields(layout: Layout, value: Any) -> None:
-    for name, check in _field_checks(layout).items():
-        part = getattr(value, name)
+    checks, fields = _field_checks(layout), layout.fields(value)
+    for name, part in fields.items() if checks else ():
         try:
-            check(part)
+            checks[name](part)
         except Refusal as refusal:
             # `note: str = None` is common, and means what it says.
-            if name not in layout.defaults or part != layout.defaults[name](layout.fields(value)):
+            if name not in layout.defaults or part != layout.defaults[name](fields):
                 raise refusal.at_field(name, name in hidden_fields(layout.cls)) from None
 
 
@@ -111,7 +121,7 @@ def _typed_dict(cls: Any) -> Check:
 
     def check(value: Any) -> None:
         if not isinstance(value, dict):
-            raise _mismatch(cls, value)
+            value = _as_plain(value, dict, cls)
         _each((key, value[key], part) for key, part in checks().items() if key in value)
 
     return check
@@ -132,7 +142,7 @@ def _container(cls: type, args: tuple[Any, ...]) -> Check:
         ):
             return
         if not isinstance(value, cls):
-            raise _mismatch(cls, value)
+            value = _as_plain(value, cls, cls)
         if fixed and isinstance(value, tuple):
             if len(value) != len(args):
                 raise Refusal(f"should have {len(args)} items, not {len(value)}")

@@ -1,31 +1,67 @@
-"""Reading annotations."""
+"""Reading annotations. They are read on first use, when the classes that they name exist."""
 
 import inspect
 import sys
 import typing
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any, ClassVar, Final, NotRequired, Required, get_args, get_origin
+
+from skipper_engine.codec import typing_imports
 
 _WRAPPERS = (Annotated, ClassVar, Final, Required, NotRequired)
 
+if sys.version_info >= (3, 14):
+    from annotationlib import Format, get_annotations
+
+    # By default these evaluate every annotation, and raise for a name that isn't defined yet.
+    annotations_of = partial(get_annotations, format=Format.FORWARDREF)
+    signature_of = partial(inspect.signature, annotation_format=Format.FORWARDREF)
+else:
+    annotations_of = inspect.get_annotations
+    signature_of = inspect.signature
+
+
+@dataclass(frozen=True)
+class Unresolved:
+    """Marks an annotation that can't be evaluated. It counts as `Any`, and messages name it."""
+
+    text: str
+    why: str
+
 
 def function_hints(fn: Any) -> dict[str, Any]:
-    target = inspect.unwrap(fn)
-    names = getattr(target, "__globals__", {})
-    raw = getattr(target, "__annotations__", {})
-    nearby = _enclosed(target) | _type_parameters(target)
-    return {name: _resolve(hint, names, nearby) for name, hint in raw.items()}
+    target = function_behind(fn)
+    if not inspect.isfunction(target):
+        return {}
+    names = target.__globals__
+    owner = _owner_of(target)
+    nearby = (_nested_in(owner, names) if owner else {}) | _enclosed(target)
+    nearby |= _type_parameters(target)
+    return {name: _resolve(hint, names, nearby) for name, hint in annotations_of(target).items()}
 
 
 def class_hints(cls: type) -> dict[str, Any]:
     hints = {}
     for base in reversed(cls.__mro__):
         names = getattr(sys.modules.get(base.__module__), "__dict__", {})
-        nested = {k: v for k, v in vars(base).items() if isinstance(v, type) and k not in names}
-        nearby = nested | {base.__name__: base} | _type_parameters(base)
-        for name, hint in inspect.get_annotations(base).items():
+        nearby = _nested_in(base, names) | {base.__name__: base}
+        for name, hint in annotations_of(base).items():
             hints[name] = _resolve(hint, names, nearby)
     return hints
+
+
+def function_behind(fn: Callable[..., Any]) -> Any:
+    """The function that a decorated function, a partial, a method or a callable object runs."""
+    fn = inspect.unwrap(fn)
+    if isinstance(fn, partial):
+        return function_behind(fn.func)
+    if inspect.ismethod(fn):
+        return function_behind(fn.__func__)
+    is_an_object = not (inspect.isroutine(fn) or isinstance(fn, type))
+    return function_behind(type(fn).__call__) if is_an_object else fn
 
 
 def bare(hint: Any) -> Any:
@@ -49,10 +85,23 @@ def is_typed_dict(hint: Any) -> bool:
     return isinstance(hint, type) and issubclass(hint, dict) and hasattr(hint, "__required_keys__")
 
 
+def _owner_of(method: Any) -> type | None:
+    found: Any = sys.modules.get(method.__module__)
+    for name in method.__qualname__.split(".")[:-1]:
+        found = getattr(found, "__dict__", {}).get(name)
+    return found if isinstance(found, type) else None
+
+
+def _nested_in(cls: type, names: dict[str, Any]) -> dict[str, Any]:
+    """The classes that a class body can name, and its module can't."""
+    nested = {k: v for k, v in vars(cls).items() if isinstance(v, type) and k not in names}
+    return nested | _type_parameters(cls)
+
+
 def _enclosed(fn: Any) -> dict[str, Any]:
     """A string annotation can reach a local class only if the function's body uses it too."""
     names = {}
-    for at, cell in enumerate(getattr(fn, "__closure__", None) or ()):
+    for at, cell in enumerate(fn.__closure__ or ()):
         with suppress(ValueError):  # not assigned yet
             if isinstance(cell.cell_contents, type):
                 names[fn.__code__.co_freevars[at]] = cell.cell_contents
@@ -65,11 +114,22 @@ def _type_parameters(owner: Any) -> dict[str, Any]:
 
 
 def _resolve(hint: Any, names: dict[str, Any], local_names: dict[str, Any]) -> Any:
-    # One at a time, so that a name imported under TYPE_CHECKING costs only its own annotation.
+    """One annotation at a time, so that a missing name costs only its own part of one."""
+
     def holder() -> None: ...
 
     holder.__annotations__ = {"hint": hint}
     try:
         return typing.get_type_hints(holder, names, local_names, include_extras=True)["hint"]
-    except (NameError, AttributeError, TypeError, SyntaxError):
-        return Any
+    except Exception as error:
+        if isinstance(error, NameError) and error.name and error.name not in local_names:
+            return _resolve(hint, names, local_names | {error.name: _missing(error.name, names)})
+        text = str(getattr(hint, "__forward_arg__", hint))
+        return Annotated[Any, Unresolved(text, f"{type(error).__name__}: {error}")]
+
+
+def _missing(name: str, names: dict[str, Any]) -> Any:
+    try:
+        return typing_imports.load(name, names)
+    except Exception as error:  # an import may raise anything
+        return Annotated[Any, Unresolved(name, str(error))]

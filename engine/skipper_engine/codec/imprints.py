@@ -1,7 +1,14 @@
 """Which objects a value is made of, and what each of them holds."""
 
 from collections import Counter, deque
-from collections.abc import Callable, Container, Iterable
+from collections.abc import (
+    Callable,
+    Container,
+    Iterable,
+    MutableMapping,
+    MutableSequence,
+    MutableSet,
+)
 from contextlib import suppress
 from enum import Enum
 from functools import cached_property, lru_cache
@@ -9,6 +16,7 @@ from types import MemberDescriptorType, SimpleNamespace
 from typing import Any
 
 from skipper_engine import app_code
+from skipper_engine.codec.converters import converter_of
 from skipper_engine.codec.layouts import layout_of
 from skipper_engine.codec.trees import PLAIN_TREES
 
@@ -109,7 +117,11 @@ def objects_in(parts: Any) -> list[tuple[Any, Any]]:
 def _is_made_of_parts(cls: type) -> bool:
     if issubclass(cls, (*_SEQUENCES, *_FLAT, dict, SimpleNamespace)):
         return True
-    is_record = layout_of(cls) is not None or app_code.owns_module(cls.__module__)
+    # A handler may change a stand-in of a container too, and that has to be put back.
+    is_mutable = issubclass(cls, MutableMapping | MutableSequence | MutableSet)
+    is_record = bool(layout_of(cls) or app_code.owns_module(cls.__module__)) or (
+        bool(is_mutable or converter_of(cls)) and cls.__dictoffset__ != 0
+    )
     return is_record and not issubclass(cls, Enum | type)
 
 

@@ -1,14 +1,16 @@
-"""Taking dataclasses, named tuples and pydantic models apart, and putting them back together.
+"""Taking dataclasses, attrs classes, named tuples and pydantic models apart, and rebuilding them.
 
-Constructors and validators don't run again: one that isn't idempotent would change the value.
+Constructors, validators and setters don't run again: one that isn't idempotent would change the
+value. For the same reason a field is read where it is kept, and not through an accessor.
 """
 
 import dataclasses
 from collections.abc import Callable
+from contextlib import suppress
 from copy import deepcopy
 from functools import cached_property, lru_cache, partial
 from types import MemberDescriptorType
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import BaseModel, RootModel
 from pydantic.fields import FieldInfo
@@ -19,6 +21,12 @@ from skipper_engine.codec.hints import class_hints
 from skipper_engine.codec.refusal import Refusal
 
 Parts = dict[str, Any]
+
+# Among the extras: the fields that have no value, and a mark that the extras are all the state.
+_ABSENT, _WHOLE = "#absent", "#whole"
+# A hash differs from one process to the next, so attrs has to work it out again.
+_CACHED_HASH = "_attrs_cached_hash"
+_SECRET = "_secret_value"
 
 
 class Layout:
@@ -31,14 +39,26 @@ class Layout:
         self.hints = hints
         self.defaults = defaults
 
+    @cached_property
+    def is_only_a_record(self) -> bool:
+        """Whether it extends no builtin type."""
+        return not any(base.__module__ == "builtins" for base in self.cls.__mro__[:-1])
+
+    @cached_property
+    def other_hints(self) -> list[Any]:
+        """Those of its extras, and the type arguments that it gives to its bases."""
+        bases = (base for cls in self.cls.__mro__ for base in vars(cls).get("__orig_bases__", ()))
+        private = getattr(self.cls, "__private_attributes__", None)
+        others = (
+            [hint for n, hint in class_hints(self.cls).items() if n in private] if private else []
+        )
+        return [*others, *(argument for base in bases for argument in get_args(base))]
+
     def check_rebuildable(self) -> None:
         """Refuse now what could be stored but never read."""
 
     def fields(self, value: Any) -> Parts:
-        try:
-            return {name: getattr(value, name) for name in self.hints}
-        except AttributeError as error:
-            raise Refusal("has no value").at_field(str(error.name)) from None
+        return dict(zip(self.hints, tuple.__iter__(value), strict=True))
 
     def extras(self, value: Any) -> Parts:
         return {}
@@ -49,6 +69,8 @@ class Layout:
         for name in self.hints:
             if name in stored:
                 fields[name] = stored[name]
+            elif name in no_range(extras.get(_ABSENT, ())):
+                continue
             elif name in self.defaults:
                 fields[name] = self.defaults[name](fields)
             else:
@@ -59,7 +81,9 @@ class Layout:
         return tuple.__new__(self.cls, fields.values())
 
 
-class _Dataclass(Layout):
+class _Record(Layout):
+    """A class that keeps its fields as attributes."""
+
     def check_rebuildable(self) -> None:
         try:
             object.__new__(self.cls)
@@ -69,39 +93,94 @@ class _Dataclass(Layout):
                 "would not come back whole. Keep that part in a field"
             ) from None
 
-    @cached_property
-    def _slots(self) -> list[str]:
-        members = [item for base in self.cls.__mro__ for item in vars(base).items()]
-        return [n for n, m in members if type(m) is MemberDescriptorType and n not in self.hints]
+    def fields(self, value: Any) -> Parts:
+        held = self._held(value)
+        if not self._managed and held.keys() >= self.hints.keys():
+            return {name: held[name] for name in self.hints}
+        fields = {}
+        for name in self.hints:
+            with suppress(AttributeError):
+                is_held = name in held and name not in self._managed
+                fields[name] = held[name] if is_held else getattr(value, name)
+        return fields
 
     def extras(self, value: Any) -> Parts:
-        slots = {name: getattr(value, name) for name in self._slots if hasattr(value, name)}
-        return {
-            name: part
-            for name, part in (getattr(value, "__dict__", {}) | slots).items()
-            if name not in self.hints
-            and not name.startswith("__")
-            and not isinstance(getattr(self.cls, name, None), cached_property)
-        }
+        held = self._held(value)
+        if not self._managed and held.keys() == self.hints.keys():
+            return {}
+        extras = {name: part for name, part in held.items() if self._is_an_extra(name)}
+        fields = self.fields(value)
+        if absent := [name for name in self.hints if name not in fields]:
+            extras[_ABSENT] = absent
+        # A descriptor may keep its value outside the instance, and then its setter has to run.
+        if self._managed and self._gives_all_fields(fields, whole := extras | {_WHOLE: True}):
+            return whole
+        return extras
 
     def _assemble(self, fields: Parts, extras: Parts) -> Any:
         value = object.__new__(self.cls)
         for name, part in extras.items():
-            if name in self._slots:
-                object.__setattr__(value, name, part)
-            elif hasattr(value, "__dict__"):
-                vars(value)[name] = part
+            if not name.startswith("#"):
+                self._put(value, name, part)
+        if _CACHED_HASH in self._slots or _caches_its_hash(self.cls):
+            self._put(value, _CACHED_HASH, None)
         for name, part in fields.items():
-            object.__setattr__(value, name, part)
+            if name not in self._managed:
+                self._put(value, name, part)
+            elif _WHOLE not in extras or not hasattr(value, name):
+                object.__setattr__(value, name, part)
         return value
+
+    @cached_property
+    def _slots(self) -> dict[str, Any]:
+        members = [item for base in reversed(self.cls.__mro__) for item in vars(base).items()]
+        return {name: member for name, member in members if type(member) is MemberDescriptorType}
+
+    @cached_property
+    def _managed(self) -> set[str]:
+        """The fields that have a setter, such as a property's."""
+        members = {
+            name: part for base in self.cls.__mro__[::-1] for name, part in vars(base).items()
+        }
+        settable = {name for name in self.hints if hasattr(type(members.get(name)), "__set__")}
+        return {name for name in settable if type(members[name]) is not MemberDescriptorType}
+
+    def _held(self, value: Any) -> Parts:
+        held: Parts = getattr(value, "__dict__", {})
+        for name, slot in self._slots.items():
+            with suppress(AttributeError):
+                held = held | {name: slot.__get__(value)}
+        return held
+
+    def _put(self, value: Any, name: str, part: Any) -> None:
+        if name in self._slots:
+            self._slots[name].__set__(value, part)
+        elif hasattr(value, "__dict__"):
+            vars(value)[name] = part
+
+    def _is_an_extra(self, name: str) -> bool:
+        if name in self.hints:
+            return name in self._managed
+        is_cached = isinstance(getattr(self.cls, name, None), cached_property)
+        return not (is_cached or name == _CACHED_HASH or name.startswith("__"))
+
+    def _gives_all_fields(self, fields: Parts, extras: Parts) -> bool:
+        with suppress(Exception):  # an accessor may raise anything
+            return self.fields(self._assemble(fields, extras)) == fields
+        return False
 
 
 class _Model(Layout):
+    def fields(self, value: Any) -> Parts:
+        held = vars(value)
+        return {name: held[name] for name in self.hints if name in held}
+
     def extras(self, value: Any) -> Parts:
         extras = {
-            "unset": sorted(self.hints.keys() - value.model_fields_set),
+            "unset": sorted(self.hints.keys() - value.__pydantic_fields_set__),
             "extra": value.__pydantic_extra__,
             "private": value.__pydantic_private__,
+            _ABSENT: sorted(self.hints.keys() - vars(value).keys()),
         }
         return {name: part for name, part in extras.items() if part}
 
@@ -118,6 +197,7 @@ class _Model(Layout):
         put("__pydantic_fields_set__", given)
         if not issubclass(self.cls, RootModel):
             put("__pydantic_extra__", extra)
+        if self.cls.__private_attributes__ or not issubclass(self.cls, RootModel):
             put("__pydantic_private__", self._private(extras.get("private", {})))
         return value
 
@@ -146,31 +226,46 @@ def _layout_of(cls: Any) -> Layout | None:
         return _model(cls)
     if dataclasses.is_dataclass(cls):
         return _dataclass(cls)
+    if hasattr(cls, "__attrs_attrs__"):
+        return _attrs(cls)
     if issubclass(cls, tuple) and hasattr(cls, "_field_defaults"):
         return _named_tuple(cls)
-    return None
+    return _Record(cls, {_SECRET: Any}, {}) if _is_a_secret(cls) else None
 
 
 layout_of: Callable[[type], Layout | None] = lru_cache(maxsize=4096)(_layout_of)
 
 
 def _hidden_fields(cls: type) -> frozenset[str]:
-    """The fields that are declared with `repr=False`, in the way of dataclasses or of pydantic."""
+    """The fields that are declared with `repr=False`, and the value of a pydantic secret."""
     declared: list[tuple[str, Any]] = [*getattr(cls, "__pydantic_fields__", {}).items()]
+    declared += [(field.name, field) for field in getattr(cls, "__attrs_attrs__", ())]
     if dataclasses.is_dataclass(cls):
         hints = class_hints(cls)
         for field in dataclasses.fields(cls):
             marks = (field.default, *getattr(hints.get(field.name), "__metadata__", ()))
             declared += [(field.name, mark) for mark in marks if isinstance(mark, FieldInfo)]
             declared.append((field.name, field))
-    return frozenset(name for name, field in declared if not field.repr)
+    # attrs also takes a function there, which is mostly used to mask the value.
+    hidden = [name for name, field in declared if not field.repr or callable(field.repr)]
+    return frozenset([_SECRET] if _is_a_secret(cls) else hidden)
 
 
 hidden_fields: Callable[[type], frozenset[str]] = lru_cache(maxsize=4096)(_hidden_fields)
 
 
+def _is_a_secret(cls: type) -> bool:
+    bases = (base for base in cls.__mro__ if base.__module__ == "pydantic.types")
+    return any("get_secret_value" in vars(base) for base in bases)
+
+
+def _caches_its_hash(cls: type) -> bool:
+    return _CACHED_HASH in getattr(getattr(cls.__hash__, "__code__", None), "co_names", ())
+
+
 def _model(cls: type[BaseModel]) -> Layout:
-    cls.model_rebuild(raise_errors=False)
+    if not cls.__pydantic_complete__:
+        cls.model_rebuild(raise_errors=False)
 
     def default(field: Any, earlier: Parts) -> Any:
         return field.get_default(call_default_factory=True, validated_data=earlier)
@@ -188,7 +283,7 @@ def _dataclass(cls: Any) -> Layout:
         return field.default_factory() if field.default is dataclasses.MISSING else field.default
 
     hints, fields = class_hints(cls), dataclasses.fields(cls)
-    return _Dataclass(
+    return _Record(
         cls,
         {field.name: hints.get(field.name, Any) for field in fields},
         {
@@ -197,6 +292,21 @@ def _dataclass(cls: Any) -> Layout:
             if not (field.default is field.default_factory is dataclasses.MISSING)
         },
     )
+
+
+def _attrs(cls: Any) -> Layout:
+    def default(given: Any, earlier: Parts) -> Any:
+        if type(given).__name__ != "Factory":
+            return given
+        return given.factory(layout._assemble(earlier, {})) if given.takes_self else given.factory()
+
+    hints, fields = class_hints(cls), cls.__attrs_attrs__
+    layout = _Record(
+        cls,
+        {field.name: hints.get(field.name, field.type or Any) for field in fields},
+        {f.name: partial(default, f.default) for f in fields if repr(f.default) != "NOTHING"},
+    )
+    return layout
 
 
 def _named_tuple(cls: Any) -> Layout:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from skipper_engine.codec.classes import descendants, stored_name
+from skipper_engine.codec.classes import bare_name, descendants, stored_name
 from skipper_engine.codec.credentials import MASK
 from skipper_engine.codec.layouts import hidden_fields
 
@@ -57,13 +57,15 @@ def _shown_by_namesakes(name: str, modules: int) -> frozenset[str]:
     declared: set[str] = set()
     hidden: set[str] = set()
     for cls in descendants(object):
-        if stored_name(cls) == name:
+        if stored_name(cls) in (name, bare_name(name)):
             declared.update(_declared(cls))
             hidden.update(hidden_fields(cls))
     return frozenset(declared - hidden)
 
 
 def _declared(cls: type) -> list[str]:
+    if hasattr(cls, "__attrs_attrs__"):
+        return [field.name for field in cls.__attrs_attrs__]
     if dataclasses.is_dataclass(cls):
         return [field.name for field in dataclasses.fields(cls)]
     return [*getattr(cls, "_fields" if issubclass(cls, tuple) else "__pydantic_fields__", ())]

@@ -53,7 +53,7 @@ class Ancestry:
 
     def _of(self, value: Any, usual: Any) -> Pedigree:
         held, found = self._held.get(id(value)), dict[str, Any]()
-        if held is None and type(usual) is type(value):
+        if held is None and has_parts(type(usual)):
             found[_ORIGIN] = None
         elif held and (value is not usual or (id(value) in self._shared and value != ())):
             found[_ORIGIN] = self._path_of(value)
@@ -91,7 +91,7 @@ class Grafting:
         origin = self._at(pedigree[_ORIGIN]) if _ORIGIN in pedigree else usual
         if not has_parts(type(new)) or (new is origin and not pedigree):
             return new
-        origin = origin if type(origin) is type(new) else None
+        origin = origin if _is_stored_as(origin, type(new)) else None
         parts, cursor = parts_of(new), _Cursor(self._parts_of(origin))
         for key, part in objects_in(parts):
             inner = pedigree.get(f".{key}", {})
@@ -120,6 +120,11 @@ class Grafting:
         if id(value) not in self._parts:
             self._parts[id(value)] = value, parts_of(value) if has_parts(type(value)) else None
         return self._parts[id(value)][1]
+
+
+def _is_stored_as(old: Any, cls: type) -> bool:
+    """A subclass of a container is read as the plain one, but the code still holds its own."""
+    return type(old) is cls or (cls in (list, dict, set) and isinstance(old, cls))
 
 
 def _under(parts: Any, key: str) -> Any:

@@ -1,24 +1,33 @@
 """A stored error as an exception again, which the same `except` catches."""
 
 import inspect
+import io
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from pydantic import ValidationError
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
+from skipper_engine import context
+from skipper_engine.codec import namesakes
 from skipper_engine.codec.bounds import no_range
 from skipper_engine.codec.classes import LoadedClasses, descendants, loaded_class
 from skipper_engine.codec.hints import class_hints, function_hints
+from skipper_engine.codec.namesakes import Marks
+from skipper_engine.codec.replicas import Headers, replica
 from skipper_engine.codec.values import ValueCodec
 
 Flat = dict[str, Any]
-# An argument or an attribute: a packed value, or another error.
-Part = bytes | Flat
+# An argument or an attribute: a packed value, another error, or a list that starts with its kind.
+Part = bytes | Flat | list[Any]
 # A class's module and qualified name.
 Path = tuple[str, str]
 
 _STAND_IN = "_skipper_stand_in"
+_MARKS = "_skipper_marks"
+_CONTAINERS = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
 
 
 def lineage(cls: type) -> list[type]:
@@ -30,6 +39,14 @@ def paths_of(cls: type) -> list[Path]:
     return vars(cls).get(_STAND_IN) or [(str(c.__module__), c.__qualname__) for c in lineage(cls)]
 
 
+def marks_of(cls: type) -> Marks | None:
+    """Only a class that can't be found by its name has any."""
+    if _STAND_IN in vars(cls):
+        return vars(cls).get(_MARKS)
+    is_found = loaded_class(str(cls.__module__), cls.__qualname__) is cls
+    return None if is_found else namesakes.marks_of(cls)
+
+
 def codec_for(cls: type) -> ValueCodec:
     codec = ValueCodec("error")
     constructor = function_hints(inspect.getattr_static(cls, "__init__"))
@@ -37,40 +54,111 @@ def codec_for(cls: type) -> ValueCodec:
     return codec
 
 
-def revive(flat: Flat) -> BaseException:
+def revive(flat: Flat, above: tuple[BaseException, ...] = ()) -> BaseException:
+    """`above` are the errors that hold this one."""
     paths = [(module, qualname) for module, qualname in flat["classes"]]
-    cls = _find(paths)
-    codec = codec_for(cls or Exception)
-
-    def read(part: Part) -> Any:
-        return revive(part) if isinstance(part, dict) else codec.decode(part)
-
-    args = tuple(map(read, flat["args"]))
-    attributes = {name: read(part) for name, part in flat["attributes"].items()}
-    no_range(attributes.get("args"))  # setting it makes a tuple
-    if "cause" in flat:
-        attributes["__cause__"] = read(flat["cause"])
-    if "validation" in flat:
-        title, problems = flat["validation"]
-        details = [_problem({name: read(p) for name, p in each.items()}) for each in problems]
-        return _filled(ValidationError.from_exception_data(title, details), attributes)
-    if "group" in flat:
-        message, members = flat["group"]
-        args = (message, [*map(revive, members)])
-    if cls:
-        with suppress(Exception):
-            error = _filled(_blank(cls, args), attributes)
+    marks = Marks(*flat["marks"]) if "marks" in flat else None
+    if cls := _one_class(_find(paths, marks), paths, marks):
+        with suppress(Exception), context.entered(context.Context()):
+            error = _filled(flat, cls, above)
             str(error)  # which may need an attribute that could not be stored
             return error
-    return _filled(stand_in(paths, flat["message"], args), attributes)
+    return _filled(flat, None, above)
 
 
-def _filled(error: BaseException, attributes: dict[str, Any]) -> BaseException:
+def newcomers(error: BaseException) -> Iterator[type]:
+    """Classes that would catch the error, or one that it holds, had they existed at its revival.
+
+    A lazy import or a client's first use can make one as late as the `except` clause itself.
+    """
+    for held in _chain(error):
+        if _STAND_IN in vars(cls := type(held)) or cls in _revived_as:
+            paths, marks = paths_of(cls), _revived_as.get(cls) or marks_of(cls)
+            found = (
+                c for at in range(len(paths)) for c in _find(paths[at:], None if at else marks)
+            )
+            yield from (c for c in found if not isinstance(held, c))
+
+
+def may_have_newcomers(error: BaseException) -> bool:
+    return any(_STAND_IN in vars(type(e)) or type(e) in _revived_as for e in _chain(error))
+
+
+# The run-time classes that have been found by their homes, and the marks that they were found by.
+_revived_as: WeakKeyDictionary[type, Marks] = WeakKeyDictionary()
+
+
+def _chain(error: BaseException) -> Iterator[BaseException]:
+    yield error
+    members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
+    for held in (*members, *filter(lambda cause: cause is not None, [error.__cause__])):
+        yield from _chain(held)  # type: ignore[arg-type]
+
+
+def _filled(flat: Flat, cls: type | None, above: tuple[BaseException, ...]) -> BaseException:
+    """An instance of the class, or with none of a stand-in, that has all its parts."""
+    reading = _Reading(codec_for(cls or Exception), above)
+    args = reading.arguments(flat)
+    error: BaseException
+    if "validation" in flat:
+        title, problems = flat["validation"]
+        details = [_problem({n: reading.part(p, n) for n, p in each.items()}) for each in problems]
+        error = ValidationError.from_exception_data(title, details)
+    else:
+        if "group" in flat:
+            message, members = flat["group"]
+            args = (message, [revive(member) for member in members])
+        paths = [(module, qualname) for module, qualname in flat["classes"]]
+        marks = Marks(*flat["marks"]) if "marks" in flat else None
+        error = _blank(cls, args) if cls else stand_in(paths, flat["message"], args, marks)
+    reading.above = (*above, error)
+    parts = flat["attributes"] | flat.get("kept", {})
+    attributes = {name: reading.part(part, name) for name, part in parts.items()}
+    no_range(attributes.get("args"))  # setting it makes a tuple
+    if "cause" in flat:
+        attributes["__cause__"] = revive(flat["cause"])
     for name, value in attributes.items():
         # Past a frozen class's __setattr__, and leaving out what is read-only.
         with suppress(AttributeError, TypeError):
             object.__setattr__(error, name, value)
     return error
+
+
+class _Reading:
+    def __init__(self, codec: ValueCodec, above: tuple[BaseException, ...]) -> None:
+        self._codec = codec
+        self.above = above
+
+    def arguments(self, flat: Flat) -> tuple[Any, ...]:
+        kept = flat.get("kept_args", {})
+        parts = (kept.get(str(at), part) for at, part in enumerate(flat["args"]))
+        return tuple(self.part(part, f"args[{at}]") for at, part in enumerate(parts))
+
+    def part(self, part: Part, path: str) -> Any:
+        if isinstance(part, bytes):
+            return self._codec.decode(part)
+        if isinstance(part, dict):
+            return revive(part, self.above)
+        match part:
+            case ["itself"]:
+                return self.above[-1]
+            case ["stream", bytes(body)]:
+                return io.BytesIO(body)
+            case ["headers", dict(headers)]:
+                return Headers(headers)
+            case ["dict", *parts]:
+                keys = [self.part(key, path) for key in parts[::2]]
+                pairs = zip(keys, parts[1::2], strict=True)
+                return {key: self.part(item, f"{path}[{key!r}]") for key, item in pairs}
+            case ["object", dict(described)]:
+                plain = self.part(described["plain"], path) if "plain" in described else None
+                kept = described["attributes"].items()
+                attributes = {name: self.part(item, f"{path}.{name}") for name, item in kept}
+                return replica(path, described, plain, attributes)
+            case [kind, *items]:
+                made = (self.part(item, f"{path}[{at}]") for at, item in enumerate(items))
+                return _CONTAINERS[kind](made)
+        raise ValueError("a part is damaged")
 
 
 def _blank(cls: type, args: tuple[Any, ...]) -> BaseException:
@@ -93,34 +181,51 @@ def _bare(qualname: str) -> str:
     return qualname.rpartition(".")[2]
 
 
-def _find(paths: list[Path]) -> type | None:
-    """The class at the first path. The others are those of its bases."""
-    cls = loaded_class(*paths[0])
+def _find(paths: list[Path], marks: Marks | None = None) -> list[type]:
+    """The classes that the first path may mean. The other paths are those of its bases."""
+    cls = None if marks else loaded_class(*paths[0])
     if cls and issubclass(cls, BaseException):
-        return cls
+        return [cls]
     names = [_bare(qualname) for _, qualname in paths]
-    namesakes = [
-        c for c in descendants(BaseException) if c.__name__ == names[0] and _STAND_IN not in vars(c)
-    ]
-    if local := [c for c in namesakes if paths_of(c)[0] == paths[0]]:
-        return local[-1]
+    alike = [c for c in dict.fromkeys(descendants(BaseException)) if c.__name__ == names[0]]
+    alike = [c for c in alike if _STAND_IN not in vars(c)]
+    if local := [c for c in alike if paths_of(c)[0] == paths[0]]:
+        return namesakes.matching(local, marks) if marks else local[-1:]
     # The class may have moved. The names of its bases tell it from another library's.
-    moved = {c for c in namesakes if [base.__name__ for base in lineage(c)] == names}
-    return moved.pop() if len(moved) == 1 else None
+    moved = [c for c in alike if [base.__name__ for base in lineage(c)] == names]
+    return moved if len(moved) == 1 else []
+
+
+def _one_class(found: list[type], paths: list[Path], marks: Marks | None) -> type | None:
+    """Where nothing tells some classes apart, each of them has to catch the error."""
+    if len(found) > 1:
+        with suppress(Exception):  # a class may make demands on its subclasses
+            members = {"__module__": paths[0][0], _STAND_IN: paths, _MARKS: marks}
+            return type(_bare(paths[0][1]), _lowest(found), members)
+    if found and marks and marks.homes:
+        _revived_as[found[-1]] = marks
+    return found[-1] if found else None
 
 
 def stand_in(
-    paths: list[Path], message: str, args: tuple[Any, ...], **methods: Any
+    paths: list[Path],
+    message: str,
+    args: tuple[Any, ...],
+    marks: Marks | None = None,
+    **methods: Any,
 ) -> BaseException:
     """For a class that isn't loaded or can't be rebuilt. It has as many of its bases as it can."""
-    found = [cls for at in range(len(paths)) if (cls := _find(paths[at:]))]
-    members = {"__module__": paths[0][0], "__str__": lambda self: message, _STAND_IN: paths}
+    found = [cls for at in range(len(paths)) for cls in _find(paths[at:], None if at else marks)]
+    members = {"__module__": paths[0][0], "__str__": lambda self: message}
+    members |= {_STAND_IN: paths, _MARKS: marks, **methods}
     for skipped in range(len(found)):
-        left = found[skipped:]
-        bases = tuple(c for c in left if not any(o is not c and issubclass(o, c) for o in left))
         with suppress(Exception):  # a base may be final, or make demands on its subclasses
-            return _blank(type(_bare(paths[0][1]), bases, members | methods), args)
+            return _blank(type(_bare(paths[0][1]), _lowest(found[skipped:]), members), args)
     return Exception(message)
+
+
+def _lowest(classes: list[type]) -> tuple[type, ...]:
+    return tuple(c for c in classes if not any(o is not c and issubclass(o, c) for o in classes))
 
 
 def _problem(problem: dict[str, Any]) -> InitErrorDetails:

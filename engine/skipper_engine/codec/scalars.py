@@ -7,10 +7,7 @@ from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
-from pydantic_core import TzInfo
-
-from skipper_engine.codec import tags
-from skipper_engine.codec.refusal import Refusal
+from skipper_engine.codec import tags, zones
 from skipper_engine.codec.tags import Tree
 
 _EPOCH = datetime(1970, 1, 1)
@@ -35,19 +32,12 @@ def _read_span(tree: Tree) -> timedelta:
     return timedelta(microseconds=_read_int(tree) // 1000)
 
 
-def _write_zone(zone: tzinfo | None) -> Tree:
-    if zone is None:
-        return None
-    if type(zone) is ZoneInfo and zone.key:
-        return zone.key
-    # TzInfo is the fixed offset that pydantic gives to the datetimes it parses.
-    if type(zone) in (timezone, TzInfo) and (offset := zone.utcoffset(None)) is not None:
-        named = type(zone) is timezone and zone.tzname(None) != timezone(offset).tzname(None)
-        return [_write_span(offset), *([zone.tzname(None)] if named else [])]
-    raise Refusal(
-        f"has the time zone {zone!r}, which can't be stored. "
-        "Use zoneinfo.ZoneInfo or datetime.timezone"
-    )
+def _write_zone(zone: Any) -> Tree:
+    if type(zone) is not timezone:
+        return zone and zone.key
+    offset = zone.utcoffset(None)
+    is_named = zone.tzname(None) != timezone(offset).tzname(None)
+    return [_write_span(offset), *([zone.tzname(None)] if is_named else [])]
 
 
 def _read_zone(tree: Tree) -> tzinfo | None:
@@ -57,6 +47,7 @@ def _read_zone(tree: Tree) -> tzinfo | None:
 
 
 def _write_datetime(value: datetime) -> list[Tree]:
+    value = zones.standard(value)
     # The wall clock and not the instant, so that a time in a gap or a fold comes back as it was.
     wall = _write_span(value.replace(tzinfo=None) - _EPOCH)
     return [wall, _write_zone(value.tzinfo), value.fold]

@@ -1,37 +1,41 @@
 """The codec of a function's arguments and result."""
 
 import inspect
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
-from typing import Any, NamedTuple, Optional
+from typing import Any, Optional
 
 from skipper_engine import limits
+from skipper_engine.codec import call_forms, storable, tags
 from skipper_engine.codec.blob import pack, unpack
-from skipper_engine.codec.hints import function_hints
+from skipper_engine.codec.bounds import no_range
+from skipper_engine.codec.call_forms import Arguments, Form
+from skipper_engine.codec.hints import function_hints, signature_of
 from skipper_engine.codec.values import ValueCodec, packed, reading
+from skipper_engine.codec.wrappers import changes_arguments
 from skipper_engine.errors import ArgumentError, CodecError, DefinitionError
 
-# The parameters that a call left out, each with its default, or None if that can't be stored.
-Omitted = Mapping[str, bytes | None]
-
-
-class Arguments(NamedTuple):
-    """By name, and as a call takes them."""
-
-    arguments: dict[str, Any]
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
+# A call that is stored as it was written has its positional arguments here, beside its keywords.
+_POSITIONAL = "*args"
 
 
 class Signature:
-    """Arguments are stored by name, so that reordering parameters can't swap two of them."""
+    """Arguments are stored by name, so that reordering parameters can't swap two of them.
 
-    def __init__(self, name: str, fn: Callable[..., Any], *, method: bool = False) -> None:
+    A decorator may add, take or convert arguments. A call that then doesn't fit the parameters is
+    stored as it was written.
+    """
+
+    def __init__(
+        self, name: str, fn: Callable[..., Any], *, method: bool = False, of_an_action: bool = False
+    ) -> None:
+        """An action's calls are stored with their form, and need no annotations."""
         self.name = name
         self._fn = fn
-        signature = inspect.signature(fn)
+        self._is_an_actions = of_an_action
+        signature = signature_of(fn)
         self.python = signature.replace(parameters=[*signature.parameters.values()][method:])
         kinds = {parameter.kind for parameter in self.python.parameters.values()}
         # The names, if every parameter is an ordinary one. Such calls need no binding.
@@ -43,6 +47,11 @@ class Signature:
         # Read on first use, when the classes that they name have all been defined.
         return function_hints(self._fn)
 
+    @cached_property
+    def is_loose(self) -> bool:
+        """Whether something may change the arguments before the function gets them."""
+        return changes_arguments(self._fn)
+
     def hint_of(self, name: str) -> Any:
         """A parameter's annotation, which a default of None widens."""
         hint = self.hints.get(name, Any)
@@ -52,7 +61,13 @@ class Signature:
 
     @cached_property
     def result(self) -> ValueCodec:
-        return ValueCodec("result", self.hints.get("return", Any))
+        # It comes after the effects, when a refusal would lose it.
+        return ValueCodec("result", self.hints.get("return", Any), is_open=True)
+
+    @cached_property
+    def objection(self) -> str | None:
+        """Why no result could be stored, if the annotation shows that."""
+        return storable.objection(self.hints.get("return", Any))
 
     @cached_property
     def _codecs(self) -> dict[str, ValueCodec]:
@@ -63,10 +78,16 @@ class Signature:
                 hint = tuple[hint, ...]
             elif parameter.kind is parameter.VAR_KEYWORD:
                 hint = dict[str, hint]
-            codecs[name] = ValueCodec(name, hint)
+            codecs[name] = ValueCodec(name, hint, is_open=self._is_an_actions)
         return codecs
 
+    @cached_property
+    def _unbound(self) -> ValueCodec:
+        return ValueCodec("arguments", Any, self.hints.values(), is_open=self._is_an_actions)
+
     def check(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if self.is_loose:
+            return
         given = self._named(args, kwargs)
         try:
             for name, value in given.items():
@@ -75,6 +96,19 @@ class Signature:
             raise self._wrong(error) from None
 
     def encode(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
+        # Only an action's record has a place for the form of the call.
+        if self._is_an_actions or not (kwargs and self.is_loose):
+            try:
+                return self._encode_by_name(args, kwargs)
+            except ArgumentError:
+                if not self.is_loose:
+                    raise
+        try:
+            return self._unbound.encode({_POSITIONAL: args, **kwargs})
+        except CodecError as error:
+            raise self._wrong(error) from None
+
+    def _encode_by_name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
         given, codecs, trees = self._named(args, kwargs), self._codecs, {}
         try:
             for name, value in given.items():
@@ -102,14 +136,19 @@ class Signature:
     def _wrong(self, error: CodecError) -> ArgumentError:
         return ArgumentError(f"Wrong arguments for {self.name}: {error}")
 
-    def omitted(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any] | None:
+    def form(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any] | None:
+        """None for a call that gives all by position, or is stored as it was written."""
         if self.is_in_order(args, kwargs):
             return None
-        given = self._named(args, kwargs)
-        return {name: kept for name, kept in self._defaults.items() if name not in given} or None
+        try:
+            given = self._named(args, kwargs)
+        except ArgumentError:
+            return None
+        left_out = {name: kept for name, kept in self._defaults.items() if name not in given}
+        return {name: True for name in kwargs if name in self._keywords} | left_out or None
 
     @cached_property
-    def _defaults(self) -> Omitted:
+    def _defaults(self) -> dict[str, bytes | None]:
         defaults: dict[str, bytes | None] = dict.fromkeys(self.python.parameters)
         for name, parameter in self.python.parameters.items():
             if parameter.default is not parameter.empty:
@@ -117,10 +156,13 @@ class Signature:
                     defaults[name] = self._codecs[name].checked(parameter.default)
         return defaults
 
-    def _old_defaults(self, omitted: Omitted) -> dict[str, Any]:
+    def _old_defaults(self, form: Form) -> dict[str, Any]:
         """The trees of the defaults that a call was made with, where today's are others."""
-        olds = ((name, old) for name, old in omitted.items() if old and name in self._defaults)
-        return {n: reading(n, unpack, old) for n, old in olds if old != self._defaults[n]}
+        olds = {name: old for name, old in form.items() if isinstance(old, bytes)}
+        changed = (
+            name for name in self._defaults if olds.get(name) not in (None, self._defaults[name])
+        )
+        return {name: reading(name, unpack, olds[name]) for name in changed}
 
     def identity(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], without: Collection[str]
@@ -141,24 +183,51 @@ class Signature:
                     trees[name] = str(getattr(value, "pk", None))  # a Django model has one
         return pack(trees)
 
-    def differences(self, stored: bytes, omitted: Omitted, given: bytes) -> list[str]:
+    def differences(self, stored: bytes, form: Form, given: bytes) -> list[str]:
         """The parameters, and keys of **kwargs, for which two calls have different values.
 
         A parameter that has been removed, renamed or added with a default makes no difference.
         """
         old, new, parameters = self._trees(stored), self._trees(given), self.python.parameters
-        old |= {name: tree for name, tree in self._old_defaults(omitted).items() if name in new}
+        if _POSITIONAL in old or _POSITIONAL in new:
+            return self._unbound_differences(old, new)
+        old |= {name: tree for name, tree in self._old_defaults(form).items() if name in new}
         gone = [pack(old[name]) for name in old.keys() - parameters.keys()]
         found = []
         for name, parameter in parameters.items():
             if parameter.kind is parameter.VAR_KEYWORD:
                 before, now = old.get(name) or {}, new.get(name) or {}
                 found += [key for key in before | now if not self._same_key(name, key, before, now)]
-            elif name in old or name in omitted:
+            elif name in old or name in form:
                 found += [] if self._is_same(name, old, new) else [name]
             elif name in new and parameter.default is parameter.empty:
                 found += [] if pack(new[name]) in gone else [name]
         return found
+
+    def _unbound_differences(self, old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+        """One call or both are stored as they were written. Positions get names where they can."""
+        before, now = self._by_any_name(old), self._by_any_name(new)
+        return [
+            name
+            for name in before | now
+            if not (name in before and name in now and self._is_equal(before[name], now[name]))
+        ]
+
+    def _by_any_name(self, trees: dict[str, Any]) -> dict[str, Any]:
+        if _POSITIONAL not in trees:
+            return trees
+        kwargs = {name: tree for name, tree in trees.items() if name != _POSITIONAL}
+        try:
+            bound = self.python.bind(*trees[_POSITIONAL][1:], **kwargs).arguments
+        except TypeError:
+            return trees
+        return {n: [tags.TUPLE, *t] if type(t) is tuple else t for n, t in bound.items()}
+
+    def _is_equal(self, one: Any, other: Any) -> bool:
+        with suppress(Exception):  # the old value no longer fits, or its class can't compare
+            read = self._unbound.value
+            return pack(one) == pack(other) or bool(read(one) == read(other))
+        return False
 
     def _same_key(self, name: str, key: str, before: dict[str, Any], now: dict[str, Any]) -> bool:
         one, other = ({name: {key: kw[key]} if key in kw else {}} for kw in (before, now))
@@ -176,49 +245,70 @@ class Signature:
         except Exception:  # the old value no longer fits, or its class can't compare
             return False
 
-    def decode(self, stored: bytes, omitted: Omitted | None = None) -> Arguments:
-        """Fresh copies of the arguments, with today's defaults for those that weren't given.
+    def decode(self, stored: bytes, form: Form | None = None) -> Arguments:
+        """Fresh copies of the arguments.
 
-        Those that are known to have been `omitted` get their defaults of the time. A removed
-        parameter can then be told from a renamed one, and is dropped.
+        With its `form`, a parameter whose default has changed since is given the old one. A
+        removed parameter can then be told from a renamed one, and is dropped.
         """
         try:
             trees = self._trees(stored)
-            return self._bind(trees | self._old_defaults(omitted) if omitted else trees, omitted)
+            if _POSITIONAL in trees:
+                return self._as_stored(self._unbound.value(trees))
+            return self._bind(trees | self._old_defaults(form) if form else trees, form)
         except CodecError as error:
             raise CodecError(
                 f"The stored arguments of {self.name} no longer fit: {error}"
             ) from None
+
+    def for_an_undo(
+        self, stored: bytes, form: Form, undo: "Signature", result: Any
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The call that undoes a stored one."""
+        given = self.decode(stored, form)
+        args, kwargs = call_forms.for_an_undo(self.python, given, undo.python, undo.is_loose)
+        return (result, *args), kwargs
+
+    def _as_stored(self, kwargs: dict[str, Any]) -> Arguments:
+        named, args = dict(kwargs), tuple(no_range(kwargs.pop(_POSITIONAL)))
+        with suppress(TypeError):
+            bound = self.python.bind(*args, **kwargs)
+            bound.apply_defaults()
+            named = bound.arguments
+        return Arguments(named, args, kwargs, is_bound=False)
 
     def _trees(self, stored: bytes) -> dict[str, Any]:
         trees = reading("arguments", lambda: dict(unpack(stored)))
         for name, parameter in self.python.parameters.items() if self._in_order is None else ():
             if parameter.kind is parameter.VAR_KEYWORD and isinstance(trees.get(name), dict):
                 # What went to **kwargs may have a parameter of its own by now.
-                for key in trees[name].keys() & self._keywords() - trees.keys():
+                for key in trees[name].keys() & self._keywords - trees.keys():
                     trees[key] = trees[name].pop(key)
         return trees
 
-    def _bind(self, trees: dict[str, Any], omitted: Omitted | None) -> Arguments:
-        if tuple(trees) == self._in_order:
+    def _bind(self, trees: dict[str, Any], form: Form | None) -> Arguments:
+        if not form and tuple(trees) == self._in_order:
             named = {name: codec.value(trees[name]) for name, codec in self._codecs.items()}
             return Arguments(named, tuple(named.values()), {})
         if gone := [name for name in trees if name not in self._codecs]:
-            if omitted is None:
+            if form is None:
                 raise CodecError(f"the parameter {gone[0]!r} was removed or renamed.")
-            if added := [name for name in self._codecs if name not in (*trees, *omitted)]:
+            if added := [name for name in self._codecs if name not in (*trees, *form)]:
                 raise CodecError(
                     f"the parameter {gone[0]!r} was removed or renamed, and {added[0]!r} is new. "
                     f"Keep {gone[0]!r} until the runs that used it have ended."
                 )
         values: Any = {n: codec.value(trees[n]) for n, codec in self._codecs.items() if n in trees}
-        arguments = inspect.BoundArguments(self.python, values)
+        arguments = inspect.BoundArguments(self.python, dict(values))
         if len(values) < len(self._codecs):
             arguments.apply_defaults()
             if new := self._codecs.keys() - arguments.arguments.keys():
                 raise CodecError(f"the new parameter {new.pop()!r} has no default.")
-        return Arguments(arguments.arguments, arguments.args, arguments.kwargs)
+        return Arguments(
+            arguments.arguments, *call_forms.as_written(self.python, values, form or {})
+        )
 
+    @cached_property
     def _keywords(self) -> set[str]:
         parameters = self.python.parameters.values()
         return {p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}

@@ -1,20 +1,24 @@
 """A value to its stored tree, and back."""
 
-from collections import Counter, OrderedDict, deque
-from collections.abc import Callable, Collection
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Collection
 from enum import Enum, Flag
 from functools import lru_cache
+from types import ModuleType
 from typing import Any
-
-from pydantic import TypeAdapter, ValidationError
 
 from skipper_engine import limits
 from skipper_engine.codec import scalars, tags
+from skipper_engine.codec.adapters import adapted, arguments_for, constructed, validated
+from skipper_engine.codec.advice import is_a_row, why_unstorable
 from skipper_engine.codec.blob import pack
 from skipper_engine.codec.bounds import no_range
-from skipper_engine.codec.classes import Classes
+from skipper_engine.codec.classes import Classes, loaded, path_of
+from skipper_engine.codec.converters import Converter, converter_named, converter_of
+from skipper_engine.codec.hints import function_hints
 from skipper_engine.codec.layouts import Parts, hidden_fields, layout_of
 from skipper_engine.codec.masking import Fields
+from skipper_engine.codec.plain import NOT_PLAIN, may_be_plain, plain_of
 from skipper_engine.codec.refusal import Refusal, WholeRefusal
 from skipper_engine.codec.tags import Tree
 
@@ -34,6 +38,8 @@ _MAPPINGS: dict[type, int] = {
     OrderedDict: tags.ORDERED_DICT,
     Counter: tags.COUNTER,
 }
+# The types that are stored as they are.
+BUILT_IN = (*_PLAIN, *scalars.WRITERS, *_SEQUENCES, *_MAPPINGS, deque)
 _CONTAINER_OF = {tag: cls for cls, tag in (_SEQUENCES | _MAPPINGS).items()}
 
 
@@ -154,20 +160,46 @@ class Writer:
 
     def _instance(self, value: Any, depth: int) -> Tree:
         cls = type(value)
-        if hasattr(cls, "_sa_class_manager") or (hasattr(cls, "_meta") and hasattr(cls, "pk")):
-            raise Refusal(
-                f"is a {cls.__name__}, a model instance that would be stale on replay: "
-                "pass its primary key"
-            )
-        name = self._classes.name_of(cls)
+        if converter := converter_of(cls):
+            return [tags.CONVERTED, converter.name, self._converted(converter, value, depth)]
+        if is_a_row(value.__class__):  # which sees through a lazy proxy
+            raise Refusal(f"is {why_unstorable(value.__class__)}")
+        layout = layout_of(cls)
+        # A record that is no builtin as well is kept whole, though it may act as a mapping.
+        is_kept_whole = (layout and layout.is_only_a_record) or self._classes.keeps_whole(value)
+        plain = NOT_PLAIN if is_kept_whole else plain_of(value)
+        if plain is not NOT_PLAIN and not self._classes.insists_on(cls, type(plain)):
+            return self.tree(plain, depth)
         if isinstance(value, Enum):
-            return [tags.ENUM, name, _write_member(value)]
-        if layout := layout_of(cls):
+            return [tags.ENUM, self._classes.name_of(cls), _write_member(value)]
+        if layout:
+            name = self._classes.name_of(cls)
             layout.check_rebuildable()
             tree = [tags.OBJECT, name, self._fields(cls, layout.fields(value), _deeper(depth))]
             extras = layout.extras(value)
             return [*tree, self._fields(cls, extras, depth + 1)] if extras else tree
-        return [tags.ADAPTED, name, self.tree(_adapted(value), _deeper(depth))]
+        return self._opaque(value, plain, _deeper(depth))
+
+    def _opaque(self, value: Any, plain: Any, depth: int) -> Tree:
+        """An instance that has no fields to take apart."""
+        cls = type(value)
+        # pydantic would drop the factory of a defaultdict, and still find it equal.
+        if not isinstance(value, defaultdict) and (dump := adapted(value)) is not NOT_PLAIN:
+            return [tags.ADAPTED, self._classes.name_of(cls), self.tree(dump, depth)]
+        if plain is not NOT_PLAIN:
+            if (arguments := arguments_for(value, plain)) is None:
+                return self.tree(plain, depth)  # it is kept, for a better annotation to read
+            return [tags.SUBCLASS, self._classes.name_of(cls), self.tree(arguments, depth)]
+        if self._classes.takes_code and (path := _path_to(value)):
+            return [tags.CODE, path]
+        raise Refusal(f"is {why_unstorable(cls)}")
+
+    def _converted(self, converter: Converter, value: Any, depth: int) -> Tree:
+        inner = Writer(_classes_of(converter))
+        inner._room = self._room
+        tree = inner.tree(converter.to_stored(value), _deeper(depth))
+        self._room = inner._room
+        return tree
 
 
 class Reader:
@@ -194,7 +226,11 @@ class Reader:
             return _CONTAINER_OF[tag](self._pairs(keys, tree[2::2], depth + 1))
         if tag == tags.DEQUE:
             return deque(self._items(tree[2:], _deeper(depth)), tree[1])
-        if tag in (tags.ENUM, tags.OBJECT, tags.ADAPTED):
+        if tag == tags.CONVERTED:
+            return self._converted(tree[1], tree[2], _deeper(depth))
+        if tag == tags.CODE:
+            return self._code(tree[1])
+        if tag in (tags.ENUM, tags.OBJECT, tags.ADAPTED, tags.SUBCLASS):
             return self._instance(tree, depth)
         raise Refusal(f"has a type ({tag!r}) that this release doesn't know. Upgrade it")
 
@@ -223,6 +259,8 @@ class Reader:
         cls = self.classes.find(name) if self.classes else None
         if cls is None:
             plain = self.value(content, depth)
+            if tag == tags.SUBCLASS:
+                return plain[0]
             return Fields.of(str(name), plain) if tag == tags.OBJECT else plain
         layout = layout_of(cls)
         if tag == tags.ENUM and issubclass(cls, Enum):
@@ -237,8 +275,24 @@ class Reader:
                 raise refusal.at_field(field, field in hidden_fields(cls)) from None
             return layout.build(fields, self.value(extras[0], depth) if extras else {})
         if tag == tags.ADAPTED and not layout:
-            return _validated(cls, _JsonReader(None).value(content, _deeper(depth)))
+            return validated(cls, _JsonReader(None).value(content, _deeper(depth)))
+        if tag == tags.SUBCLASS and may_be_plain(cls):
+            return constructed(cls, *map(no_range, no_range(self.value(content, _deeper(depth)))))
         raise Refusal(f"was stored when {name} was another kind of class")
+
+    def _converted(self, name: str, content: Tree, depth: int) -> Any:
+        if self.classes is None:
+            return Fields.of(str(name), {"stored": self.value(content, depth)})
+        converter = converter_named(name)
+        return converter.from_stored(Reader(_classes_of(converter)).value(content, depth))
+
+    def _code(self, path: str) -> Any:
+        if self.classes is None:
+            return path
+        found = loaded(*path.split(":")) if self.classes.takes_code else None
+        if found is None:
+            raise Refusal(f"is {path}, which is not imported here, or which no annotation allows")
+        return found
 
 
 class _JsonReader(Reader):
@@ -271,28 +325,15 @@ def _member(cls: type[Enum], stored: str | int) -> Enum:
     return cls[str(stored)]
 
 
-_adapter: Callable[[type], TypeAdapter[Any]] = lru_cache(maxsize=1024)(TypeAdapter)
+@lru_cache(maxsize=1024)
+def _classes_of(converter: Converter) -> Classes:
+    hints = function_hints(converter.to_stored).get("return", Any)
+    return Classes([hints], is_open=True)
 
 
-def _validated(cls: type, plain: Any) -> Any:
-    try:
-        return _adapter(cls).validate_python(plain)
-    except ValidationError as error:  # its own text would quote the value
-        problem = f"is no longer a valid {cls.__name__}"
-        raise Refusal(f"{problem} ({error.errors()[0]['msg']})", problem) from None
-
-
-def _adapted(value: Any) -> Any:
-    """What pydantic makes of a path, a URL and the like, if it can make the same value again."""
-    try:
-        adapter = _adapter(type(value))
-        plain = adapter.dump_python(value, mode="json")
-        again = adapter.validate_python(plain)
-        if type(again) is type(value) and again == value:
-            return plain
-    except (TypeError, ValueError, RuntimeError):
-        pass
-    raise Refusal(
-        f"is a {type(value).__qualname__}, which would not come back equal. "
-        "Use a dataclass, a pydantic model or plain values"
-    )
+def _path_to(code: Any) -> str | None:
+    """For a module, or a class or a function that its module has under its own name."""
+    if isinstance(code, ModuleType):
+        return f"{code.__name__}:"
+    has_a_name = callable(code) and hasattr(code, "__qualname__")
+    return path_of(code) if has_a_name and loaded(*path_of(code).split(":")) is code else None

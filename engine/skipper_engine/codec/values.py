@@ -18,10 +18,15 @@ T = TypeVar("T")
 
 
 class ValueCodec:
-    def __init__(self, label: str, hint: Any = Any, also: Iterable[Any] = ()) -> None:
-        """`label` starts the path in errors. `also` has more annotations to take classes from."""
+    def __init__(
+        self, label: str, hint: Any = Any, also: Iterable[Any] = (), *, is_open: bool = False
+    ) -> None:
+        """`label` starts the path in errors. `also` has more annotations to take classes from.
+
+        If it `is_open`, a class that holds data needs no annotation.
+        """
         self.label = label
-        self.classes = Classes([hint, *also])
+        self.classes = Classes([hint, *also], is_open=is_open)
         self._check = check_for(hint)
 
     def encode(self, value: Any) -> bytes:

@@ -16,9 +16,12 @@ from typing import (
     overload,
 )
 
-from skipper_engine import context
+from skipper_engine import context, event_loop
 from skipper_engine.clock import Duration, positive_nanos
+from skipper_engine.codec.hints import function_behind, signature_of
 from skipper_engine.codec.signatures import Signature
+from skipper_engine.codec.wrappers import changes_arguments
+from skipper_engine.definitions.functions import is_lazy, name_of
 from skipper_engine.definitions.policies import (
     CheckpointMode,
     Retry,
@@ -55,11 +58,12 @@ class Action(Generic[P, R]):
         fail_on: FailOn = None,
         may_change: str | Iterable[str] = (),
     ) -> None:
-        if not inspect.iscoroutinefunction(fn):
-            check_plain_function("An action", fn)
-        update_wrapper(self, fn)
+        _check_callable(fn)
+        # An object's attributes are its own business, and may have the names of ours.
+        update_wrapper(self, fn, updated=("__dict__",) if inspect.isroutine(fn) else ())
+        vars(self).pop("signature", None)
         self.fn = fn
-        self.name = fn.__name__ if name is None else name
+        self.name = name_of(fn) if name is None else name
         self.retry = retry_of(retry)
         self.checkpoint_mode = checkpoint_mode_of(checkpoint_mode)
         self.timeout = None if timeout is None else positive_nanos("timeout", timeout)
@@ -73,7 +77,7 @@ class Action(Generic[P, R]):
 
     @cached_property
     def signature(self) -> Signature:
-        return Signature(self.name, self.fn)
+        return Signature(self.name, self.fn, of_an_action=True)
 
     @property
     def __skipper_action__(self) -> "Action[P, R]":
@@ -161,7 +165,7 @@ class Action(Generic[P, R]):
 
     def function(self, mocks: context.Mocks) -> Callable[..., Any]:
         """What one attempt calls."""
-        return self._stand_in(mocks) or self.fn
+        return mocks(self) or self.fn
 
     def ordinary(self, mocks: context.Mocks) -> Callable[..., Any]:
         """What a call from outside workflow code calls. It too is always synchronous."""
@@ -179,11 +183,32 @@ class Action(Generic[P, R]):
         return self.timeout
 
     def check_usable(self) -> None:
-        """Before its first effect: a fault in the undo must not wait until the undo is needed."""
+        """Before its first effect, since these faults would otherwise show only after it."""
+        if objection := self.signature.objection:
+            raise DefinitionError(
+                f"{self.name} was not called, because its result could never be stored. Its "
+                f"annotation asks for {objection}."
+            )
         if self.undo:
-            ACTIONS.check_current(self.name, self, self.fn)  # the undo is found by name
+            ACTIONS.check_current(self.name, self)  # the undo is found by name
             if not type(self) is type(self.undo) is Action:
                 self._check_undo(self.undo)
+
+    def check_name(self, rivals: Iterable["Action[..., Any]"]) -> None:
+        """For an undo that code calls itself. Undos needn't have names of their own until then."""
+        named = [*(one.undo for one in rivals), ACTIONS.get(self.name, unless_free=True)]
+        if any(one and one.name == self.name and one.fn != self.fn for one in named):
+            raise DefinitionError(
+                f"The undo {self.name} shares its name with another undo or action, so a call of "
+                "it can't be recorded. Put @sk.action(name=...) under its compensate."
+            )
+
+    def check_findable(self) -> None:
+        """For a delayed call, which a worker will know by its name alone."""
+        if self.undoes and ACTIONS.get(self.name) is not self:
+            self.check_name(ACTIONS.unless_free())
+        else:
+            ACTIONS.check_current(self.name, self)
 
     def __repr__(self) -> str:
         return f"<action {self.name}>"
@@ -198,13 +223,6 @@ class Action(Generic[P, R]):
                 f"give {caller.action} transactional=True."
             )
 
-    def _stand_in(self, mocks: context.Mocks) -> Callable[..., Any] | None:
-        if not mocks:
-            return None
-        # What a mock pretended to do must not be undone for real.
-        pretended = any(action in mocks for action in self.undoes)
-        return mocks.get(self, (lambda *_, **__: None) if pretended else None)
-
     def _check_undo(self, undo: "Action[..., Any]") -> None:
         mine = self.signature.python.parameters.values()
         positional = [p.name for p in mine if p.kind <= p.POSITIONAL_OR_KEYWORD]
@@ -212,6 +230,8 @@ class Action(Generic[P, R]):
         try:
             undo.signature.python.bind("result", *positional, **keywords)
         except TypeError as error:
+            if self.signature.is_loose or undo.signature.is_loose:
+                return  # a decorator may make up the difference
             wanted = ", ".join(["result", *(p.name for p in mine)])
             raise DefinitionError(
                 f"The undo of {self.name} gets its result and then its arguments, so write "
@@ -245,37 +265,48 @@ def action_of(declared: object) -> Action[..., Any] | None:
     return cast(Any, declared).__skipper_action__ if is_action else None
 
 
+def find_action(name: str) -> Action[..., Any] | None:
+    """A declared action, or else the undo of this name, which code may call and delay too."""
+    if declared := ACTIONS.get(name, unless_free=True):
+        return declared
+    undos = (one.undo for one in ACTIONS.unless_free() if one.undo and one.undo.name == name)
+    return next(undos, None) or ACTIONS.get(name)
+
+
+def _check_callable(fn: Any) -> None:
+    if not callable(fn) or isinstance(fn, type):
+        raise DefinitionError(
+            f"An action must be a function, a bound method or a callable object, not {fn!r}. "
+            "Options go by keyword."
+        )
+    if is_lazy(fn) and not inspect.iscoroutinefunction(function_behind(fn)):
+        raise DefinitionError(
+            f"An action must be a plain def or an async def, and {name_of(fn)} is a generator."
+        )
+    owner, _, name = fn.__qualname__.rpartition(".") if inspect.isfunction(fn) else ("", "", "")
+    if owner and not owner.endswith("<locals>"):
+        first = next(iter(signature_of(fn).parameters), None)
+        if first in ("self", "cls"):
+            raise DefinitionError(
+                f"{fn.__qualname__} takes {first}, which an action is not given, since it may run "
+                "in another process. Make it a function that takes what it needs as arguments, or "
+                f"declare the method of one object: sk.action(instance.{name})."
+            )
+
+
 def _parameters_of(fn: Callable[..., Any], given: str | Iterable[str]) -> frozenset[str]:
     names = frozenset([given] if isinstance(given, str) else given)
-    known = inspect.signature(fn).parameters if names else {}
+    known = signature_of(fn).parameters if names else {}
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in known.values()):
-        for name in names - known.keys():
-            raise DefinitionError(
-                f"may_change names {name!r}, which is not a parameter of {fn.__name__}."
-                f"{did_you_mean(str(name), known)}"
-            )
+        for name in names - known.keys() - {"*args"}:
+            if not changes_arguments(fn):
+                raise DefinitionError(
+                    f"may_change names {name!r}, which is not a parameter of {name_of(fn)}."
+                    f"{did_you_mean(str(name), known)}"
+                )
     return names
 
 
 def _to_its_end(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     value = fn(*args, **kwargs)
-    if not inspect.iscoroutine(value):
-        return value
-    from skipper_engine.runtime.surroundings import Surroundings  # it is built on this package
-
-    return Surroundings().run_coroutine(value)
-
-
-def check_plain_function(what: str, fn: object) -> None:
-    if not inspect.isroutine(fn):
-        raise DefinitionError(f"{what} must be a function, not {fn!r}. Options go by keyword.")
-    if is_lazy(fn):
-        raise DefinitionError(
-            f"{what} must be a plain def, and {fn.__qualname__} is async or a generator."
-        )
-
-
-def is_lazy(fn: object) -> bool:
-    """Calling it would not run its body."""
-    tests = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
-    return any(test(fn) for test in tests)
+    return event_loop.run(value) if inspect.iscoroutine(value) else value

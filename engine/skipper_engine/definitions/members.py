@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from copy import deepcopy
 from typing import Any, TypeVar, overload
 
-from skipper_engine.definitions.action import check_plain_function
+from skipper_engine.definitions.functions import check_not_lazy, check_plain_function
 from skipper_engine.errors import DefinitionError
 
 T = TypeVar("T")
@@ -58,6 +58,7 @@ def state_field(
     """
     if (default is _NO_DEFAULT) == (factory is None):
         raise DefinitionError("state_field takes a default or a factory=, and only one of them.")
+    check_not_lazy("A state field's factory", factory)
     return StateField(factory or (lambda: deepcopy(default)), renamed_from)
 
 

@@ -152,8 +152,8 @@ def _retry_after(error: BaseException) -> str | None:
     response = _response_of(error)
     holders = (_part(error, "headers"), _part(response, "headers"), _part(response, "HTTPHeaders"))
     for headers in (*holders, response):
-        if callable(items := getattr(headers, "items", None)):
-            for name, value in items():
+        with suppress(Exception):  # it may be no mapping, or a part of a stored error that is lost
+            for name, value in headers.items():
                 if str(name).lower() == "retry-after":
                     return str(value)
     return None

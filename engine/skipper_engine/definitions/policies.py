@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from skipper_engine.clock import Duration, nanos
 from skipper_engine.definitions import network
+from skipper_engine.definitions.functions import check_not_lazy, truth_of
 from skipper_engine.definitions.verdicts import BUGS, Classes, is_named, members_of
 from skipper_engine.errors import NonRetryableError, RetryableError
 
@@ -50,10 +51,12 @@ class Retry:
             object.__setattr__(self, "on", tuple(classes))
         elif isinstance(self.on, type) or not callable(self.on):
             raise TypeError(f"on must be exception classes or a predicate, not {self.on!r}.")
+        else:
+            check_not_lazy("A retry's predicate", self.on)
 
     def covers(self, error: Exception) -> bool:
         if not isinstance(self.on, tuple):
-            return bool(self.on(error))
+            return truth_of("A retry's predicate", self.on(error))
         classes: Classes = (RetryableError, *self.on)
         return all(_is_transient(member, classes) for member in members_of(error))
 

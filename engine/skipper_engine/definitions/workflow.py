@@ -9,10 +9,10 @@ from typing import Any
 
 from skipper_engine import context
 from skipper_engine.clock import Duration, positive_nanos
-from skipper_engine.codec.hints import class_hints
+from skipper_engine.codec.hints import annotations_of, class_hints, signature_of
 from skipper_engine.codec.signatures import Signature
 from skipper_engine.codec.values import ValueCodec
-from skipper_engine.definitions.action import check_plain_function
+from skipper_engine.definitions.functions import check_plain_function
 from skipper_engine.definitions.members import (
     BETWEEN_ACTIONS,
     LOADER,
@@ -208,7 +208,7 @@ class Definition:
         declared = {
             name: str(hint)
             for base in reversed(self.cls.__mro__)
-            for name, hint in inspect.get_annotations(base).items()
+            for name, hint in annotations_of(base).items()
         }
         inherited = {k for base in self.cls.__mro__ for k, v in vars(base).items() if _is_field(v)}
         for name, member in members.items():
@@ -228,7 +228,7 @@ class Definition:
             if inspect.isfunction(method := members.get(name)):
                 check_plain_function(name, method)
                 try:
-                    inspect.signature(method).bind(*arguments)
+                    signature_of(method).bind(*arguments)
                 except TypeError:
                     yield f"{name} must take just ({', '.join(arguments)})."
 

@@ -77,7 +77,7 @@ class Start(Document):
     # For a delayed action: its parent's workflow, if that has a `fail_on`.
     caller: str | None = None
     # For a delayed action: as in its parent's record of the call.
-    omitted: dict[str, bytes | None] = field(default_factory=dict)
+    form: dict[str, bytes | bool | None] = field(default_factory=dict)
 
 
 @dataclass(kw_only=True)
@@ -110,6 +110,8 @@ class Detail(Document):
     overrun: str | None = None
     # For a child workflow that completed: whether it has left anything to undo.
     undoable: bool | None = None
+    # And whether a cancel came too late for it.
+    too_late: bool | None = None
     # For any child: the undos that it has called for actions that aren't its own.
     undos: list | None = None  # type: ignore[type-arg]
     # For an action that is backing off: when its first failed attempt began.

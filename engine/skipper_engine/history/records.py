@@ -79,14 +79,16 @@ class Attempt(NamedTuple):
     report: int | None = None  # the child's number among its siblings' ends
     # The digest of the workflow's code, only where it differs from the last one recorded.
     code: int | None = None
-    # The parameters that the call left out, each with its default if that can be stored.
-    omitted: dict | None = None  # type: ignore[type-arg]
+    # Which parameters the call gave by keyword, and the defaults of those that it left out.
+    form: dict | None = None  # type: ignore[type-arg]
     # It was made in an `except` or a `finally` block, while an error was on its way.
     handling: bool = False
     doubt: int | None = None
     overrun: str | None = None  # the run that stands for its thread, if that outlived its timeout
-    # The undos that were called inside it, as [name, arguments, omitted, whether it returned].
+    # The undos that were called inside it, as [name, arguments, form, whether it returned].
     undos: list | None = None  # type: ignore[type-arg]
+    # At a child workflow's end: it has completed in spite of a cancel.
+    too_late: bool = False
 
 
 class Wait(NamedTuple):

@@ -1,9 +1,10 @@
 """A step is one durable call or wait: all the records with one key."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from types import MappingProxyType
 from typing import Any
 
+from skipper_engine.codec.call_forms import Form
 from skipper_engine.history.records import START, UNDO, Attempt, Doubt, Key, Outcome, Wait
 
 SUCCEEDED = frozenset({Outcome.OK, Outcome.RESOLVED})
@@ -36,7 +37,7 @@ class Step:
     # Rises with each record of any step, so it tells which of two ended first.
     order = 0
     arguments: bytes | None = None
-    omitted: Mapping[str, bytes | None] = MappingProxyType({})
+    form: Form = MappingProxyType({})
     undos: Sequence[Any] = ()
     error: bytes | None = None
     failures = 0
@@ -73,7 +74,7 @@ class Step:
         if isinstance(record, Wait):
             return
         if record.arguments:
-            self.arguments, self.omitted = record.arguments, record.omitted or Step.omitted
+            self.arguments, self.form = record.arguments, record.form or Step.form
         if record.undos:
             self.undos = [*self.undos, *(undo for undo in record.undos if undo not in self.undos)]
         if record.child or outcome == Outcome.RESET:

@@ -6,7 +6,7 @@ from enum import Enum
 from typing import Any, Generic, Self, TypeVar, overload
 
 from skipper_engine.clock import Duration, nanos
-from skipper_engine.definitions.action import is_lazy
+from skipper_engine.definitions.functions import is_lazy
 from skipper_engine.machine.events import Event
 from skipper_engine.machine.graph import After, Graph, Handler, Node, Timeout
 from skipper_engine.machine.middleware import Middleware
@@ -129,7 +129,9 @@ class StateBuilder(_Handling[S]):
         def add(fn: Any) -> None:
             computed = (lambda: duration) if isinstance(duration, datetime) else duration
             delay = computed if callable(computed) else self._length("timeout", duration)
-            if self._node.timeout:
+            if is_lazy(delay):
+                self._is_function("The length of a timeout", delay)
+            elif self._node.timeout:
                 self._problem("It has two timeouts, and may have one.")
             elif delay is not None:
                 self._node.timeout = Timeout(delay, fn)

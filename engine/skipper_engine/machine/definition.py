@@ -137,7 +137,7 @@ class MachineDefinition(Definition):
         return list(self.vocabulary.problems())
 
     def _entry(self, instance: Any) -> Callable[..., Enum]:
-        def run(input: Any) -> Enum:
+        def run(input: Any = None) -> Enum:
             flow = context.current().flow("a machine's loop")
             return Loop(flow, self, self.describe(instance)).run()
 

@@ -6,6 +6,7 @@ from enum import Enum
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from skipper_engine.definitions.functions import check_done, truth_of
 from skipper_engine.errors import NonRetryableError
 from skipper_engine.history.records import MAIN
 from skipper_engine.logs import log
@@ -74,8 +75,8 @@ class Stepping:
         if hooks or (scope in flow.turn.history.scopes and phase in (Phase.EXIT, Phase.ENTRY)):
             flow.enter_scope(scope, self._whereabouts if is_past else None, not self._is_live)
             for hook in hooks:
-                if isinstance(hook(), Transition):
-                    self._refuse_transition(hook, "hook")
+                if (returned := hook()) is not None:
+                    self._check_hook(hook, "hook", returned)
             flow.durably(_close_scope)
         self._loop.journal.end_phase(entry, phase, was_empty=not hooks)
 
@@ -85,8 +86,8 @@ class Stepping:
             hook = next((a.fn for a in self._state.afters if a.id == entry.name), None)
             if hook is None:
                 self._flow.durably(_pass_over_scope)  # it was removed after it fired
-            elif isinstance(hook(), Transition):
-                self._refuse_transition(hook, "after hook")
+            else:
+                self._check_hook(hook, "after hook", hook())
             return
         decision = self._ask()
         if decision.outcome.enters:
@@ -118,7 +119,7 @@ class Stepping:
         if handler is None:
             return Transition(Outcome.NO_HANDLER)
         entry.handler = entry.handler or handler.id
-        if handler.guard and not handler.guard(self._event):
+        if handler.guard and not self._admits(handler.guard):
             if entry.admitted:
                 self._misfit(f"the guard that said yes to {self._cause} now says no")
             return Transition(Outcome.GUARD_REJECTED)
@@ -126,6 +127,10 @@ class Stepping:
             self._misfit(f"the guard that said no to {self._cause} now says yes")
         entry.admitted = True
         return self._returned_by(handler.fn, self._event)
+
+    def _admits(self, guard: Callable[..., object]) -> bool:
+        answer = guard(self._event)
+        return answer if type(answer) is bool else truth_of(f"The guard {_name(guard)}", answer)
 
     def _handler(self) -> Handler | None:
         """An event stays with the handler that began on it, whatever has been added since."""
@@ -214,11 +219,13 @@ class Stepping:
     def _misfit(self, problem: str) -> NoReturn:
         self._flow.halt(misfit(f"{problem} (journal entry {self._entry.number})."))
 
-    def _refuse_transition(self, hook: Hook, kind: str) -> NoReturn:
-        self._flow.refuse(
-            f"The {kind} {_name(hook)} returned a transition, but only a handler or a timeout can "
-            "move the machine. Use s.timeout() or s.immediately_transition_to()."
-        )
+    def _check_hook(self, hook: Hook, kind: str, returned: object) -> None:
+        check_done(f"The {kind} {_name(hook)}", returned)
+        if isinstance(returned, Transition):
+            self._flow.refuse(
+                f"The {kind} {_name(hook)} returned a transition, but only a handler or a timeout "
+                "can move the machine. Use s.timeout() or s.immediately_transition_to()."
+            )
 
 
 def _close_scope(flow: Flow) -> None:

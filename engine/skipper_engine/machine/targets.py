@@ -8,6 +8,7 @@ from functools import partial
 from types import CodeType
 from typing import Any
 
+from skipper_engine.codec.hints import signature_of
 from skipper_engine.machine.transitions import stay, transition_to
 
 STAYS = "stay"
@@ -54,7 +55,7 @@ def _scan(fn: Any, states: type[Enum], machine: type, seen: set[CodeType]) -> It
 
 
 def _variables(fn: Any) -> dict[str, Any]:
-    parameters = inspect.signature(fn).parameters.values()
+    parameters = signature_of(fn).parameters.values()
     defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
     cells = zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True)
     closure = {name: cell.cell_contents for name, cell in cells if cell != type(cell)()}

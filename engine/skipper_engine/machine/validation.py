@@ -7,7 +7,7 @@ from itertools import combinations, pairwise
 from typing import Any
 
 from skipper_engine.clock import in_words
-from skipper_engine.definitions.action import is_lazy
+from skipper_engine.definitions.functions import is_lazy
 from skipper_engine.errors import did_you_mean
 from skipper_engine.machine.events import Vocabulary
 from skipper_engine.machine.generics import type_arguments

@@ -2,14 +2,15 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from contextvars import copy_context
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from skipper_engine.clock import SECOND, Overdue, after, in_words, roughly
-from skipper_engine.codec import failures
+from skipper_engine.codec import descriptions, failures
 from skipper_engine.codec.values import ValueCodec
 from skipper_engine.context import InAction, current, entered
 from skipper_engine.definitions.policies import Retry
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from skipper_engine.runtime.flow import Cancellation, Flow
 
 _LONGEST_HOLD = 3600 * SECOND
+_PATIENCE_FOR_A_BODY = 2 * SECOND
 _WORTH_MENTIONING = 60 * SECOND
 
 
@@ -54,7 +56,7 @@ class Call:
     changes: Callable[[], bytes | None] = lambda: None
     bugs: Classes = BUGS
     fail_on: Classes = ()
-    omitted: dict[str, bytes | None] | None = None
+    form: dict[str, bytes | bool | None] | None = None
     # The run and the key that it has its idempotency key from, if those aren't its own.
     acts_for: tuple[Run, Key] | None = None
     # It is only made to learn an outcome, so nothing but a definite one will do.
@@ -250,17 +252,20 @@ class _Settling:
             return self._to_its_end(fn)
 
     def _to_its_end(self, fn: Callable[[], Any]) -> Any:
-        timeout, inside = self._call.timeout, cast(InAction, current())
+        inside = cast(InAction, current())
         try:
-            value = fn()
-            if not inspect.iscoroutine(value):
-                return value
-            # Unlike a thread, a coroutine can be stopped.
-            limited = asyncio.wait_for(value, timeout / SECOND) if timeout else value
-            return self._turn.engine.surroundings.run_coroutine(limited)
+            # Replay doesn't run it, so no variable that it sets may reach the code after it.
+            return copy_context().run(self._call_and_await, fn)
         finally:
             if inside.refusals:  # the action may have caught it
                 raise inside.refusals[0]
+
+    def _call_and_await(self, fn: Callable[[], Any]) -> Any:
+        value, call = fn(), self._call
+        if not inspect.iscoroutine(value):
+            return value
+        limited = _within(call.timeout, value) if call.timeout else value
+        return self._turn.engine.surroundings.run_coroutine(limited, call.transactional)
 
     def _interrupted(self, error: BaseException) -> NoReturn:
         if self._turn.history.unsaved:
@@ -275,6 +280,10 @@ class _Settling:
         previous = self._step.last if self._step else None
         is_awaited = bool(self._step) and self._holds_up_a_cancel()
         ruling = judging.rule(turn, call, self._step, raised, number, is_awaited)
+        if descriptions.has_unread_body(ruling.error):
+            with suppress(Exception):  # then it is not kept
+                reading = partial(descriptions.buffer_body, ruling.error)
+                turn.engine.clock.call_within(_PATIENCE_FOR_A_BODY, reading)
         stored = failures.encode(ruling.error)
         turn.origin = Origin.of(ruling.error, stored)
         is_kept_open = ruling.outcome == Outcome.FAILED and ruling.doubt and call.undoable
@@ -315,12 +324,24 @@ class _Settling:
             None,
             None,
             self._flow.new_code(),
-            call.omitted if has_arguments else None,
+            call.form if has_arguments else None,
             self._flow.handling is not None,
             None,
             None,
             (self._inside and self._inside.undos[:]) or None,
         )
+
+
+async def _within(timeout: int, coroutine: Coroutine[Any, Any, Any]) -> Any:
+    """Unlike a thread, a coroutine can be stopped."""
+    limit = asyncio.timeout(timeout / SECOND)
+    try:
+        async with limit:
+            return await coroutine
+    except TimeoutError:
+        if limit.expired():
+            raise Overdue from None
+        raise
 
 
 def stuck(step: Step) -> Block:

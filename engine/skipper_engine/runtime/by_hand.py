@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from skipper_engine.codec import blob
-from skipper_engine.codec.signatures import Omitted
+from skipper_engine.codec.call_forms import Form
 from skipper_engine.definitions.action import ACTIONS, Action
 from skipper_engine.errors import CodecError, SkipperError
 from skipper_engine.history.log import History
@@ -15,7 +15,7 @@ _VAGUE = [blob.pack(value) for value in (None, True, False)]
 
 
 class UnclearUndo(SkipperError):
-    """It is recorded for an undo that may already have been made, for a person to decide."""
+    """It is recorded for an undo that may be wrong to make, for a person to decide."""
 
 
 class HandCall(NamedTuple):
@@ -24,7 +24,7 @@ class HandCall(NamedTuple):
     step: Step
     undo: str
     arguments: bytes
-    omitted: Omitted
+    form: Form
     has_returned: bool
 
 
@@ -70,7 +70,7 @@ class UndosByHand:
 
     def stored_strays(self) -> list[Any] | None:
         """For the parent, in the form that a record's `undos` has."""
-        return [[c.undo, c.arguments, dict(c.omitted), c.has_returned] for c in self.strays] or None
+        return [[c.undo, c.arguments, dict(c.form), c.has_returned] for c in self.strays] or None
 
     def _pair(self, call: HandCall, is_stray: bool) -> None:
         candidates, unclear = self._done.get(call.undo, []), None
@@ -104,11 +104,11 @@ def _tells_nothing(step: Step) -> bool:
 def _calls_in(step: Step, undos: set[str]) -> Iterator[HandCall]:
     has_returned = step.last.outcome in SUCCEEDED
     if step.last.action in undos and (has_returned or step.doubt):
-        yield HandCall(step, step.last.action, step.arguments or b"", step.omitted, has_returned)
+        yield HandCall(step, step.last.action, step.arguments or b"", step.form, has_returned)
     for inner in step.undos:
         match inner:
-            case [str(undo), bytes(arguments), dict(omitted), bool(has_returned)]:
-                yield HandCall(step, undo, arguments, omitted, has_returned)
+            case [str(undo), bytes(arguments), dict(form), bool(has_returned)]:
+                yield HandCall(step, undo, arguments, form, has_returned)
 
 
 def _compare(call: HandCall, step: Step, action: Action[..., Any]) -> tuple[bool, bool]:
@@ -117,10 +117,12 @@ def _compare(call: HandCall, step: Step, action: Action[..., Any]) -> tuple[bool
     undo, succeeded = action.undo.signature, step.last.outcome in SUCCEEDED
     try:
         result = action.signature.result.decode(step.last.value or b"") if succeeded else None
-        given = action.signature.decode(step.arguments or b"", step.omitted)
-        automatic = undo.encode((result, *given.args), given.kwargs)
-        differences = undo.differences(call.arguments, call.omitted, automatic)
+        stored = step.arguments or b""
+        automatic = undo.encode(*action.signature.for_an_undo(stored, step.form, undo, result))
+        differences = undo.differences(call.arguments, call.form, automatic)
     except CodecError:
         return True, False  # today's code can't tell, so a person has to
     identifies = succeeded and not _tells_nothing(step)
-    return identifies and next(iter(undo.python.parameters)) not in differences, not differences
+    return identifies and not {*[*undo.python.parameters][:1], "*args"} & {
+        *differences
+    }, not differences

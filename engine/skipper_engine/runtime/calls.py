@@ -5,16 +5,16 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from skipper_engine.codec import failures
+from skipper_engine.codec import failures, storable
+from skipper_engine.codec.call_forms import Form
 from skipper_engine.codec.hints import function_hints
-from skipper_engine.codec.signatures import Omitted
 from skipper_engine.codec.trees import is_atom
 from skipper_engine.codec.values import ValueCodec
 from skipper_engine.context import InCheckpoint, Mocks
-from skipper_engine.definitions.action import Action
+from skipper_engine.definitions.action import ACTIONS, Action
 from skipper_engine.definitions.policies import CheckpointMode, Retry
 from skipper_engine.definitions.verdicts import OWN_BUGS
-from skipper_engine.errors import CodecError
+from skipper_engine.errors import CodecError, DefinitionError
 from skipper_engine.history.records import CHECKPOINT, MIDDLEWARE, Key, Outcome
 from skipper_engine.history.steps import SUCCEEDED, Step, label
 from skipper_engine.runtime import awaiting, fit
@@ -46,12 +46,15 @@ def call_action(
     if step is None or not step.settled:
         if name is None and flow.replay.behind:
             flow.replay.catch_up(f"calls {label(action.name, key)}")
+        if action.undoes:
+            made = {step.last.action for step in flow.turn.history.main_steps() if step.undoable}
+            action.check_name(filter(None, map(ACTIONS.get, made)))
         atoms = (
             args if action.signature.is_in_order(args, kwargs) and all(map(is_atom, args)) else None
         )
         is_same = step is not None and step.arguments == arguments
-        omitted = step.omitted if step and is_same else action.signature.omitted(args, kwargs)
-        step = settle(flow, call_of(flow, action, key, arguments, omitted, atoms))
+        form = step.form if step and is_same else action.signature.form(args, kwargs)
+        step = settle(flow, call_of(flow, action, key, arguments, form, atoms))
     return answer(flow, step, action.signature.result.decode)
 
 
@@ -60,7 +63,7 @@ def call_of(
     action: Action[..., Any],
     key: Key,
     arguments: bytes,
-    omitted: Omitted | None,
+    form: Form | None,
     atoms: tuple[Any, ...] | None = None,
 ) -> Call:
     """`atoms` are the arguments themselves, if nothing could change them."""
@@ -71,7 +74,7 @@ def call_of(
     return Call(
         key,
         action.name,
-        partial(_prepare, action, engine.mocks, arguments, omitted or {}, atoms),
+        partial(_prepare, action, engine.mocks, arguments, form or {}, atoms),
         action.signature.result,
         action.retry or engine.policy.retry,
         immediate=is_weighty or _is_immediate(flow, action.checkpoint_mode),
@@ -80,7 +83,7 @@ def call_of(
         undoable=action.undo is not None,
         transactional=action.transactional,
         fail_on=action.fail_on + flow.fail_on,
-        omitted=dict(omitted) if omitted else None,
+        form=dict(form) if form else None,
     )
 
 
@@ -88,13 +91,13 @@ def _prepare(
     action: Action[..., Any],
     mocks: Mocks,
     arguments: bytes,
-    omitted: Omitted,
+    form: Form,
     atoms: tuple[Any, ...] | None = None,
 ) -> Callable[[], Any]:
     if atoms is not None:
         return partial(action.function(mocks), *atoms)
     # Copies, because an action that changed its arguments wouldn't do so on replay.
-    given = action.signature.decode(arguments, omitted)
+    given = action.signature.decode(arguments, form)
     return partial(action.function(mocks), *given.args, **given.kwargs)
 
 
@@ -128,10 +131,12 @@ def call_checkpoint(flow: "Flow", name: str, fn: Callable[[], Any]) -> Any:
     hint = function_hints(fn).get("return", Any)
     if step is None and flow.is_in_the_past:
         return fit.pass_over(CHECKPOINT, key, hint)
-    codec = ValueCodec("result", hint, also)
+    codec = ValueCodec("result", hint, also, is_open=True)
     if step:
         flow.interjections.before(step.position)
     if step is None or not step.settled:
+        if objection := storable.objection(hint):
+            raise DefinitionError(f"The checkpoint {name!r} is to return {objection}.")
         step = _run_checkpoint(flow, key, fn, codec)
     flow.fields.install(step.last.changes)
     return answer(flow, step, codec.decode)
@@ -196,5 +201,4 @@ def answer(flow: "Flow", step: Step, decode: Callable[[bytes], Any]) -> Any:
             f"The recorded outcome of {step} doesn't fit the code: {problem} {FIX_OR_ROLL_BACK}",
             step=step,
         ) from None
-    flow.delivered.append((error, step))
-    return error
+    return flow.deliver(error, step)

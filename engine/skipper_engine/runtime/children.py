@@ -38,17 +38,18 @@ def delay(
 
     def create(key: Key, made: Attempt) -> Attempt:
         action.check_usable()
+        action.check_findable()
         start = Start(input=arguments, at=made.began, key=seeds.idempotency_key(turn.run, key))
         start.format, start.generation = turn.start.format, turn.run.generation or None
-        omitted = action.signature.omitted(args, kwargs)
-        start.has_stakes, start.omitted = turn.has_stakes or None, omitted or {}
+        form = action.signature.form(args, kwargs)
+        start.has_stakes, start.form = turn.has_stakes or None, form or {}
         if flow.definition and flow.definition.options.fail_on:
             start.caller = flow.definition.name
         queue = action.route(arguments) or turn.run.queue
         again = f".{len(turn.history.records)}" if key in turn.history.steps else ""
         id = child_id(turn.run, f"{start.key}{again}")
         _adopt(turn, creating.new_run(turn.engine, id, DELEGATED + action.name, queue, start))
-        return made._replace(undoable=action.undo is not None, child=id, omitted=omitted)
+        return made._replace(undoable=action.undo is not None, child=id, form=form)
 
     given = fit.Arguments(arguments, action.signature, action.may_change)
     return _spawn(flow, action.name, name, given, create)
@@ -184,8 +185,7 @@ def _spawn(
     if step.last.outcome == Outcome.CANCELLED:
         return flow.cancelled_at(step)
     if step.child is None and step.is_workflow and step.last.outcome in RAISED:
-        flow.delivered.append((conflict := failures.decode(step.error or b""), step))
-        return conflict
+        return flow.deliver(failures.decode(step.error or b""), step)
     return step
 
 
@@ -216,4 +216,5 @@ def end_of(turn: Turn, step: Step, child: Child) -> Attempt:
         doubt=doubt,
         overrun=detail.overrun,
         undos=detail.undos,
+        too_late=bool(detail.too_late),
     )

@@ -13,7 +13,7 @@ from skipper_engine.history.records import FINISHED, UNDO, Attempt, Ending, Key,
 from skipper_engine.history.steps import INQUIRY, STUCK, SUCCEEDED, Step
 from skipper_engine.runtime import awaiting, calls, children, doubts, overruns
 from skipper_engine.runtime.attempts import Call, settle
-from skipper_engine.runtime.by_hand import HandCall, UndosByHand
+from skipper_engine.runtime.by_hand import HandCall, UnclearUndo, UndosByHand
 from skipper_engine.runtime.fit import NOTHING
 from skipper_engine.runtime.flow import Flow
 from skipper_engine.runtime.halts import Block, from_a_newer_release
@@ -33,6 +33,8 @@ class Debtor(NamedTuple):
     path: str = ""
     # The undos that its ancestors and their other children have called for actions not their own.
     strays: Sequence[HandCall] = ()
+    # The id of the descendant, this run or one above it, that completed in spite of a cancel.
+    outran_a_cancel: str | None = None
 
     def key(self, step: Step, suffix: str = "") -> Key:
         return key_of(UNDO, "", f"{self.path}{step.position}{suffix}")
@@ -126,9 +128,20 @@ def _undo_all(flow: Flow, debtor: Debtor) -> None:
         answer = turn.history.steps.get(debtor.key(step, INQUIRY), step)
         if _took_effect(answer):
             call = _undo_of(turn, debtor, step, answer)
-            if call.key not in turn.history.steps and (unclear := by_hand.objection(step)):
+            unclear = by_hand.objection(step) or _objection(turn, debtor, step)
+            if unclear and call.key not in turn.history.steps:
                 _record(turn, call, Outcome.STUCK, failures.encode(unclear))
             settle(flow, call)
+
+
+def _objection(turn: Turn, debtor: Debtor, step: Step) -> UnclearUndo | None:
+    """Undoing the child may refund a shipment, and sparing it may keep a charge."""
+    if debtor.outran_a_cancel is None or turn.is_forced:
+        return None
+    return UnclearUndo(
+        f"the undo of {step} in a child was not made, because a cancel came too late for "
+        f"{debtor.outran_a_cancel!r}, whose last action can't be taken back."
+    )
 
 
 def _undo_child(flow: Flow, debtor: Debtor, step: Step) -> None:
@@ -138,7 +151,8 @@ def _undo_child(flow: Flow, debtor: Debtor, step: Step) -> None:
     history = History(turn.lease.patiently(lambda: runs.segments(child)), child.history)
     if history.unknown:
         raise from_a_newer_release(f"a child with a record ({history.unknown})")
-    inner = Debtor(child, history, f"{debtor.path}{step.position}/", debtor.strays)
+    outran = debtor.outran_a_cancel or (child.id if child.cancel else None)
+    inner = Debtor(child, history, f"{debtor.path}{step.position}/", debtor.strays, outran)
     for left in list(history.open_children.values()):
         if left.position in history.undoable and left.key.scope != FINISHED:
             if (ended := _stopped(flow, inner, left)) is None:
@@ -182,9 +196,7 @@ def _descendant(turn: Turn, debtor: Debtor, step: Step) -> Run:
 def _inquire(flow: Flow, debtor: Debtor, step: Step) -> None:
     """Make the call again, with its key, to learn what there is to undo."""
     turn, action = flow.turn, _with_an_undo(step)
-    call = calls.call_of(
-        flow, action, debtor.key(step, INQUIRY), step.arguments or b"", step.omitted
-    )
+    call = calls.call_of(flow, action, debtor.key(step, INQUIRY), step.arguments or b"", step.form)
     call.acts_for, call.undoable, call.needs_an_answer = (debtor.run, step.key), False, True
     if call.key not in turn.history.steps:
         # A retry() starts the count of failures again.
@@ -228,9 +240,7 @@ def _record(
     turn: Turn, call: Call, outcome: Outcome, value: bytes | None, doubt: int | None = None
 ) -> None:
     made = Attempt(UNDO, call.action, call.key.place, outcome.value, turn.now(), 0, value)
-    turn.record(
-        made._replace(arguments=call.arguments, omitted=call.omitted, doubt=doubt), urgent=True
-    )
+    turn.record(made._replace(arguments=call.arguments, form=call.form, doubt=doubt), urgent=True)
 
 
 def _flow(turn: Turn) -> Flow:
@@ -273,5 +283,6 @@ def _prepare(
 ) -> Callable[[], Any]:
     succeeded = answer.last.outcome in SUCCEEDED
     result = action.signature.result.decode(answer.last.value or b"") if succeeded else None
-    given = action.signature.decode(step.arguments or b"", step.omitted)
-    return partial(undo.function(turn.engine.mocks), result, *given.args, **given.kwargs)
+    stored = step.arguments or b""
+    args, kwargs = action.signature.for_an_undo(stored, step.form, undo.signature, result)
+    return partial(undo.function(turn.engine.mocks), *args, **kwargs)

@@ -1,6 +1,6 @@
 """The run of a delayed action. It makes that one call, and leaves any undo to its parent."""
 
-from skipper_engine.definitions.action import ACTIONS
+from skipper_engine.definitions.action import find_action
 from skipper_engine.history.documents import Detail
 from skipper_engine.history.records import MAIN, Doubt, Ending, Outcome, key_of
 from skipper_engine.history.steps import RAISED, SUCCEEDED
@@ -18,13 +18,13 @@ def run(turn: Turn) -> None:
     if turn.run.workflow == overruns.WORKFLOW:
         return overruns.finish(turn)
     name = turn.run.workflow.removeprefix(DELEGATED)
-    action = ACTIONS.get(name)
+    action = find_action(name)
     if action is None:
         raise unknown_here("action", name, turn.run.queue)
     flow = Flow(turn, None, MAIN)
     key, step = flow.replay.take(name, None)
     if step is None or not step.settled:  # a transactional action's own commit may have settled it
-        call = call_of(flow, action, key, turn.start.input, turn.start.omitted)
+        call = call_of(flow, action, key, turn.start.input, turn.start.form)
         call.immediate = call.is_last = True
         settle(flow, call)
     finish(turn)

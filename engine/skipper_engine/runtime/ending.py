@@ -2,7 +2,7 @@
 
 from skipper_engine.definitions.workflow import Definition
 from skipper_engine.history.documents import Detail, State
-from skipper_engine.history.records import Ending
+from skipper_engine.history.records import Attempt, Ending
 from skipper_engine.history.steps import SUCCEEDED
 from skipper_engine.runtime import alerts, compensation, doubts, methods
 from skipper_engine.runtime.by_hand import UndosByHand
@@ -56,8 +56,8 @@ def finish(turn: Turn, ending: Ending, *, if_no_news: bool) -> bool:
         detail.undos = UndosByHand(turn.history).stored_strays()
     if turn.run.parent and ending.status == Status.COMPLETED:
         steps = (s for s in turn.history.main_steps() if s.position not in turn.history.cleared)
-        # If a cancel was too late for it, so are its parent's undos.
-        detail.undoable = not turn.run.cancel and any(map(doubts.has_undo, steps))
+        detail.undoable = any(map(doubts.has_undo, steps))
+        detail.too_late = bool(turn.run.cancel) or None
     if not turn.finish(ending, if_no_news=if_no_news, detail=detail):
         return False
     alerts.ended(turn, ending)
@@ -79,7 +79,8 @@ def _is_too_late_to_cancel(main: Flow) -> bool:
     last = max(calls, key=lambda step: step.order, default=None)
     if last is None or last.last.outcome not in SUCCEEDED:
         return False
-    return last.position in history.cleared or not doubts.has_undo(last)
+    has_outrun_it = isinstance(last.last, Attempt) and last.last.too_late
+    return has_outrun_it or last.position in history.cleared or not doubts.has_undo(last)
 
 
 def _has_open_children(turn: Turn, ending: Ending) -> bool:

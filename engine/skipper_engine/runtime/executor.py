@@ -1,13 +1,15 @@
 """A run's turn, from the claim to the release, and every way in which it can go wrong."""
 
+import decimal
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
+from contextvars import Context, ContextVar, copy_context
 from dataclasses import replace
 
 from skipper_engine import limits
 from skipper_engine.clock import SECOND
 from skipper_engine.codec import failures
-from skipper_engine.definitions.workflow import WORKFLOWS, Definition
+from skipper_engine.definitions.workflow import Definition
 from skipper_engine.errors import CodecError, DefinitionError, StoreError
 from skipper_engine.history.documents import Detail, Start
 from skipper_engine.history.records import MAIN, Ending, Outcome
@@ -21,6 +23,7 @@ from skipper_engine.runtime.halts import (
     Block,
     LeaseLost,
     Released,
+    ReplayAgain,
     unknown_here,
 )
 from skipper_engine.runtime.lease import Lease
@@ -28,6 +31,10 @@ from skipper_engine.runtime.seams import Engine
 from skipper_engine.runtime.turn import Turn
 from skipper_engine.status import Status
 from skipper_engine.store.rows import DELEGATED, Due, Run
+
+# The context outside any turn. A run that another starts inline begins from that, as it would on
+# a worker, so that no ContextVar passes from run to run.
+_callers_context: ContextVar[Context | None] = ContextVar("skipper_callers_context", default=None)
 
 
 def execute(engine: Engine, id: str) -> bool:
@@ -41,25 +48,38 @@ def execute(engine: Engine, id: str) -> bool:
 
 def execute_leased(engine: Engine, run: Run, inline: bool) -> None:
     """Raises only what asks the process to exit. Anything else is logged, and tried again."""
+    if (callers := _callers_context.get()) is None:
+        engine.surroundings.before_turn()
+        callers = copy_context()
+    callers.copy().run(_take_turns, engine, run, inline, callers)
+
+
+def _take_turns(engine: Engine, run: Run, inline: bool, callers: Context) -> None:
     lease = Lease(engine, run)
     turn = Turn(engine, lease, inline)
     renewing = engine.heartbeat.renewing(lease) if engine.heartbeat else nullcontext()
-    outer = turn_of.get()
+    _callers_context.set(callers)
     turn_of.set(run.id)
     try:
         with engine.interrupts.watching(inline), renewing, engine.observer.turn(run):
-            while _take(turn) and run.leased:
+            while copy_context().run(_take_afresh, turn) and run.leased:
                 turn.send_wakes()
-                turn = Turn(engine, lease, inline)  # an inline run has continued as new
+                turn = Turn(engine, lease, inline)  # for a new generation, or to replay again
     finally:
-        turn_of.set(outer)  # and not `reset`, for the reason that `context.entered` gives
+        turn_of.set(None)
         turn.send_wakes()
+
+
+def _take_afresh(turn: Turn) -> bool:
+    # Code changes the precision of decimals in place, which a copied context would still share.
+    decimal.setcontext(decimal.getcontext().copy())
+    return _take(turn)
 
 
 def _take(turn: Turn) -> bool:
     try:
         claimed_as = turn.run.status, turn.run.detail
-        block = _blocked_by(lambda: _advance(turn))
+        block = _blocked_by(_advance, turn)
         if block and turn.loaded and (warning := doubts.warning(turn, block.step)):
             block.args = (reason := f"{block}{warning}",)
             block.detail.reason = reason
@@ -67,13 +87,15 @@ def _take(turn: Turn) -> bool:
         while block:
             if overrides < 2 and _cancel_overrides(turn, block):
                 overrides += 1
-                block = _blocked_by(lambda: _cancel_from_history(turn))
+                block = _blocked_by(_cancel_from_history, turn)
             elif turn.block(block):
                 alerts.blocked(turn, block, *claimed_as)
                 return False
             elif block.awaited:
                 turn.step_aside()  # the news may be that the child is stuck no longer
                 return False
+        return True
+    except ReplayAgain:
         return True
     except Released:
         pass
@@ -86,9 +108,13 @@ def _take(turn: Turn) -> bool:
     return False
 
 
-def _blocked_by(work: Callable[[], None]) -> Block | None:
+def _blocked_by(work: Callable[[Turn], None], turn: Turn) -> Block | None:
     try:
-        work()
+        work(turn)
+    except ReplayAgain:
+        if turn.history.unsaved:
+            turn.checkpoint()
+        raise
     except Block as block:
         return block
     except (CodecError, DefinitionError) as error:
@@ -100,7 +126,7 @@ def _advance(turn: Turn) -> None:
     turn.load()
     if turn.run.lost >= limits.LOST_LEASES:
         raise _poisoned(turn)
-    definition, decided = WORKFLOWS.get(turn.run.workflow), turn.history.ending
+    definition, decided = turn.engine.workflow(turn.run.workflow), turn.history.ending
     # After a crash only a replay can tell what was in flight, or had passed the point of no return.
     if turn.is_forced and not decided and not turn.after_loss:
         _cancel_from_history(turn)
@@ -176,7 +202,7 @@ def _cancel_from_history(turn: Turn) -> None:
         # Code that kills its process is not run even to rebuild the instance for on_finished.
         replays = turn.run.lost < limits.LOST_LEASES
         cancelled = Ending(Status.CANCELLED.value, turn.now(), replays=replays)
-        ending.end(turn, WORKFLOWS.get(turn.run.workflow), cancelled, None)
+        ending.end(turn, turn.engine.workflow(turn.run.workflow), cancelled, None)
 
 
 def _poisoned(turn: Turn) -> Block:

@@ -36,7 +36,7 @@ class Arguments(NamedTuple):
             return []
         if self.signature is None or self.stored is None:
             return [] if self.equals and self.equals(step.arguments) else ["its arguments"]
-        found = self.signature.differences(step.arguments, step.omitted, self.stored)
+        found = self.signature.differences(step.arguments, step.form, self.stored)
         return [name for name in found if name not in self.may_change]
 
     def fit(self, step: Step) -> bool:

@@ -6,12 +6,14 @@ import weakref
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar, copy_context
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
 
 from skipper_engine import context, limits
 from skipper_engine.clock import FOREVER, SECOND
-from skipper_engine.codec import blob
+from skipper_engine.codec import blob, revival
+from skipper_engine.codec.revival import paths_of
 from skipper_engine.definitions.action import Action
 from skipper_engine.definitions.verdicts import Classes
 from skipper_engine.definitions.workflow import WORKFLOWS, Definition
@@ -22,7 +24,14 @@ from skipper_engine.history.steps import Step
 from skipper_engine.runtime import calls, children, seeds, unwinding
 from skipper_engine.runtime.alerts import Origin
 from skipper_engine.runtime.fields import Fields
-from skipper_engine.runtime.halts import FIX_OR_ROLL_BACK, Block, Interrupted, Released, Suspend
+from skipper_engine.runtime.halts import (
+    FIX_OR_ROLL_BACK,
+    Block,
+    Interrupted,
+    Released,
+    ReplayAgain,
+    Suspend,
+)
 from skipper_engine.runtime.interjections import Interjections
 from skipper_engine.runtime.replay import Replay
 from skipper_engine.runtime.turn import Turn
@@ -84,6 +93,8 @@ class Flow(context.Context):
         self.time: int | None = None
         # Errors that actions raised, with their steps, to tell them from the code's own.
         self.delivered: list[tuple[BaseException, Step]] = []
+        # Those whose classes this process may yet make, while the code may be handling them.
+        self._unsure: list[BaseException] = []
         # The delayed actions and children whose outcome the code has asked for.
         self.awaited: set[Step] = set()
         # It is replaying a transition of a machine that is over.
@@ -100,16 +111,26 @@ class Flow(context.Context):
         self._futures: dict[str, weakref.ref[Future[Any]]] = {}
         self._halt: BaseException | None = None
         self._swallowed = 0
+        # What the code had set when it parked, for it to find again as it would after a replay.
+        self._variables: dict[ContextVar[Any], Any] = {}
         self._timeout_is_held = False
         self._draws: Counter[tuple[str, str]] = Counter()
 
     def run_user_code(self, code: Callable[[], Any]) -> tuple[Any, BaseException | None]:
         """Gives its result or its error. If the turn ended meanwhile, raises why instead."""
         self._callers_error = sys.exception()
+        inherited = copy_context()
+        for variable, held in self._variables.items():
+            variable.set(held)
         with context.entered(self):
             value, error = unwinding.outcome_of(code)
+            if self._unsure and not self._halt and self._has_met_a_newcomer(None):
+                self._halt = ReplayAgain()
             if self._halt and not self.rehearsal and not self.resume:
                 self.let_go()
+        if self.resume:
+            ours = ((v, held) for v, held in copy_context().items() if v.name[:8] != "skipper_")
+            self._variables = {v: held for v, held in ours if inherited.get(v, self) is not held}
         if isinstance(self._halt, Block) and error and self._halt.detail.error is None:
             self.turn.origin = Origin.of(error, None)  # the line at which the code was stopped
         if self._halt:
@@ -138,6 +159,8 @@ class Flow(context.Context):
         if self._halt:
             self._unwind()
         handling = sys.exception()
+        if self._unsure and self._has_met_a_newcomer(handling):
+            self._stop(ReplayAgain())
         self.handling = None if handling is self._callers_error else handling
         try:
             if self.turn.engine.interrupts.struck():
@@ -165,6 +188,18 @@ class Flow(context.Context):
     def refuse(self, problem: str) -> NoReturn:
         """Block for a misuse. An error could be caught, and be taken for a reason to refund."""
         self.halt(Block(f"{problem} {FIX_OR_ROLL_BACK}"))
+
+    def refuse_use(self, problem: str) -> NoReturn:
+        if self.is_in_engine:
+            super().refuse_use(problem)
+        self.refuse(problem)
+
+    def deliver(self, error: BaseException, step: Step) -> BaseException:
+        """Note a stored error that the code is about to get."""
+        self.delivered.append((error, step))
+        if revival.may_have_newcomers(error):
+            self._unsure.append(error)
+        return error
 
     def halt(self, block: Block) -> NoReturn:
         if self._halt:
@@ -335,6 +370,15 @@ class Flow(context.Context):
 
     def random(self) -> float:
         return seeds.random(self.turn.run, *self._draw("random"))
+
+    def _has_met_a_newcomer(self, handling: BaseException | None) -> bool:
+        """Whether an `except` may have missed an error whose class was only made after it."""
+        found = {paths_of(cls)[0] for error in self._unsure for cls in revival.newcomers(error)}
+        self._unsure = self._unsure if handling else []
+        # Once for each, because code may make a new class of that name in every replay.
+        found -= self.turn.lease.replayed_for
+        self.turn.lease.replayed_for |= found
+        return bool(found)
 
     def _latest_time(self) -> int:
         """A timeout that one worker's clock has seen pass stays passed, whatever this one says."""

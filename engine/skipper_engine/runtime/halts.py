@@ -24,6 +24,10 @@ class LeaseLost(Exception):
     """Another process has claimed the run."""
 
 
+class ReplayAgain(Exception):
+    """The code has only now made the class of an error that it was given, so it starts over."""
+
+
 class Interrupted(Exception):
     """The host is shutting down."""
 

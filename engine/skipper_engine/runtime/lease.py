@@ -18,6 +18,8 @@ class Lease:
         self._engine = engine
         self.run = run
         self.expires = run.due_at or 0
+        # The paths of the error classes for whose sake the code has been replayed once more.
+        self.replayed_for: set[tuple[str, str]] = set()
 
     def in_doubt(self, now: int) -> bool:
         """Heartbeats were missed, so the process may have been frozen and replaced."""

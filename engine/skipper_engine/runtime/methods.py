@@ -6,6 +6,7 @@ from typing import Any
 from skipper_engine.codec import failures
 from skipper_engine.definitions import verdicts
 from skipper_engine.definitions.action import ACTIONS
+from skipper_engine.definitions.functions import check_done
 from skipper_engine.definitions.verdicts import BUGS, OWN_BUGS
 from skipper_engine.definitions.workflow import Definition
 from skipper_engine.errors import Cancelled, CodecError
@@ -69,7 +70,8 @@ def run_on_finished(turn: Turn, definition: Definition, ending: Ending, main: Fl
     _give_instance(flow, definition, rebuilt)
     if state := ending.state or turn.run.state:
         flow.fields.load(State.read(state).fields)
-    _, error = flow.run_user_code(lambda: flow.instance.on_finished(Status(ending.status)))
+    status = Status(ending.status)
+    _, error = flow.run_user_code(lambda: check_done("It", flow.instance.on_finished(status)))
     _judge(flow, error)
     if error:
         # The run's status is decided, so there is no failing it now.

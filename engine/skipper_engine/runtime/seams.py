@@ -1,14 +1,15 @@
 """What the engine is given by whoever hosts it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from skipper_engine.clock import SECOND, Clock
-from skipper_engine.definitions.action import Action
+from skipper_engine.context import Mocks, no_mocks
 from skipper_engine.definitions.policies import CheckpointMode, Retry
 from skipper_engine.definitions.verdicts import Classes
+from skipper_engine.definitions.workflow import WORKFLOWS, Definition
 from skipper_engine.runtime.observer import Observer
 from skipper_engine.runtime.resting import Resting
 from skipper_engine.runtime.surroundings import Surroundings
@@ -82,4 +83,9 @@ class Engine:
     observer: Observer = field(default_factory=Observer)
     heartbeat: "Heartbeat | None" = None
     resting: Resting | None = None
-    mocks: dict[Action[..., Any], Callable[..., Any]] = field(default_factory=dict)
+    mocks: Mocks = no_mocks
+    # By name, the workflows that a test has put in the place of others.
+    stand_ins: dict[str, Definition] = field(default_factory=dict)
+
+    def workflow(self, name: str) -> Definition | None:
+        return self.stand_ins.get(name) or WORKFLOWS.get(name)

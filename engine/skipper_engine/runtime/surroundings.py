@@ -1,14 +1,10 @@
 """What the app's framework adds around actions and handles. This is the one for no framework."""
 
-import asyncio
-import sys
 from collections.abc import Callable, Coroutine, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
-from contextvars import copy_context
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from skipper_engine import event_loop
 from skipper_engine.definitions.policies import Again
 from skipper_engine.errors import DefinitionError
 from skipper_engine.store import conflicts
@@ -59,41 +55,8 @@ class Surroundings:
         """The transaction for a handle to write in. Unlike `caller`, it may enter a new one."""
         return self.caller(engine)
 
-    def run_coroutine(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
-        if is_green():
-            return _run_beside_greenlets(coroutine)
-        if not is_in_a_loop():
-            return asyncio.run(coroutine)
-        with ThreadPoolExecutor(1) as pool:  # an inline start from async code
-            return pool.submit(copy_context().run, asyncio.run, coroutine).result()
+    def before_turn(self) -> None:
+        """Called in the context that the turn then gets a copy of."""
 
-
-def is_in_a_loop() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True
-
-
-def is_green() -> bool:
-    monkey = sys.modules.get("gevent.monkey")
-    return bool(monkey and monkey.is_module_patched("threading"))
-
-
-def _run_beside_greenlets(coroutine: Coroutine[Any, Any, Any]) -> Any:
-    """In a native thread: a loop in this one would count as running for every other greenlet."""
-    pool = import_module("gevent.threadpool").ThreadPool(1)
-    try:
-        return pool.spawn(copy_context().run, _outcome_of, coroutine).get().result()
-    finally:
-        pool.kill()
-
-
-def _outcome_of(coroutine: Coroutine[Any, Any, Any]) -> Future[Any]:
-    outcome: Future[Any] = Future()  # gevent would print an error that left the thread
-    try:
-        outcome.set_result(asyncio.run(coroutine))
-    except BaseException as error:
-        outcome.set_exception(error)
-    return outcome
+    def run_coroutine(self, coroutine: Coroutine[Any, Any, Any], in_a_transaction: bool) -> Any:
+        return event_loop.run_alone(coroutine) if in_a_transaction else event_loop.run(coroutine)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from skipper_engine import context
 from skipper_engine.codec import failures
+from skipper_engine.definitions.functions import truth_of
 from skipper_engine.errors import Cancelled, CodecError, DefinitionError
 from skipper_engine.history.documents import Detail
 from skipper_engine.history.records import MAIN, WAIT, Key, Outcome, Wait
@@ -100,7 +101,7 @@ def _check_condition(flow: "Flow", step: Step, condition: Condition) -> None:
 def _holds(flow: "Flow", key: Key, condition: Condition, inside: context.InCondition) -> bool:
     try:
         with context.entered(inside):
-            return bool(condition())
+            return truth_of("It", condition())
     except Exception as error:
         if flow.turn.engine.interrupts.caused(error):
             raise

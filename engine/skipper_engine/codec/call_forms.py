@@ -1,0 +1,78 @@
+"""Making a call again as it was written: by position, by keyword, or with a default left out."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from inspect import BoundArguments, Parameter, Signature
+from typing import Any, NamedTuple
+
+# How a call was written. It has the parameters that weren't given by position: True for one that
+# was given by keyword, and otherwise its default of the time, or None if that can't be stored.
+Form = Mapping[str, bytes | bool | None]
+
+
+class Arguments(NamedTuple):
+    """By name and with all defaults, and as a call takes them."""
+
+    arguments: dict[str, Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    # False if the call doesn't fit the signature, which a decorator then makes up for.
+    is_bound: bool = True
+
+
+def as_written(
+    signature: Signature, values: dict[str, Any], form: Form
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Where the parameters have changed since, it gives what is nearest and still right."""
+    parameters = list(signature.parameters.values())
+    bound_to_a_place = [at for at, p in enumerate(parameters) if _needs_its_place(p, values)]
+    args: list[Any] = []
+    kwargs: dict[str, Any] = {}
+    for at, parameter in enumerate(parameters):
+        name = parameter.name
+        could_be_next = len(args) == at and parameter.kind is Parameter.POSITIONAL_OR_KEYWORD
+        if parameter.kind is Parameter.VAR_POSITIONAL:
+            args += values.get(name, ())
+        elif parameter.kind is Parameter.VAR_KEYWORD:
+            kwargs |= values.get(name, {})
+        elif bound_to_a_place and at <= bound_to_a_place[-1]:
+            args.append(values.get(name, parameter.default))
+        elif name in values and could_be_next and name not in form:
+            args.append(values[name])
+        elif name in values:
+            kwargs[name] = values[name]
+    return tuple(args), {name: kwargs[name] for name in form if name in kwargs} | kwargs
+
+
+def for_an_undo(
+    action: Signature, given: Arguments, undo: Signature, is_undo_wrapped: bool
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """An action's arguments as its undo gets them, after the result.
+
+    They go by position and with the action's defaults, since the undo may have other names and
+    no defaults. Where it has the same ones, the call stays as it was written.
+    """
+    if not given.is_bound:
+        return given.args, given.kwargs
+    whole = BoundArguments(action, given.arguments)
+    args, kwargs = list(whole.args), whole.kwargs
+    mine, theirs = list(action.parameters), list(undo.parameters)[1:]
+    while len(args) > len(given.args):
+        name, at = mine[len(args) - 1], len(args) - 1
+        is_the_same = name in theirs if is_undo_wrapped else theirs[at : at + 1] == [name]
+        if not is_the_same or undo.parameters[name].kind is not Parameter.POSITIONAL_OR_KEYWORD:
+            break
+        kwargs = {name: args.pop()} | kwargs
+    for name in (kwargs.keys() - given.kwargs.keys()) & undo.parameters.keys():
+        with suppress(Exception):  # a default may have any __eq__
+            if (default := undo.parameters[name].default) is kwargs[name] or default == kwargs[
+                name
+            ]:
+                del kwargs[name]
+    return tuple(args), kwargs
+
+
+def _needs_its_place(parameter: Parameter, values: dict[str, Any]) -> bool:
+    if parameter.kind is Parameter.VAR_POSITIONAL:
+        return bool(values.get(parameter.name))
+    return parameter.kind is Parameter.POSITIONAL_ONLY and parameter.name in values

@@ -1,0 +1,46 @@
+"""Teaching the codec a class."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from skipper_engine.codec import converters
+from skipper_engine.codec.classes import path_of, stored_name
+from skipper_engine.codec.converters import Converter
+from skipper_engine.codec.trees import BUILT_IN
+from skipper_engine.definitions.functions import check_not_lazy
+from skipper_engine.definitions.registry import Registry
+from skipper_engine.errors import DefinitionError
+
+T = TypeVar("T")
+S = TypeVar("S")
+
+CONVERTERS: Registry[Converter] = Registry("converter")
+CONVERTERS.watchers.append(converters.add)
+
+
+def converter(
+    cls: type[T],
+    to_stored: Callable[[T], S],
+    from_stored: Callable[[S], T],
+    *,
+    name: str | None = None,
+) -> None:
+    """Store instances of a class, and of its subclasses, as the value that `to_stored` gives.
+
+    It needs no annotation. Both functions run at every replay, so they must do no I/O. Stored
+    values know it by its `name`, which by default is the class's.
+    """
+    given: Any = cls
+    if not isinstance(given, type) or any(issubclass(known, given) for known in BUILT_IN):
+        raise DefinitionError(f"converter takes a class that can't be stored yet, not {cls!r}.")
+    for what, fn in (("to_stored", to_stored), ("from_stored", from_stored)):
+        if not callable(fn):
+            raise DefinitionError(f"A converter's {what} must be a function, not {fn!r}.")
+        check_not_lazy(f"A converter's {what}", fn)
+    made = Converter(stored_name(cls) if name is None else name, cls, to_stored, from_stored)
+    if (earlier := CONVERTERS.get(made.name)) and path_of(earlier.cls) != path_of(cls):
+        raise DefinitionError(
+            f"{path_of(earlier.cls)} has a converter called {made.name!r} too, and stored values "
+            "refer to it by that name. Give this one another name=."
+        )
+    CONVERTERS.add(made.name, made, to_stored)

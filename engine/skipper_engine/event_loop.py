@@ -1,0 +1,161 @@
+"""The one event loop of a process, on which all async actions run.
+
+Clients and engines bind themselves to the loop that first uses them, so one that a module holds
+only works if the loop lasts. Its thread starts with the first coroutine.
+"""
+
+import asyncio
+import socket
+import sys
+import threading
+from collections.abc import Coroutine
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from contextvars import ContextVar, copy_context
+from importlib import import_module
+from typing import Any
+
+from skipper_engine import forks
+
+# How long a caller that is interrupted waits for its coroutine to clean up.
+_CLEANUP_SECONDS = 5
+# It is set for code that the shared loop itself is waiting for.
+_holds_the_loop = ContextVar("skipper_holds_the_loop", default=False)
+
+
+class _Shared:
+    def __init__(self) -> None:
+        self.loop: asyncio.AbstractEventLoop | None = None
+        self.after_fork()
+        forks.watch(self)
+
+    def started(self) -> asyncio.AbstractEventLoop:
+        with self._lock:
+            if self.loop is None:
+                self.loop = _start_loop()
+            return self.loop
+
+    def before_fork(self) -> None:
+        pass
+
+    def after_fork(self) -> None:
+        if self.loop:
+            forks.inherited.append(self.loop)
+        self.loop, self._lock = None, threading.Lock()
+        self.turnstile = threading.Lock()
+
+
+_shared = _Shared()
+shared_loop = _shared.started
+
+
+def run(coroutine: Coroutine[Any, Any, Any]) -> Any:
+    """Run it in a copy of the caller's context, and wait. An interrupt of the wait cancels it."""
+    if is_held():
+        return _run_apart(coroutine)
+    running = Running(coroutine)
+    outcome: Future[Any] = Future()
+
+    async def settle() -> None:
+        try:
+            outcome.set_result(await running.to_its_end())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    try:
+        asyncio.run_coroutine_threadsafe(settle(), shared_loop())
+        _wait_for(outcome)
+    except BaseException:
+        running.cancel()
+        _wait_for(outcome, _CLEANUP_SECONDS)
+        raise
+    return outcome.result()
+
+
+def run_alone(coroutine: Coroutine[Any, Any, Any]) -> Any:
+    """For one that makes blocking calls in a transaction. Two of them could deadlock the loop."""
+    if is_held():
+        return _run_apart(coroutine)
+    with _shared.turnstile:
+        return run(coroutine)
+
+
+class Running:
+    """A coroutine that another thread can cancel, whether or not it has begun."""
+
+    def __init__(self, coroutine: Coroutine[Any, Any, Any]) -> None:
+        self._coroutine = coroutine
+        self._task: asyncio.Task[Any] | None = None
+        self._is_cancelled = False
+
+    async def to_its_end(self) -> Any:
+        self._task = asyncio.current_task()
+        if self._is_cancelled:
+            self._coroutine.close()
+            raise asyncio.CancelledError
+        return await self._coroutine
+
+    def cancel(self) -> None:
+        self._is_cancelled = True
+        if self._task:
+            self._task.get_loop().call_soon_threadsafe(self._task.cancel)
+
+
+def running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
+
+
+def is_held() -> bool:
+    """Whether the shared loop can't go on until the caller has returned."""
+    return _holds_the_loop.get() or (_shared.loop is not None and running_loop() is _shared.loop)
+
+
+def is_green() -> bool:
+    monkey = sys.modules.get("gevent.monkey")
+    return bool(monkey and monkey.is_module_patched("threading"))
+
+
+def _run_apart(coroutine: Coroutine[Any, Any, Any]) -> Any:
+    """An async action has called another as a plain function, so that needs a loop of its own."""
+    context = copy_context()
+    context.run(_holds_the_loop.set, True)
+    if is_green():
+        pool = import_module("gevent.threadpool").ThreadPoolExecutor(1)
+    else:
+        pool = ThreadPoolExecutor(1)
+    with pool:
+        return pool.submit(context.run, asyncio.run, coroutine).result()
+
+
+def _start_loop() -> asyncio.AbstractEventLoop:
+    made: Future[asyncio.AbstractEventLoop] = Future()
+
+    def serve() -> None:
+        made.set_result(loop := asyncio.new_event_loop())
+        while True:
+            # A task that an action has left behind can raise these through the loop.
+            with suppress(SystemExit, KeyboardInterrupt):
+                loop.run_forever()
+
+    if is_green():  # a loop in a greenlet would count as running for every other greenlet
+        import_module("gevent.monkey").get_original("_thread", "start_new_thread")(serve, ())
+    else:
+        threading.Thread(target=serve, name="skipper-loop", daemon=True).start()
+    _wait_for(made)
+    return made.result()
+
+
+def _wait_for(outcome: Future[Any], timeout: float | None = None) -> None:
+    if not is_green():
+        wait([outcome], timeout)
+        return
+    # A socket is what another native thread can safely wake a greenlet with.
+    ours, theirs = socket.socketpair()
+    with ours, suppress(TimeoutError):
+        descriptor = theirs.detach()
+        outcome.add_done_callback(lambda _: socket.close(descriptor))
+        ours.settimeout(timeout)
+        ours.recv(1)
