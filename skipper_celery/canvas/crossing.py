@@ -1,6 +1,5 @@
 """Whether a value crosses a message unchanged. Only its sender can tell."""
 
-import dataclasses
 from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum, auto
@@ -118,14 +117,14 @@ def _fate(hint: Any, value: Any, serializer: str) -> _Fate:
     except (SerializationError, ValueError, CodecError):
         return _Fate.REFUSED
     # A plain form, such as a dict for a dataclass, means what `delay` would make of it.
-    is_plain = not (dataclasses.is_dataclass(value) or isinstance(value, BaseModel | Enum))
+    is_plain = values.fields_of(value) is value and not isinstance(value, BaseModel | Enum)
     meant = values.rebuilt(hint, value) if is_plain else value
     return _Fate.SAME if _is_equal(meant, arrived) else _Fate.CHANGED
 
 
 def _is_equal(one: Any, other: Any) -> bool:
     """Field by field, because a class's own `==` may skip some, or go by identity."""
-    if isinstance(one, BaseModel) or dataclasses.is_dataclass(one):
+    if isinstance(one, BaseModel) or values.fields_of(one) is not one:
         return type(one) is type(other) and _is_equal(_state(one), _state(other))
     if isinstance(one, dict) and isinstance(other, dict):
         return one.keys() == other.keys() and all(_is_equal(one[key], other[key]) for key in one)

@@ -1,6 +1,5 @@
 """Typed values in Celery's messages, which may have only JSON's types."""
 
-import dataclasses
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from enum import Enum
@@ -9,10 +8,13 @@ from typing import Any, Union, get_args, get_origin
 
 from kombu.exceptions import EncodeError
 from kombu.serialization import dumps
-from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
+from pydantic import BaseModel, PydanticUserError, ValidationError
 from pydantic_core import to_jsonable_python
 
+from skipper_celery.canvas.schemas import adapter_for
+from skipper_engine.codec.converters import converter_of
 from skipper_engine.codec.hints import bare, class_hints, is_typed_dict
+from skipper_engine.codec.layouts import record_fields
 from skipper_engine.codec.signatures import Signature
 from skipper_engine.codec.values import ValueCodec
 from skipper_engine.errors import CodecError
@@ -26,6 +28,8 @@ def sendable(value: Any, serializers: Collection[str]) -> Any:
         for serializer in serializers:
             dumps(value, serializer)
         return value
+    if converter := converter_of(type(value)):
+        return sendable(converter.to_stored(value), serializers)
     if isinstance(value, BaseModel):
         return sendable(value.model_dump(by_alias=True, round_trip=True), serializers)
     if isinstance(value, Enum):
@@ -62,7 +66,7 @@ def rebuilt(hint: Any, sent: Any) -> Any:
         ValueCodec("argument", hint).check(sent)
         return sent
     with suppress(ValidationError, PydanticUserError):
-        made = TypeAdapter(hint).validate_python(sent)
+        made = adapter_for(hint).validate_python(sent)
         if _is_faithful(made, sent) and not _is_a_guess(made, list(_unions(hint, set()))):
             return made
     return sent
@@ -75,7 +79,7 @@ def _is_a_guess(made: Any, unions: list[tuple[Any, ...]]) -> bool:
     for rival in rivals if isinstance(parts, dict) else ():
         if _is_record(rival) and _field_names(rival) == parts.keys():
             with suppress(ValidationError):
-                TypeAdapter(rival).validate_python(parts)
+                adapter_for(rival).validate_python(parts)
                 return True
     inner = parts.values() if isinstance(parts, dict) else made if isinstance(made, _LISTS) else ()
     return any(_is_a_guess(part, unions) for part in inner)
@@ -94,18 +98,18 @@ def _unions(hint: Any, seen: set[type]) -> Iterator[tuple[Any, ...]]:
 
 
 def _is_record(cls: Any) -> bool:
-    return isinstance(cls, type) and (dataclasses.is_dataclass(cls) or issubclass(cls, BaseModel))
+    return isinstance(cls, type) and (record_fields(cls) is not None or issubclass(cls, BaseModel))
 
 
 def _field_names(cls: Any) -> set[str]:
     if issubclass(cls, BaseModel):
         return set(cls.model_fields)
-    return {field.name for field in dataclasses.fields(cls)}
+    return {field.name for field in record_fields(cls) or ()}
 
 
 def _is_faithful(made: Any, sent: Any) -> bool:
     """pydantic would also drop unknown keys, round a Decimal to a float, and take "1" for True."""
-    if isinstance(made, BaseModel):  # which has rules of its own
+    if isinstance(made, BaseModel) or converter_of(type(made)):  # which have rules of their own
         return True
     if isinstance(made, Enum):
         return _is_faithful(made.value, sent)
@@ -127,8 +131,8 @@ def _is_faithful(made: Any, sent: Any) -> bool:
 
 
 def fields_of(value: Any) -> Any:
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if (fields := record_fields(type(value))) is not None:
+        return {field.name: getattr(value, field.name) for field in fields}
     return value
 
 

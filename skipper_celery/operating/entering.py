@@ -8,9 +8,10 @@ from decimal import Decimal
 from enum import Enum
 from typing import Any, get_args
 
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic import PydanticUserError, ValidationError
 
 from skipper_celery.canvas import values
+from skipper_celery.canvas.schemas import adapter_for
 from skipper_engine.codec.hints import bare, class_hints
 from skipper_engine.codec.signatures import Signature
 from skipper_engine.codec.values import ValueCodec
@@ -119,7 +120,7 @@ def _readings(hint: Any, sent: Any) -> list[Any]:
 def _explain(hint: Any, sent: dict[Any, Any]) -> None:
     """The call itself would only say that a dict is not of the class."""
     try:
-        TypeAdapter(hint).validate_python(sent)
+        adapter_for(hint).validate_python(sent)
         why = "Give only its fields, each of its own type, and write a Decimal as a string"
     except ValidationError as error:
         why = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:5])

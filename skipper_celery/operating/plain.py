@@ -1,6 +1,5 @@
 """Any stored value as JSON's types, for people and scripts to read."""
 
-import dataclasses
 import math
 from collections.abc import Collection, Mapping
 from datetime import date, time, timedelta
@@ -9,6 +8,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from skipper_engine.codec.converters import converter_of
+from skipper_engine.codec.layouts import record_fields
 from skipper_engine.codec.masking import Fields, masked
 
 
@@ -32,13 +33,16 @@ def plain(value: Any) -> Any:
         return {str(plain(key)): plain(part) for key, part in parts.items()}
     if isinstance(value, Collection):
         return [plain(item) for item in value]
-    return plain(str(value))
+    # A class that has a text of its own may hide a part of itself there.
+    converter, text = converter_of(type(value)), str(value)
+    return plain(
+        converter.to_stored(value) if converter and text == object.__repr__(value) else text
+    )
 
 
 def _parts(value: Any) -> Mapping[Any, Any] | None:
-    if dataclasses.is_dataclass(value):
-        names = [field.name for field in dataclasses.fields(value)]
-        return masked(type(value), {name: getattr(value, name, None) for name in names})
+    if (fields := record_fields(type(value))) is not None:
+        return masked(type(value), {f.name: getattr(value, f.name, None) for f in fields})
     if isinstance(value, BaseModel):
         return masked(type(value), dict(value))
     if isinstance(value, Fields):

@@ -107,6 +107,25 @@ def test_a_childs_unknown_outcome_is_settled_too(h, shop, gateway):
     assert (status(run), bank.taken) == ("FAILED", {})
 
 
+@pytest.mark.parametrize(("repair", "undone"), [("retry", ["refund pay-flight"]), ("resolve", [])])
+def test_a_child_that_outran_its_cancel_is_not_undone_unasked(h, shop, repair, undone):
+    @sk.workflow
+    def ticket() -> None:
+        shop.charge("flight")
+        shop.step("issue")
+
+    run = failing_after(ticket.handle("ticket").start, shop).handle().start()
+    shop.during["issue"] = ticket.handle("ticket").cancel
+    h.drain()
+    assert_blocked(run, "too late for 'ticket'")
+    getattr(run, repair)()
+    h.drain()
+    assert (status(run), shop.done[4:]) == (
+        "FAILED",
+        ["refund pay-after", *undone, "refund pay-before"],
+    )
+
+
 def test_a_notice_that_is_sent_off_before_a_failure_is_sent(h, shop):
     @sk.workflow
     def order() -> None:

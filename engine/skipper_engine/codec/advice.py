@@ -3,7 +3,7 @@
 import inspect
 import io
 import socket
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from types import ModuleType
 
 
@@ -42,6 +42,7 @@ _KINDS: list[tuple[Callable[[type], bool], str, str]] = [
     (_is(Awaitable), "whose work has not been done", "await it, in an async action"),
     (_is(io.IOBase), "an open file", "pass its contents or its path"),
     (_has("raise_for_status"), "an HTTP response", "pass its json(), or the parts that you need"),
+    (_is(AsyncIterator), "which can be read only once", "collect its items in a list"),
     (_is(Iterator), "which can be read only once", "pass list(...) of it"),
     (_is(BaseException), "an error", "raise it, or pass str(...) of it"),
     (_is_code, "which is code", "pass a name for it, and look that up"),

@@ -1,6 +1,6 @@
 """Making a call again as it was written: by position, by keyword, or with a default left out."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from inspect import BoundArguments, Parameter, Signature
 from typing import Any, NamedTuple
@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 # How a call was written. It has the parameters that weren't given by position: True for one that
 # was given by keyword, and otherwise its default of the time, or None if that can't be stored.
 Form = Mapping[str, bytes | bool | None]
+
+_BY_KEYWORD = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
 
 
 class Arguments(NamedTuple):
@@ -18,6 +20,19 @@ class Arguments(NamedTuple):
     kwargs: dict[str, Any]
     # False if the call doesn't fit the signature, which a decorator then makes up for.
     is_bound: bool = True
+
+
+def bind(signature: Signature, args: Sequence[Any], kwargs: dict[str, Any]) -> BoundArguments:
+    """As a call binds. `Signature.bind` refuses a keyword that has a positional-only name."""
+    parameters = signature.parameters
+    rest = next((p.name for p in parameters.values() if p.kind is p.VAR_KEYWORD), None)
+    if rest is None:
+        return signature.bind(*args, **kwargs)
+    keywords = {p.name for p in parameters.values() if p.kind in _BY_KEYWORD}
+    bound = signature.bind(*args, **{name: kwargs[name] for name in kwargs if name in keywords})
+    if others := {name: kwargs[name] for name in kwargs if name not in keywords}:
+        bound.arguments[rest] = others
+    return bound
 
 
 def as_written(
@@ -41,7 +56,8 @@ def as_written(
             args.append(values[name])
         elif name in values:
             kwargs[name] = values[name]
-    return tuple(args), {name: kwargs[name] for name in form if name in kwargs} | kwargs
+    in_order = {name: kwargs[name] for name in form if form[name] is True and name in kwargs}
+    return tuple(args), in_order | kwargs
 
 
 def for_an_undo(
@@ -64,10 +80,9 @@ def for_an_undo(
             break
         kwargs = {name: args.pop()} | kwargs
     for name in (kwargs.keys() - given.kwargs.keys()) & undo.parameters.keys():
+        default = undo.parameters[name].default
         with suppress(Exception):  # a default may have any __eq__
-            if (default := undo.parameters[name].default) is kwargs[name] or default == kwargs[
-                name
-            ]:
+            if default is kwargs[name] or default == kwargs[name]:
                 del kwargs[name]
     return tuple(args), kwargs
 

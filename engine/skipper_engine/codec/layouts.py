@@ -216,6 +216,13 @@ class _Model(Layout):
         return added | stored
 
 
+def record_fields(cls: Any) -> list[Any] | None:
+    """The field objects of a dataclass or an attrs class, which have the same few attributes."""
+    if dataclasses.is_dataclass(cls):
+        return list(dataclasses.fields(cls))
+    return list(cls.__attrs_attrs__) if hasattr(cls, "__attrs_attrs__") else None
+
+
 def generic_origin(cls: type) -> type:
     """`Page` for pydantic's `Page[Order]`, which is a class of its own."""
     return getattr(cls, "__pydantic_generic_metadata__", {}).get("origin") or cls

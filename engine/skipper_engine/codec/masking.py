@@ -1,6 +1,5 @@
 """Which fields of a value are kept from people's eyes: those declared with `repr=False`."""
 
-import dataclasses
 import sys
 from collections.abc import Mapping
 from functools import lru_cache
@@ -8,7 +7,7 @@ from typing import Any
 
 from skipper_engine.codec.classes import bare_name, descendants, stored_name
 from skipper_engine.codec.credentials import MASK
-from skipper_engine.codec.layouts import hidden_fields
+from skipper_engine.codec.layouts import hidden_fields, record_fields
 
 
 class Fields(dict[str, Any]):
@@ -64,8 +63,6 @@ def _shown_by_namesakes(name: str, modules: int) -> frozenset[str]:
 
 
 def _declared(cls: type) -> list[str]:
-    if hasattr(cls, "__attrs_attrs__"):
-        return [field.name for field in cls.__attrs_attrs__]
-    if dataclasses.is_dataclass(cls):
-        return [field.name for field in dataclasses.fields(cls)]
+    if (fields := record_fields(cls)) is not None:
+        return [field.name for field in fields]
     return [*getattr(cls, "_fields" if issubclass(cls, tuple) else "__pydantic_fields__", ())]

@@ -128,7 +128,7 @@ class Signature:
         if self.is_in_order(args, kwargs):
             return dict(zip(self._in_order or (), args))  # noqa: B905 - the lengths are equal
         try:
-            return self.python.bind(*args, **kwargs).arguments
+            return call_forms.bind(self.python, args, kwargs).arguments
         except TypeError as error:
             expected = ", ".join(self.python.parameters)
             raise ArgumentError(f"Wrong arguments for {self.name}({expected}): {error}.") from None
@@ -145,7 +145,9 @@ class Signature:
         except ArgumentError:
             return None
         left_out = {name: kept for name, kept in self._defaults.items() if name not in given}
-        return {name: True for name in kwargs if name in self._keywords} | left_out or None
+        # Those that go to **kwargs are here too, for the order of the keywords.
+        others = self.python.parameters.keys() - self._keywords
+        return {name: True for name in kwargs if name not in others} | left_out or None
 
     @cached_property
     def _defaults(self) -> dict[str, bytes | None]:
@@ -218,7 +220,7 @@ class Signature:
             return trees
         kwargs = {name: tree for name, tree in trees.items() if name != _POSITIONAL}
         try:
-            bound = self.python.bind(*trees[_POSITIONAL][1:], **kwargs).arguments
+            bound = call_forms.bind(self.python, trees[_POSITIONAL][1:], kwargs).arguments
         except TypeError:
             return trees
         return {n: [tags.TUPLE, *t] if type(t) is tuple else t for n, t in bound.items()}
@@ -272,7 +274,7 @@ class Signature:
     def _as_stored(self, kwargs: dict[str, Any]) -> Arguments:
         named, args = dict(kwargs), tuple(no_range(kwargs.pop(_POSITIONAL)))
         with suppress(TypeError):
-            bound = self.python.bind(*args, **kwargs)
+            bound = call_forms.bind(self.python, args, kwargs)
             bound.apply_defaults()
             named = bound.arguments
         return Arguments(named, args, kwargs, is_bound=False)

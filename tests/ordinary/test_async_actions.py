@@ -1,0 +1,92 @@
+"""Async actions share one event loop in each process."""
+
+import asyncio
+import textwrap
+
+import httpx
+import pytest
+
+import skipper_celery as sk
+
+
+def test_two_actions_share_a_client_and_its_connection(h, server):
+    server.body = {"ok": True}
+    client = httpx.AsyncClient(base_url=server.url)
+
+    @sk.action
+    async def reserve() -> dict:
+        return (await client.get("/")).json()
+
+    @sk.action(timeout=60)
+    async def confirm() -> dict:
+        return (await client.post("/")).json()
+
+    @sk.workflow
+    def order() -> list[dict]:
+        return [reserve(), confirm(), confirm.delay().result()]
+
+    assert order.handle().start().result() == [{"ok": True}] * 3
+    assert reserve() == {"ok": True}
+    sk.action(client.aclose)()
+
+
+def test_each_has_its_own_key_and_one_may_call_another(h):
+    @sk.action
+    async def inner() -> str:
+        return sk.idempotency_key()
+
+    @sk.action
+    async def outer() -> list[str]:
+        return [sk.idempotency_key(), inner(), await asyncio.to_thread(inner)]
+
+    @sk.workflow
+    def keys() -> list[str]:
+        return [*outer(), *outer()]
+
+    assert len(set(keys.handle().start().result())) == 6
+
+
+async def _sleeps():
+    await asyncio.sleep(60)
+
+
+@pytest.mark.parametrize("is_delayed", [False, True])
+def test_a_timeout_names_its_action_and_its_limit(h, is_delayed):
+    slow = sk.action(_sleeps, name="slow", timeout=0.05, retry=sk.Retry(attempts=1))
+
+    @sk.workflow
+    def patient() -> str:
+        try:
+            slow.delay().result() if is_delayed else slow()
+        except TimeoutError as error:
+            return str(error)
+
+    said = patient.handle().start().result()
+    assert "slow" in said and "0.05" in said
+
+
+SHARES_A_LOOP = textwrap.dedent("""
+    import asyncio, os
+    import skipper_celery as sk
+
+    @sk.action
+    async def loop_of() -> int:
+        await asyncio.sleep(0.01)
+        return id(asyncio.get_running_loop())
+""")
+
+
+def test_a_forked_process_starts_a_loop_of_its_own(python):
+    script = """
+        first = loop_of()
+        if (child := os.fork()) == 0:
+            os._exit(0 if first != loop_of() == loop_of() else 1)
+        print(os.waitpid(child, 0)[1], loop_of() == first)
+    """
+    assert python(SHARES_A_LOOP + textwrap.dedent(script)) == "0 True"
+
+
+def test_greenlets_share_it_too(python):
+    patch = "import gevent.monkey; gevent.monkey.patch_all()"
+    script = "print(len({job.get() for job in [gevent.spawn(loop_of) for _ in range(20)]}))"
+    assert python(f"{patch}\n{SHARES_A_LOOP}\n{script}") == "1"
