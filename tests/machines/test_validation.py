@@ -90,9 +90,9 @@ def test_each_loop_is_one_fault_and_all_faults_come_at_once_with_nothing_stored(
 
 
 def test_what_is_fine(machine):
-    machine(in_a(after(9), timeout(lambda: 1))).validate(None)
     deployed = machine(lambda self, m: (m.state(S.A), m.on(Go, stays)))
     assert deployed.handle().start(None).send(Go()).result().outcome is sk.Outcome.STAY
+    machine(in_a(after(9), timeout(lambda: 1))).validate(None)
 
 
 def test_two_events_with_one_alias(machine):

@@ -27,7 +27,7 @@ from sentry_sdk.integrations.logging import LoggingIntegration
 
 import skipper_celery as sk
 from skipper_celery.testing import Harness
-from skipper_engine.codec import blob, failures
+from skipper_engine.codec import blob, failures, flattening
 from skipper_engine.errors import CodecError
 from skipper_engine.history import documents
 from skipper_engine.store import schema
@@ -231,8 +231,8 @@ def test_what_an_earlier_release_stored_is_shown_clean(h, run, monkeypatch):
 
     with monkeypatch.context() as earlier:
         earlier.setattr(documents, "redact", str)
-        earlier.setattr(failures, "redact", str)
-        earlier.setattr(failures, "redact_tree", lambda tree, name: tree)
+        earlier.setattr(flattening, "redact", str)
+        earlier.setattr(flattening, "redact_tree", lambda tree, name: tree)
         old = sk.workflow(name="old")(lambda: charge()).handle("old").start_inline()
 
     assert KEY in everything_stored(h)
