@@ -72,7 +72,7 @@ def _may_yet_be_filled(home: str) -> bool:
 def _homes(classes: tuple[type, ...]) -> list[set[str]]:
     found: dict[int, set[str]] = {id(cls): set() for cls in classes}
     name = classes[0].__name__ if classes else ""
-    for holder in set(descendants(object)) if classes else ():
+    for holder in descendants(object) if classes else ():
         if id(held := vars(holder).get(name)) in found:
             found[id(held)].add(_IN_A_CLASS + path_of(holder))
     for module_name, module in list(sys.modules.items()):

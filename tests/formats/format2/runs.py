@@ -1,11 +1,18 @@
 """Open runs that use what format 2 has added.
 
-`python -m tests.formats.format2.runs` wrote the files beside this one, once and for all. Keep the
+Its `save()` wrote the files beside this one, once and for all. Keep the
 names and the calls as they are.
 """
 
+import functools
+from collections import defaultdict
 from enum import Enum
+from fractions import Fraction
 from pathlib import Path
+
+import attrs
+import pydantic
+import requests
 
 import skipper_celery as sk
 from tests.formats import saving
@@ -105,6 +112,64 @@ class Doorway(sk.StateMachine[Door, Knock, None]):
         m.state(Door.SHUT).terminal()
 
 
+class Coins:
+    def __init__(self, cents):
+        self.cents = cents
+
+
+sk.converter(Coins, lambda coins: coins.cents, Coins)
+
+
+@attrs.frozen
+class Menu:
+    courses: int
+
+
+def for_a_host(fn):
+    return functools.wraps(fn)(lambda *args, **kwargs: fn("ann", *args, **kwargs))
+
+
+@sk.action
+@for_a_host
+def cater(host: str, guests: int, *, wine: bool = False):
+    return Coins(guests), Menu(3), Fraction(1, 3), pydantic.SecretStr(host), wine
+
+
+@sk.action
+def lay_tables(rows: int = 1, kind: type = int) -> defaultdict[str, list[type]]:
+    return defaultdict(list, {str(rows): [kind]})
+
+
+def _refusal():
+    class Refused(requests.HTTPError): ...
+
+    return Refused
+
+
+Refused, OtherRefused = _refusal(), _refusal()
+
+
+@sk.action
+def order_cake() -> None:
+    response = requests.Response()
+    vars(response).update(status_code=402, _content=b'{"why": "unpaid"}')
+    raise Refused(response=response)
+
+
+@sk.workflow
+def catering() -> str:
+    coins, menu, share, host, wine = cater(4, wine=True)
+    seen = [coins.cents, menu, share, host.get_secret_value(), wine, lay_tables(kind=Menu)["1"]]
+    try:
+        order_cake()
+    except OtherRefused:
+        seen.append("the wrong class")
+    except Refused as error:
+        seen += [error.response.status_code, error.response.json()]
+    sk.sleep(3600)
+    return repr(seen)
+
+
 CASES = ("signals", "nested", "child", "unexpected", "repaired", "delayed", "doubt", "sparing")
 
 
@@ -118,6 +183,7 @@ def leave_open(h):
     for case in CASES:
         Party.handle(case).start(case)
     Doorway.handle("door").start()
+    catering.handle("catering").start()
     Party.handle("signals").signal(Party.invite, "ann")
     Party.handle("signals").signal(Party.squeeze_in, "bob")
     h.drain()
@@ -135,9 +201,11 @@ def finish(h):
     infos = {case: Party.handle(case).describe() for case in CASES}
     return {
         "effects": sorted(effects),
+        "values": catering.handle("catering").result(),
         "endings": {case: [info.status.value, info.result] for case, info in infos.items()},
     }
 
 
-if __name__ == "__main__":
+def save():
+    """Call it after an import. In a script, the classes would be stored as those of `__main__`."""
     saving.save(FOLDER, leave_open, finish)
