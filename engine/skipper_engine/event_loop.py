@@ -8,10 +8,11 @@ import asyncio
 import socket
 import sys
 import threading
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -21,6 +22,25 @@ from skipper_engine import forks
 _CLEANUP_SECONDS = 5
 # It is set for code that the shared loop itself is waiting for.
 _holds_the_loop = ContextVar("skipper_holds_the_loop", default=False)
+
+
+# How many coroutines lead to this one, each waiting for the next in a thread.
+_nesting = ContextVar("skipper_nesting", default=0)
+_thread = threading.local()
+
+
+class _NestedPools(ThreadPoolExecutor):
+    """The loop's threads. With one pool, those that wait for coroutines could leave these none."""
+
+    def __init__(self) -> None:
+        super().__init__(1)
+        self._pools: dict[int, ThreadPoolExecutor] = {}
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        if (nesting := _nesting.get()) not in self._pools:
+            mark = partial(setattr, _thread, "nesting", nesting + 1)
+            self._pools[nesting] = ThreadPoolExecutor(None, "skipper-loop", mark)
+        return self._pools[nesting].submit(fn, *args, **kwargs)
 
 
 class _Shared:
@@ -55,8 +75,10 @@ def run(coroutine: Coroutine[Any, Any, Any]) -> Any:
         return _run_apart(coroutine)
     running = Running(coroutine)
     outcome: Future[Any] = Future()
+    nesting = getattr(_thread, "nesting", 0)
 
     async def settle() -> None:
+        _nesting.set(nesting)
         try:
             outcome.set_result(await running.to_its_end())
         except BaseException as error:
@@ -134,7 +156,9 @@ def _start_loop() -> asyncio.AbstractEventLoop:
     made: Future[asyncio.AbstractEventLoop] = Future()
 
     def serve() -> None:
-        made.set_result(loop := asyncio.new_event_loop())
+        loop = asyncio.new_event_loop()
+        loop.set_default_executor(_NestedPools())
+        made.set_result(loop)
         while True:
             # A task that an action has left behind can raise these through the loop.
             with suppress(SystemExit, KeyboardInterrupt):

@@ -74,22 +74,32 @@ class Mocks:
     def _watching(self, name: str) -> Iterator[None]:
         try:
             yield
-        except (AssertionError, StopIteration) as error:
-            used_up = AssertionError(f"The mock of {name} has used up its side_effect.")
-            self._failures.append(error if isinstance(error, AssertionError) else used_up)
+        except Exception as error:
+            if (failure := _failure_in(error, name)) is None:
+                raise
+            self._failures.append(failure)
             # It blocks the run at once, whatever the action's policy and the workflow's handlers.
             raise DefinitionError(f"The mock of {name} has failed the test.") from error
 
     def _stand_in(self, real: Definition, mock: Mock) -> Definition:
-        """A workflow of the same name and types. Its code may wait, and is then replayed."""
+        """A workflow of the same name, types and signals. Its code may wait, and is replayed."""
 
         def run(*args: Any, **kwargs: Any) -> Any:
             is_again = context.current().replaying and callable(mock.side_effect)
             return self._call(real.name, mock.side_effect if is_again else mock, *args, **kwargs)
 
-        definition = Definition(real.name, real.options, type(real.name, (), {}), run)
-        definition.signature = real.signature
+        cls = type(real.name, (), {}) if real.takes_events else real.cls
+        definition = Definition(real.name, real.options, cls, run)
+        definition.signature, definition.has_on_finished = real.signature, False
         return definition
+
+
+def _failure_in(error: BaseException, name: str) -> AssertionError | None:
+    if isinstance(error, BaseExceptionGroup):
+        return next(filter(None, (_failure_in(each, name) for each in error.exceptions)), None)
+    if isinstance(error, StopIteration):
+        return AssertionError(f"The mock of {name} has used up its side_effect.")
+    return error if isinstance(error, AssertionError) else None
 
 
 def _definition_of(target: object) -> Definition:

@@ -46,6 +46,19 @@ def test_each_has_its_own_key_and_one_may_call_another(h):
     assert len(set(keys.handle().start().result())) == 6
 
 
+def test_actions_that_wait_for_others_in_threads_leave_those_some_threads(h):
+    @sk.action
+    async def inner() -> int:
+        await asyncio.sleep(0.01)
+        return await asyncio.to_thread(int, "1")
+
+    @sk.action
+    async def outer() -> int:
+        return sum(await asyncio.gather(*(asyncio.to_thread(inner) for _ in range(40))))
+
+    assert outer() == 40
+
+
 async def _sleeps():
     await asyncio.sleep(60)
 

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import logging
 from dataclasses import dataclass
 
 import celery
@@ -51,6 +52,15 @@ def takes_a_keyword(fn):
     return wrapper
 
 
+def sets_a_keyword(fn):
+    @functools.wraps(fn)
+    def wrapper(*args, **kwargs):
+        kwargs.setdefault("k1", "injected")
+        return fn(*args, **kwargs)
+
+    return wrapper
+
+
 def fills_in_a_keyword(fn):
     @functools.wraps(fn)
     def wrapper(*args, **kwargs):
@@ -65,6 +75,7 @@ DECORATORS = [
     without_wraps,
     injects_the_first,
     takes_a_keyword,
+    sets_a_keyword,
     fills_in_a_keyword,
 ]
 VALUES = st.sampled_from([None, 0, "default", "x", [1], (2,), {"k": 3}])
@@ -157,9 +168,19 @@ def test_a_retry_and_an_undo_get_the_call_too(h):
     ]
 
 
-def test_a_decorator_that_only_passes_the_call_on_leaves_it_checked(h):
+def logs(fn):
+    @functools.wraps(fn)
+    def wrapper(*args, **kwargs):
+        logging.getLogger(__name__).info("%s %s %s", args[0], kwargs, kwargs.get("tenant"))
+        return fn(*args, **kwargs)
+
+    return wrapper
+
+
+@pytest.mark.parametrize("decorator", [passes_on, logs])
+def test_a_decorator_that_changes_nothing_leaves_the_call_checked(h, decorator):
     @sk.action
-    @passes_on
+    @decorator
     def bill(cents: int) -> None: ...
 
     @sk.workflow

@@ -237,6 +237,18 @@ def test_or_blocks_where_a_lambda_hides_it(h, predicate):
     assert_blocked(order.handle().start_inline(), "predicate")
 
 
+def test_an_undo_that_hides_a_generator_does_not_count_as_made(h):
+    book = sk.action(lambda: 1, name="book")
+    book.compensate(without_wraps(yields_no))
+
+    @sk.workflow
+    def order() -> None:
+        book()
+        raise ValueError
+
+    assert_blocked(order.handle().start_inline(), "gave a generator")
+
+
 def test_an_async_checkpoint_is_awaited(h):
     @sk.workflow
     def quote() -> object:

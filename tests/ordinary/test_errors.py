@@ -8,11 +8,13 @@ import aiohttp
 import boto3
 import httpx
 import psycopg
+import pydantic
 import pytest
 import requests
 import stripe
 
 import skipper_celery as sk
+from skipper_engine.codec import failures
 from tests.support.asserting import assert_blocked, raising
 
 DECLINED = {"error": {"type": "card_error", "message": "No", "decline_code": "lost_card"}}
@@ -70,7 +72,14 @@ CLIENTS = {
     "urllib": (
         urllib.request.urlopen,
         urllib.error.HTTPError,
-        lambda e: (e.code, e.status, e.reason, e.headers["X-Request-Id"], e.read(), str(e)),
+        lambda e: (
+            e.code,
+            e.status,
+            e.reason,
+            e.headers["X-Request-Id"],
+            e.headers["Absent"],
+            e.read(),
+        ),
     ),
     "aiohttp": (
         lambda url: asyncio.run(with_aiohttp(url)),
@@ -116,6 +125,62 @@ def test_using_what_was_not_kept_blocks_and_names_it(catching, server, read, nam
     run = catching(lambda: requests.get(server.url).raise_for_status(), Exception, read)
     assert_blocked(run, named)
     assert catching.seen == []
+
+
+def test_a_body_that_is_not_json_raises_the_clients_own_error(catching, server):
+    vars(server).update(status=400, body=b"<html>")
+
+    def read(error):
+        with pytest.raises(requests.JSONDecodeError):
+            error.response.json()
+        return error.response != None  # noqa: E711 - people write this
+
+    catching(lambda: requests.get(server.url).raise_for_status(), Exception, read)
+    assert catching.seen == [True, True]
+
+
+class GatewayClient:
+    def __init__(self):
+        self.login = "hush"
+
+
+class Reply:
+    def __init__(self):
+        self.code, self.key, self._raw = 51, "hush", "hush"
+
+
+class Declined(Exception):
+    def __init__(self):
+        self.client, self.reply = GatewayClient(), Reply()
+        self.signing = pydantic.SecretStr("hush")
+
+
+def test_an_errors_own_objects_are_kept_without_their_secrets(catching):
+    assert b"hush" not in failures.encode(Declined())
+    catching(raising(Declined()), Declined, lambda error: error.reply.code)
+    assert catching.seen == [51, 51]
+
+
+def test_a_private_part_never_reads_as_absent_either(catching):
+    run = catching(raising(Declined()), Declined, lambda error: getattr(error.reply, "_raw", None))
+    assert_blocked(run, "reply._raw")
+
+
+def test_nor_does_a_part_of_an_error_that_cannot_be_taken_apart(catching, monkeypatch):
+    monkeypatch.setattr(failures, "flatten", raising(RecursionError()))
+    run = catching(raising(Declined()), Declined, lambda error: getattr(error.reply, "code", None))
+    assert_blocked(run, "reply.code")
+
+
+def test_an_error_keeps_the_one_that_it_was_raised_in_handling(catching):
+    def work():
+        try:
+            int("x")
+        except ValueError:
+            raise Declined  # noqa: B904
+
+    catching(work, Declined, lambda error: type(error.__context__))
+    assert catching.seen == [ValueError, ValueError]
 
 
 def test_a_body_is_bounded_and_credentials_are_left_out(catching, server):
@@ -241,6 +306,10 @@ VALIDATION = """
 
     class Signup(serializers.Serializer):
         age = serializers.IntegerField()
+        password = serializers.CharField()
+
+    class Form(forms.Form):
+        email = forms.EmailField()
 
     @sk.action
     def validate(how: str) -> None:
@@ -248,6 +317,8 @@ VALIDATION = """
             forms.EmailField(max_length=3).clean("nobody")
         if how == "dict":
             raise ValidationError({"age": ValidationError("%(n)s%% off", "odd", {"n": 5})})
+        if how == "form":
+            raise ValidationError(Form({"email": "x"}).errors)
         Signup(data={"age": "x"}).is_valid(raise_exception=True)
 
     def read(how):
@@ -255,17 +326,17 @@ VALIDATION = """
             validate(how)
         except ValidationError as e:
             if hasattr(e, "error_dict"):
-                return [e.messages, e.message_dict, e.error_dict["age"][0].code, str(e)]
+                return [e.messages, e.message_dict, [*e.error_dict.values()][0][0].code, str(e)]
             return [e.messages, [each.code for each in e.error_list], str(e)]
         except serializers.ValidationError as e:
-            return [e.status_code, e.get_codes(), str(e.detail["age"][0])]
+            return [e.status_code, e.get_codes(), str(e.detail["password"][0])]
 
     @sk.workflow
     def careful(how: str) -> None:
         print(read(how))
         sk.sleep(1)
 
-    for how in ("field", "dict", "serializer"):
+    for how in ("field", "dict", "serializer", "form"):
         print(read(how))
         with Harness() as h:
             run = careful.handle().start(how)

@@ -1,5 +1,6 @@
 """The mocks of the harness."""
 
+import asyncio
 from contextlib import suppress
 from unittest.mock import AsyncMock, call
 
@@ -52,7 +53,12 @@ async def wrong_later(name):
     wrong(name)
 
 
-@pytest.mark.parametrize("side_effect", [wrong, wrong_later, []])
+async def wrong_in_a_group(name):
+    async with asyncio.TaskGroup() as group:
+        group.create_task(wrong_later(name))
+
+
+@pytest.mark.parametrize("side_effect", [wrong, wrong_later, wrong_in_a_group, []])
 @pytest.mark.parametrize("how", ["start", "start_inline"])
 def test_a_failed_assertion_fails_the_test_whatever_the_code_catches(
     h, shop, order, side_effect, how
@@ -95,10 +101,18 @@ def test_a_child_can_be_replaced(h, shop):
         def run(self, parcel: str) -> str:
             return shop.step(parcel)
 
+        @sk.signal
+        def hurry(self) -> None: ...
+
+        def on_finished(self, status: sk.Status) -> None:
+            shop.notify("over")
+
     @sk.workflow
     def order(parcel: str) -> str:
         try:
-            return Shipping.handle().start(parcel).result()
+            child = Shipping.handle().start(parcel)
+            child.signal(Shipping.hurry)
+            return child.result()
         except sk.RunFailed as failure:
             return str(failure.__cause__)
 
@@ -114,7 +128,7 @@ def test_a_child_can_be_replaced(h, shop):
     assert [run.result() for run in runs] == ["shipped", "too heavy"]
     assert (shipping.call_count, shop.done) == (2, [])
     with Harness():
-        assert order.handle().start("book").result() == "BOOK"
+        assert Shipping.handle().start("book").result() == "BOOK"
 
 
 def test_what_cannot_be_mocked_is_named(h, shop):

@@ -12,7 +12,7 @@ from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from fractions import Fraction
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 import attrs
@@ -71,7 +71,7 @@ class Sku(str):
         (MappingProxyType({"a": 1}), Any, {"a": 1}),
         (ChainMap({"a": 1}), Any, {"a": 1}),
         (UserDict(a=1), Any, {"a": 1}),
-        ({"a": 1}.keys(), Any, {"a"}),
+        ({"b": 1, "a": 2}.keys(), Any, ["b", "a"]),
         (np.int64(3), int, 3),
         (np.float32(0.5), float, 0.5),
         (np.float64(0.1), Any, 0.1),
@@ -135,6 +135,11 @@ class Price:
     cents: int = Doubling()
 
 
+class Point(NamedTuple):
+    x: int
+    y: int
+
+
 class Scrambled(pydantic.BaseModel):
     name: str
     note: str | None = None
@@ -158,12 +163,66 @@ class Scrambled(pydantic.BaseModel):
         (Price(5), Price),
         (pathlib.Path("/a"), Any),
         (Fraction(1, 3), Any),
+        (re.compile("a", re.IGNORECASE), Any),
+        (Point(1, 2), Any),
+        (Scrambled(name="a"), pydantic.BaseModel),
     ],
     ids=lambda part: type(part).__name__,
 )
 def test_other_classes_come_back_as_they_were(seen_twice, value, hint):
     for back in seen_twice(giving(value, hint)):
         assert (type(back), back) == (type(value), value)
+
+
+@dataclasses.dataclass
+class Outcome: ...
+
+
+@dataclasses.dataclass
+class Upgraded(Outcome):
+    tier: Tier
+    sku: Sku
+
+
+@pytest.mark.parametrize("hint", [Outcome, Any])
+def test_a_records_own_annotations_count_wherever_it_is_found(seen_twice, hint):
+    for back in seen_twice(giving(Upgraded(Tier.GOLD, Sku("a")), hint)):
+        assert (type(back.tier), type(back.sku)) == (Tier, Sku)
+
+
+class Amount(Decimal):
+    def __new__(cls, number, currency="USD"):
+        made = super().__new__(cls, number)
+        made.currency = currency
+        return made
+
+
+class Page(list):
+    def __init__(self, items, more):
+        super().__init__(items)
+        self.more = more
+
+
+CHARGE = {"id": "ch_1", "object": "charge", "outcome": {"type": "authorized"}}
+
+
+@pytest.mark.parametrize(
+    ("value", "read"),
+    [
+        (Amount(500, "JPY"), lambda amount: (amount + 0, amount.currency)),
+        (Page([1], "next"), lambda page: (list(page), page.more)),
+        (pendulum.duration(months=1), lambda month: pendulum.date(2030, 1, 31) + month),
+        (pendulum.datetime(2030, 1, 1, tz="Europe/Berlin"), lambda at: str(at.add(months=6))),
+        (pendulum.naive(2030, 1, 1), str),
+        (defaultdict(Decimal), lambda totals: repr(totals["new"])),
+        (defaultdict(lambda: None), lambda found: found["new"]),
+        (defaultdict(lambda: defaultdict(list)), lambda tree: tree["new"]["newer"]),
+        (stripe.Charge.construct_from(CHARGE, "sk_test_none"), lambda got: got.outcome.type),
+    ],
+    ids=lambda part: type(part).__name__,
+)
+def test_a_named_class_keeps_what_its_equality_ignores(seen_twice, value, read):
+    assert [read(back) for back in seen_twice(giving(value, type(value)))] == [read(value)] * 2
 
 
 def test_a_model_keeps_its_raw_unset_and_private_fields(seen_twice):
@@ -327,10 +386,9 @@ def test_djangos_strings_come_back_plain_and_its_rows_are_refused(python):
     assert "pass its primary key" in reason
 
 
-def test_a_stripe_object_comes_back_as_a_dict(seen_twice):
-    fields = {"id": "ch_1", "object": "charge", "outcome": {"type": "authorized"}}
-    charge = stripe.Charge.construct_from(fields, "sk_test_none")
-    assert exact(seen_twice(giving(charge))) == exact([fields, fields])
+def test_a_stripe_object_that_nothing_names_comes_back_as_a_dict(seen_twice):
+    charge = stripe.Charge.construct_from(CHARGE, "sk_test_none")
+    assert exact(seen_twice(giving(charge))) == exact([CHARGE, CHARGE])
 
 
 class Opaque: ...

@@ -66,11 +66,27 @@ class Classes:
         self._names: dict[type, str] = {}
         self._known: dict[str, type] = {}
         self._insisted: dict[tuple[type, type], bool] = {}
+        self._inner: dict[str, Classes] = {}
 
     def name_of(self, cls: type) -> str:
         if cls not in self._names:
             self._names[cls] = self._new_name(cls)
         return self._names[cls]
+
+    def can_name(self, cls: type) -> bool:
+        try:
+            return bool(self.name_of(cls))
+        except Refusal:
+            return False
+
+    def inside(self, name: str) -> "Classes":
+        """For the fields of a record, whose own annotations count wherever it was found."""
+        if name not in self._inner:
+            cls = self.find(name)
+            is_named = cls in _reach(self.hints).classes
+            wider = type(self)([*self.hints, cls], is_open=self._is_open)
+            self._inner[name] = self if is_named else wider
+        return self._inner[name]
 
     def find(self, name: str) -> type | None:
         if name not in self._known:

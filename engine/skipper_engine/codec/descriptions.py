@@ -5,6 +5,7 @@ request it leaves out the headers and the body, and of a client everything.
 """
 
 import io
+import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -23,6 +24,7 @@ _OF_A_RESPONSE = (
     "request",
 )
 _OF_A_REQUEST = ("method", "url", "real_url")
+_A_CLIENT = re.compile("(?i)(client|session|connection|conn|config|settings|renderer)$")
 _TEXT_LENGTH = 2000
 _MOST_NAMES = 500
 
@@ -38,14 +40,21 @@ def describe(value: Any, name: str, package: str, keep: Keep | None) -> dict[str
         described["truth"] = True
     if keep and not is_a_row(cls) and not isinstance(value, type):
         is_the_errors_own = cls.__module__.partition(".")[0] == package and name[:1] != "_"
+        is_the_errors_own &= not (_A_CLIENT.search(name) or _A_CLIENT.search(cls.__name__))
         with suppress(Exception):  # any of its members may raise, and the rest is then lost
             _fill(described, value, name, is_the_errors_own, keep)
     names = {*dir(cls), *_held(value)} - described["attributes"].keys()
-    described["lost"] = sorted(n for n in names if type(n) is str and n[:1] != "_")
+    described["lost"] = sorted(n for n in names if type(n) is str and n[:2] != "__")
     is_open_ended = hasattr(cls, "__getattr__") and "has_keys_as_attributes" not in described
     if is_open_ended or len(described["lost"]) > _MOST_NAMES:
         described |= {"has_any": True, "lost": []}
     return described
+
+
+def lost(value: Any) -> list[Any]:
+    """The stored part for a value of which nothing is kept."""
+    described = {"class": path_of(type(value)), "attributes": {}, "lost": [], "has_any": True}
+    return ["object", described]
 
 
 def buffer_body(error: BaseException) -> None:
@@ -68,7 +77,7 @@ def _fill(described: dict[str, Any], value: Any, name: str, is_own: bool, keep: 
     if _are_headers(value, name):
         described["plain"] = ["headers", _safe_headers(value)]
     elif name.endswith("url"):
-        described["plain"] = keep(str(value), name)
+        _keep_plain(described, str(value), name, keep)
     elif _is_a_response(value):
         wanted = _OF_A_RESPONSE
         described |= {"truth": bool(value), "str": redact(str(value))[:_TEXT_LENGTH]}
@@ -77,7 +86,7 @@ def _fill(described: dict[str, Any], value: Any, name: str, is_own: bool, keep: 
         wanted = _OF_A_REQUEST
     elif is_own:
         public = (n for n in _held(value) if n[:1] != "_")
-        wanted = [n for n in public if not credential_names.is_suspect(n)]
+        wanted = [n for n in public if not credential_names.is_secret_parameter(n)]
         has_a_text = any("__str__" in vars(base) for base in type(value).__mro__[:-1])
         if has_a_text and len(wanted) == len(_held(value)):
             described["str"] = redact(str(value))[:_TEXT_LENGTH]
@@ -94,8 +103,12 @@ def _fill_plain(described: dict[str, Any], value: Any, name: str, keep: Keep) ->
     if type(plain) is dict and hasattr(type(value), "__getattr__"):
         plain = {key: value[key] for key in plain}  # which still have attributes of their own
         described["has_keys_as_attributes"] = True
+    _keep_plain(described, plain, name, keep)
+
+
+def _keep_plain(described: dict[str, Any], plain: Any, name: str, keep: Keep) -> None:
     kept = keep(plain, name)
-    if not (isinstance(kept, list) and kept[0] == "object"):  # as it is if it is too large
+    if not (isinstance(kept, list) and kept[0] == "object"):  # as it is if there is no room
         described["plain"] = kept
     else:
         described.pop("has_keys_as_attributes", None)

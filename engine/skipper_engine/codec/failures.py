@@ -10,7 +10,7 @@ from types import TracebackType
 
 from skipper_engine.codec.blob import field, pack, unpack
 from skipper_engine.codec.credentials import redact
-from skipper_engine.codec.flattening import READ_LENGTH, TEXT_LENGTH, flatten, outline, text_of
+from skipper_engine.codec.flattening import READ_LENGTH, TEXT_LENGTH, flatten, remains, text_of
 from skipper_engine.codec.revival import revive
 from skipper_engine.codec.values import reading
 from skipper_engine.errors import CodecError
@@ -46,7 +46,7 @@ def encode(error: BaseException) -> bytes:
         decode(stored)
         if len(stored) <= VALUE_BYTES:
             return stored
-    return pack(outline(error) | described)
+    return pack(remains(error) | described)
 
 
 def decode(stored: bytes) -> BaseException:

@@ -8,12 +8,13 @@ import io
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from types import MemberDescriptorType
 from typing import Any
 
 from pydantic import ValidationError
 
-from skipper_engine.codec import descriptions
+from skipper_engine.codec import credential_names, descriptions
 from skipper_engine.codec.blob import pack, unpack
 from skipper_engine.codec.credentials import redact
 from skipper_engine.codec.redacted_trees import redact_tree
@@ -42,6 +43,13 @@ def outline(error: BaseException) -> Flat:
     flat = {"classes": classes, "message": message, "args": [pack(message)], "attributes": {}}
     marks = marks_of(type(error))
     return flat | {"marks": list(marks)} if marks else flat
+
+
+def remains(error: BaseException) -> Flat:
+    """Its outline, with each attribute marked as lost, so that none reads as absent."""
+    held = (item for item in vars(error).items() if type(item[0]) is str and item[0][:2] != "__")
+    kept = {name[:200]: descriptions.lost(value) for name, value in islice(held, _MEMBERS)}
+    return outline(error) | {"kept": kept}
 
 
 def text_of(show: Callable[[Any], str], value: Any) -> str:
@@ -85,6 +93,8 @@ class _Flattener:
                 )
         if error.__cause__ is not None and (cause := self._part(error.__cause__)):
             flat["cause"] = cause
+        elif error.__context__ is not None and not error.__suppress_context__:
+            flat["context"] = self._part(error.__context__) or outline(error.__context__)
         return flat
 
     def _add_arguments(self, flat: Flat) -> None:
@@ -148,7 +158,9 @@ class _Flattener:
             self._room.left -= len(body := descriptions.safe_body(value.getvalue()))
             return ["stream", body]
         if has_room and cls in (list, tuple, set, frozenset) and len(value) <= _ITEMS:
-            return [cls.__name__, *(keep(item, name) for item in value)]
+            # A list under `password` has a form's complaints about it, and not the password.
+            inner = "item" if credential_names.is_secret(name) else name
+            return [cls.__name__, *(keep(item, inner) for item in value)]
         if has_room and cls is dict and len(value) <= _ITEMS:
             return ["dict", *(part for key in value for part in self._pair(keep, value, key, name))]
         package = str(type(self._error).__module__).partition(".")[0]

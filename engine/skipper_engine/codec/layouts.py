@@ -26,7 +26,8 @@ Parts = dict[str, Any]
 _ABSENT, _WHOLE = "#absent", "#whole"
 # A hash differs from one process to the next, so attrs has to work it out again.
 _CACHED_HASH = "_attrs_cached_hash"
-_SECRET = "_secret_value"
+# Where a pydantic secret keeps its value.
+SECRET_FIELD = "_secret_value"
 
 
 class Layout:
@@ -230,14 +231,14 @@ def generic_origin(cls: type) -> type:
 
 def _layout_of(cls: Any) -> Layout | None:
     if issubclass(cls, BaseModel):
-        return _model(cls)
+        return None if cls is BaseModel else _model(cls)
     if dataclasses.is_dataclass(cls):
         return _dataclass(cls)
     if hasattr(cls, "__attrs_attrs__"):
         return _attrs(cls)
     if issubclass(cls, tuple) and hasattr(cls, "_field_defaults"):
         return _named_tuple(cls)
-    return _Record(cls, {_SECRET: Any}, {}) if _is_a_secret(cls) else None
+    return _Record(cls, {SECRET_FIELD: Any}, {}) if _is_a_secret(cls) else None
 
 
 layout_of: Callable[[type], Layout | None] = lru_cache(maxsize=4096)(_layout_of)
@@ -255,7 +256,7 @@ def _hidden_fields(cls: type) -> frozenset[str]:
             declared.append((field.name, field))
     # attrs also takes a function there, which is mostly used to mask the value.
     hidden = [name for name, field in declared if not field.repr or callable(field.repr)]
-    return frozenset([_SECRET] if _is_a_secret(cls) else hidden)
+    return frozenset([SECRET_FIELD] if _is_a_secret(cls) else hidden)
 
 
 hidden_fields: Callable[[type], frozenset[str]] = lru_cache(maxsize=4096)(_hidden_fields)

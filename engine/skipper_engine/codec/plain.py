@@ -5,10 +5,10 @@ They are known by what they do, so that no library has to be imported.
 
 import numbers
 from collections import Counter, OrderedDict, deque
-from collections.abc import Callable, Mapping, Sequence, Set, ValuesView
+from collections.abc import Callable, Mapping, MappingView, Sequence, Set
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from typing import Any
+from typing import Any, cast
 from uuid import UUID
 
 NOT_PLAIN: Any = object()
@@ -72,14 +72,14 @@ def plain_of(value: Any) -> Any:
         # For a time in nanoseconds NumPy gives a bare count, and for a long double itself.
         is_a_count = value.dtype.kind in "mM" and type(item) is int
         return NOT_PLAIN if is_a_count or type(item) is type(value) else item
+    if isinstance(value, MappingView):  # as a set it would have another order in each process
+        return list(cast(Any, value))
     for way in next((ways for cls, ways in _WAYS.items() if isinstance(value, cls)), ()):
         try:
             if _is_equal(value, plain := way(value)):
                 return plain
         except TypeError:
             continue
-    if isinstance(value, ValuesView):
-        return list(value)
     if hasattr(type(value), "casefold"):  # a lazy string
         # One that picks its plural when it is formatted has no text until then.
         is_text = value == (text := str.__str__(str(value))) and bool(value) == bool(text)

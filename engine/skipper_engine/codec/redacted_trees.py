@@ -12,6 +12,7 @@ from skipper_engine.codec import credential_names as names
 from skipper_engine.codec import tags
 from skipper_engine.codec.blob import pack
 from skipper_engine.codec.credentials import MASK, is_authorization, redact, redact_data
+from skipper_engine.codec.layouts import SECRET_FIELD
 from skipper_engine.codec.tags import Tree
 
 # An error's message is made of its arguments, which have no name, or of these attributes.
@@ -56,7 +57,7 @@ def _walk(tree: Tree, name: str, is_secret: bool, suffix: str = "") -> Tree:
         return [tag, *(_walk(part, inner, is_secret, suffix) for part in parts)]
     if tag == tags.BYTEARRAY:
         return [tag, *(_walk(part, name, is_secret, suffix) for part in parts)]
-    if tag in (tags.OBJECT, tags.ADAPTED):
+    if tag in (tags.OBJECT, tags.ADAPTED, tags.SUBCLASS, tags.CONVERTED):
         return [tag, parts[0], *(_walk(part, name, is_secret, suffix) for part in parts[1:])]
     return tree
 
@@ -67,6 +68,7 @@ def _pairs(
     named = [_name(key) for key in keys]
     are_all_secret = is_secret or holder.lower() == "cookies"
     secret = {name for name in named if are_all_secret or _is_secret_in(holder, name)}
+    secret.add(SECRET_FIELD)
     if not _HEADERS.isdisjoint(map(str.lower, named)):
         secret.update(filter(_is_secret_beside_headers, named))
     return [

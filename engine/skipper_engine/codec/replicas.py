@@ -5,18 +5,19 @@ A replica has the parts that were kept. Using any other blocks the run, since an
 """
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn
 
 from skipper_engine import context
-from skipper_engine.codec.adapters import constructed
 from skipper_engine.codec.classes import loaded_class
+from skipper_engine.codec.subclasses import constructed
 
 # The attribute under which a replica has its path in the error, and its stored description.
 _OWN = "_skipper_replica"
 _OPERATIONS = (
     "len iter reversed contains getitem setitem call enter exit next int float index bytes fspath "
-    "eq ne lt le gt ge add radd sub rsub mul rmul truediv mod neg await"
+    "lt le gt ge add radd sub rsub mul rmul truediv mod neg await"
 )
 
 
@@ -25,8 +26,7 @@ class Partial:
 
     def __getattr__(self, name: str) -> Any:
         path, described = description_of(self)
-        is_lost = name in described.get("lost", ()) or described.get("has_any", False)
-        if is_lost and not name.startswith("_"):
+        if name in described.get("lost", ()) or (described.get("has_any") and name[0] != "_"):
             refuse(f"{path}.{name}")
         raise AttributeError(f"{path} has no attribute {name!r}")
 
@@ -49,6 +49,9 @@ class Replica(Partial):
 
     def __bool__(self) -> bool:
         return bool(self._kept("truth"))
+
+    def __eq__(self, other: object) -> bool:
+        return other is self if other is None or other is self else refuse(description_of(self)[0])
 
     __hash__ = object.__hash__
 
@@ -84,11 +87,25 @@ class Headers(Mapping[str, str]):
         return repr(dict(self))
 
 
+class _LenientHeaders(Headers):
+    """Those of urllib and http.client give None for a name that they lack."""
+
+    def __getitem__(self, name: str) -> Any:
+        return self.get(name)
+
+    def __contains__(self, name: object) -> bool:
+        return str(name).lower() in self._headers
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return super().__getitem__(name) if name in self else default
+
+
 def replica(path: str, described: dict[str, Any], plain: Any, attributes: dict[str, Any]) -> Any:
     """If the original extended a `plain` value, so does the replica."""
     name = described["class"].rpartition(":")[2]
     if isinstance(plain, Headers):
-        made = type(name, (Partial, Headers), {})(plain)
+        is_lenient = "get_content_type" in described["lost"]
+        made = type(name, (Partial, _LenientHeaders if is_lenient else Headers), {})(plain)
     elif "plain" in described:
         made = constructed(type(name, (Partial, type(plain)), {}), plain)
     else:
@@ -123,9 +140,14 @@ def _readings_of_the_body(path: str, described: dict[str, Any]) -> dict[str, Any
         text = body.decode(errors="replace")
 
     def parse(**options: Any) -> Any:
-        return (
-            refuse(f"all of {path}.json()") if described["is_cut"] else json.loads(text, **options)
-        )
+        if described["is_cut"]:
+            refuse(f"all of {path}.json()")
+        try:
+            return json.loads(text.removeprefix("\ufeff"), **options)
+        except json.JSONDecodeError as error:
+            # A client may have a subclass of its own, which is what its users catch.
+            own = loaded_class(re.split("[.:]", described["class"])[0], "JSONDecodeError")
+            raise (own or json.JSONDecodeError)(error.msg, error.doc, error.pos) from None
 
     readings = {"content": body, "data": body, "text": text, "json": parse}
     return {name: reading for name, reading in readings.items() if name in described["lost"]}

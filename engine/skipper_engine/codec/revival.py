@@ -117,6 +117,8 @@ def _filled(flat: Flat, cls: type | None, above: tuple[BaseException, ...]) -> B
     no_range(attributes.get("args"))  # setting it makes a tuple
     if "cause" in flat:
         attributes["__cause__"] = revive(flat["cause"])
+    if "context" in flat:
+        attributes["__context__"] = revive(flat["context"])
     for name, value in attributes.items():
         # Past a frozen class's __setattr__, and leaving out what is read-only.
         with suppress(AttributeError, TypeError):

@@ -52,6 +52,11 @@ class Signature:
         """Whether something may change the arguments before the function gets them."""
         return changes_arguments(self._fn)
 
+    @property
+    def is_decorated(self) -> bool:
+        """Whether something may see how a call was written."""
+        return self.is_loose or hasattr(self._fn, "__wrapped__")
+
     def hint_of(self, name: str) -> Any:
         """A parameter's annotation, which a default of None widens."""
         hint = self.hints.get(name, Any)
@@ -97,7 +102,9 @@ class Signature:
 
     def encode(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
         # Only an action's record has a place for the form of the call.
-        if self._is_an_actions or not (kwargs and self.is_loose):
+        if not self._is_an_actions and kwargs and self.is_decorated:
+            self.check(args, kwargs)
+        else:
             try:
                 return self._encode_by_name(args, kwargs)
             except ArgumentError:
@@ -268,7 +275,7 @@ class Signature:
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The call that undoes a stored one."""
         given = self.decode(stored, form)
-        args, kwargs = call_forms.for_an_undo(self.python, given, undo.python, undo.is_loose)
+        args, kwargs = call_forms.for_an_undo(self.python, given, undo.python, undo.is_decorated)
         return (result, *args), kwargs
 
     def _as_stored(self, kwargs: dict[str, Any]) -> Arguments:

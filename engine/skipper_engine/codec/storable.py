@@ -6,6 +6,8 @@ from enum import Enum
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
+from pydantic import BaseModel
+
 from skipper_engine.codec import adapters
 from skipper_engine.codec.advice import is_a_row, why_unstorable
 from skipper_engine.codec.classes import descendants
@@ -13,6 +15,7 @@ from skipper_engine.codec.converters import converter_of
 from skipper_engine.codec.hints import bare, class_hints, is_typed_dict
 from skipper_engine.codec.layouts import layout_of
 from skipper_engine.codec.plain import may_be_plain
+from skipper_engine.codec.subclasses import has_its_own_maker
 
 _NEVER: tuple[Any, ...] = (Callable, Iterator, AsyncIterator)
 
@@ -40,11 +43,11 @@ def _is_storable(cls: type) -> bool:
         return True
     if is_a_row(cls) or cls in _NEVER:
         return False
-    is_open_ended = cls in (Any, object, type, NoneType) or inspect.isabstract(cls)
+    is_open_ended = cls in (Any, object, type, NoneType, BaseModel) or inspect.isabstract(cls)
     if is_open_ended or getattr(cls, "_is_protocol", False) or cls.__module__ == "numbers":
         return True
     is_data = issubclass(cls, Enum) or layout_of(cls) is not None
-    return is_data or may_be_plain(cls) or adapters.has_adapter(cls)
+    return is_data or may_be_plain(cls) or has_its_own_maker(cls) or adapters.has_adapter(cls)
 
 
 def _required_parts(cls: Any) -> list[Any]:

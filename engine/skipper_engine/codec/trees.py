@@ -9,17 +9,18 @@ from typing import Any
 
 from skipper_engine import limits
 from skipper_engine.codec import scalars, tags
-from skipper_engine.codec.adapters import adapted, arguments_for, constructed, validated
+from skipper_engine.codec.adapters import adapted, validated
 from skipper_engine.codec.advice import is_a_row, why_unstorable
 from skipper_engine.codec.blob import pack
 from skipper_engine.codec.bounds import no_range
 from skipper_engine.codec.classes import Classes, loaded, path_of
 from skipper_engine.codec.converters import Converter, converter_named, converter_of
 from skipper_engine.codec.hints import function_hints
-from skipper_engine.codec.layouts import Parts, hidden_fields, layout_of
+from skipper_engine.codec.layouts import Layout, Parts, hidden_fields, layout_of
 from skipper_engine.codec.masking import Fields
 from skipper_engine.codec.plain import NOT_PLAIN, may_be_plain, plain_of
 from skipper_engine.codec.refusal import Refusal, WholeRefusal
+from skipper_engine.codec.subclasses import constructed, has_its_own_maker, recipe_for
 from skipper_engine.codec.tags import Tree
 
 _PLAIN = frozenset({type(None), bool, float, str, bytes})
@@ -84,7 +85,7 @@ class Writer:
         # Each item takes a byte at least, so counting them refuses a huge value early.
         self._room = limits.VALUE_BYTES
         # A part that is held many times is walked once, and counted each time.
-        self._seen: dict[tuple[int, int], tuple[Any, Tree, int]] = {}
+        self._seen: dict[tuple[int, int, Classes], tuple[Any, Tree, int]] = {}
 
     def tree(self, value: Any, depth: int = 0) -> Tree:
         cls = type(value)
@@ -95,11 +96,11 @@ class Writer:
             tree = write(value)
             self._spend(_length(tree) if type(tree) is list else 0)
             return tree
-        if seen := self._seen.get((id(value), depth)):
+        if seen := self._seen.get(place := (id(value), depth, self._classes)):
             self._spend(seen[2])
             return seen[1]
         room, tree = self._room, self._composite(value, depth)
-        self._seen[id(value), depth] = value, tree, room - self._room
+        self._seen[place] = value, tree, room - self._room
         return tree
 
     def _composite(self, value: Any, depth: int) -> Tree:
@@ -166,19 +167,28 @@ class Writer:
             raise Refusal(f"is {why_unstorable(value.__class__)}")
         layout = layout_of(cls)
         # A record that is no builtin as well is kept whole, though it may act as a mapping.
-        is_kept_whole = (layout and layout.is_only_a_record) or self._classes.keeps_whole(value)
+        is_a_record = layout and (layout.is_only_a_record or self._classes.can_name(cls))
+        is_kept_whole = is_a_record or self._classes.keeps_whole(value)
         plain = NOT_PLAIN if is_kept_whole else plain_of(value)
         if plain is not NOT_PLAIN and not self._classes.insists_on(cls, type(plain)):
             return self.tree(plain, depth)
         if isinstance(value, Enum):
             return [tags.ENUM, self._classes.name_of(cls), _write_member(value)]
         if layout:
-            name = self._classes.name_of(cls)
-            layout.check_rebuildable()
-            tree = [tags.OBJECT, name, self._fields(cls, layout.fields(value), _deeper(depth))]
-            extras = layout.extras(value)
-            return [*tree, self._fields(cls, extras, depth + 1)] if extras else tree
+            return self._record(value, layout, _deeper(depth))
         return self._opaque(value, plain, _deeper(depth))
+
+    def _record(self, value: Any, layout: Layout, depth: int) -> Tree:
+        cls, outer = type(value), self._classes
+        name = outer.name_of(cls)
+        layout.check_rebuildable()
+        self._classes = outer.inside(name)
+        try:
+            tree = [tags.OBJECT, name, self._fields(cls, layout.fields(value), depth)]
+            extras = layout.extras(value)
+            return [*tree, self._fields(cls, extras, depth)] if extras else tree
+        finally:
+            self._classes = outer
 
     def _opaque(self, value: Any, plain: Any, depth: int) -> Tree:
         """An instance that has no fields to take apart."""
@@ -187,9 +197,9 @@ class Writer:
         if not isinstance(value, defaultdict) and (dump := adapted(value)) is not NOT_PLAIN:
             return [tags.ADAPTED, self._classes.name_of(cls), self.tree(dump, depth)]
         if plain is not NOT_PLAIN:
-            if (arguments := arguments_for(value, plain)) is None:
+            if (recipe := recipe_for(value, plain)) is None:
                 return self.tree(plain, depth)  # it is kept, for a better annotation to read
-            return [tags.SUBCLASS, self._classes.name_of(cls), self.tree(arguments, depth)]
+            return [tags.SUBCLASS, self._classes.name_of(cls), self.tree(recipe, depth)]
         if self._classes.takes_code and (path := _path_to(value)):
             return [tags.CODE, path]
         raise Refusal(f"is {why_unstorable(cls)}")
@@ -257,7 +267,7 @@ class Reader:
     def _instance(self, tree: Tree, depth: int) -> Any:
         tag, name, content, *extras = tree
         cls = self.classes.find(name) if self.classes else None
-        if cls is None:
+        if cls is None or self.classes is None:
             plain = self.value(content, depth)
             if tag == tags.SUBCLASS:
                 return plain[0]
@@ -267,16 +277,16 @@ class Reader:
             return _member(cls, self.value(content, depth))
         if tag == tags.OBJECT and layout:
             # A removed field isn't read, so its class may be gone too.
-            fields = {}
+            fields, inner = {}, Reader(self.classes.inside(name))
             try:
                 for field in layout.hints.keys() & content.keys():
-                    fields[field] = self.value(content[field], _deeper(depth))
+                    fields[field] = inner.value(content[field], _deeper(depth))
             except Refusal as refusal:
                 raise refusal.at_field(field, field in hidden_fields(cls)) from None
-            return layout.build(fields, self.value(extras[0], depth) if extras else {})
+            return layout.build(fields, inner.value(extras[0], depth) if extras else {})
         if tag == tags.ADAPTED and not layout:
             return validated(cls, _JsonReader(None).value(content, _deeper(depth)))
-        if tag == tags.SUBCLASS and may_be_plain(cls):
+        if tag == tags.SUBCLASS and (may_be_plain(cls) or has_its_own_maker(cls)):
             return constructed(cls, *map(no_range, no_range(self.value(content, _deeper(depth)))))
         raise Refusal(f"was stored when {name} was another kind of class")
 

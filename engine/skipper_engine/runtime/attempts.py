@@ -13,6 +13,7 @@ from skipper_engine.clock import SECOND, Overdue, after, in_words, roughly
 from skipper_engine.codec import descriptions, failures
 from skipper_engine.codec.values import ValueCodec
 from skipper_engine.context import InAction, current, entered
+from skipper_engine.definitions.functions import check_done
 from skipper_engine.definitions.policies import Retry
 from skipper_engine.definitions.verdicts import BUGS, Classes
 from skipper_engine.errors import CodecError, DefinitionError, StoreError
@@ -262,6 +263,8 @@ class _Settling:
 
     def _call_and_await(self, fn: Callable[[], Any]) -> Any:
         value, call = fn(), self._call
+        if call.result is None and (inspect.isgenerator(value) or inspect.isasyncgen(value)):
+            check_done(call.action, value)  # nothing else would notice, since it isn't stored
         if not inspect.iscoroutine(value):
             return value
         limited = _within(call.timeout, value) if call.timeout else value
