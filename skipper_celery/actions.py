@@ -1,7 +1,7 @@
 """Declaring actions."""
 
 from collections.abc import Callable, Coroutine, Iterable
-from typing import Any, ParamSpec, Protocol, TypeVar, overload
+from typing import Any, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, overload
 
 from skipper_celery.canvas import task_actions
 from skipper_engine.clock import Duration
@@ -15,6 +15,17 @@ R = TypeVar("R")
 UNDO_ADOPTERS.append(task_actions.as_undo)
 
 
+class _Options(TypedDict, total=False):
+    name: str | None
+    retry: Retry | None
+    checkpoint_mode: CheckpointMode | None
+    timeout: Duration | None
+    queue: str | None
+    transactional: bool
+    fail_on: FailOn
+    may_change: str | Iterable[str]
+
+
 class _Declare(Protocol):
     @overload
     def __call__(self, fn: Callable[P, Coroutine[Any, Any, R]], /) -> Action[P, R]: ...
@@ -24,25 +35,17 @@ class _Declare(Protocol):
 
 
 @overload
-def action(fn: Callable[P, Coroutine[Any, Any, R]], /) -> Action[P, R]: ...
-
-
-@overload
-def action(fn: Callable[P, R], /) -> Action[P, R]: ...
-
-
-@overload
 def action(
-    *,
-    name: str | None = None,
-    retry: Retry | None = None,
-    checkpoint_mode: CheckpointMode | None = None,
-    timeout: Duration | None = None,
-    queue: str | None = None,
-    transactional: bool = False,
-    fail_on: FailOn = None,
-    may_change: str | Iterable[str] = (),
-) -> _Declare: ...
+    fn: Callable[P, Coroutine[Any, Any, R]], /, **options: Unpack[_Options]
+) -> Action[P, R]: ...
+
+
+@overload
+def action(fn: Callable[P, R], /, **options: Unpack[_Options]) -> Action[P, R]: ...
+
+
+@overload
+def action(**options: Unpack[_Options]) -> _Declare: ...
 
 
 def action(

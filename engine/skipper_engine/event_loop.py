@@ -11,17 +11,16 @@ import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from contextvars import ContextVar, copy_context
+from contextvars import ContextVar
 from functools import partial
 from importlib import import_module
 from typing import Any
 
 from skipper_engine import forks
+from skipper_engine.errors import DefinitionError
 
 # How long a caller that is interrupted waits for its coroutine to clean up.
 _CLEANUP_SECONDS = 5
-# It is set for code that the shared loop itself is waiting for.
-_holds_the_loop = ContextVar("skipper_holds_the_loop", default=False)
 
 
 # How many coroutines lead to this one, each waiting for the next in a thread.
@@ -37,8 +36,11 @@ class _NestedPools(ThreadPoolExecutor):
         self._pools: dict[int, ThreadPoolExecutor] = {}
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        if (nesting := _nesting.get()) not in self._pools:
-            mark = partial(setattr, _thread, "nesting", nesting + 1)
+        nesting = _nesting.get()
+        mark = partial(setattr, _thread, "nesting", nesting + 1)
+        if is_green():
+            return _in_a_greenlet(mark, partial(fn, *args, **kwargs))
+        if nesting not in self._pools:
             self._pools[nesting] = ThreadPoolExecutor(None, "skipper-loop", mark)
         return self._pools[nesting].submit(fn, *args, **kwargs)
 
@@ -71,8 +73,7 @@ shared_loop = _shared.started
 
 def run(coroutine: Coroutine[Any, Any, Any]) -> Any:
     """Run it in a copy of the caller's context, and wait. An interrupt of the wait cancels it."""
-    if is_held():
-        return _run_apart(coroutine)
+    _refuse_on_the_loop(coroutine)
     running = Running(coroutine)
     outcome: Future[Any] = Future()
     nesting = getattr(_thread, "nesting", 0)
@@ -96,8 +97,7 @@ def run(coroutine: Coroutine[Any, Any, Any]) -> Any:
 
 def run_alone(coroutine: Coroutine[Any, Any, Any]) -> Any:
     """For one that makes blocking calls in a transaction. Two of them could deadlock the loop."""
-    if is_held():
-        return _run_apart(coroutine)
+    _refuse_on_the_loop(coroutine)
     with _shared.turnstile:
         return run(coroutine)
 
@@ -130,26 +130,37 @@ def running_loop() -> asyncio.AbstractEventLoop | None:
         return None
 
 
-def is_held() -> bool:
-    """Whether the shared loop can't go on until the caller has returned."""
-    return _holds_the_loop.get() or (_shared.loop is not None and running_loop() is _shared.loop)
-
-
 def is_green() -> bool:
     monkey = sys.modules.get("gevent.monkey")
     return bool(monkey and monkey.is_module_patched("threading"))
 
 
-def _run_apart(coroutine: Coroutine[Any, Any, Any]) -> Any:
-    """An async action has called another as a plain function, so that needs a loop of its own."""
-    context = copy_context()
-    context.run(_holds_the_loop.set, True)
-    if is_green():
-        pool = import_module("gevent.threadpool").ThreadPoolExecutor(1)
-    else:
-        pool = ThreadPoolExecutor(1)
-    with pool:
-        return pool.submit(context.run, asyncio.run, coroutine).result()
+def _refuse_on_the_loop(coroutine: Coroutine[Any, Any, Any]) -> None:
+    """Waiting there would stop the loop, and another loop would break the clients of this one."""
+    # Under gevent the loop's threads are greenlets, for which it counts as running too.
+    if _shared.loop and running_loop() is _shared.loop and not hasattr(_thread, "nesting"):
+        coroutine.close()
+        name = getattr(coroutine, "__name__", "the_action")
+        raise DefinitionError(
+            f"An async action called the async action {name}, and such a call is synchronous. "
+            f"Write `await asyncio.to_thread({name}, ...)`, or await a plain coroutine function."
+        )
+
+
+def _in_a_greenlet(prepare: Callable[[], None], fn: Callable[[], Any]) -> Future[Any]:
+    """A pool's threads would be greenlets too, which the main thread can't join when it exits."""
+    outcome: Future[Any] = Future()
+
+    def settle() -> None:
+        if outcome.set_running_or_notify_cancel():
+            prepare()
+            try:
+                outcome.set_result(fn())
+            except BaseException as error:
+                outcome.set_exception(error)
+
+    import_module("gevent").spawn(settle)
+    return outcome
 
 
 def _start_loop() -> asyncio.AbstractEventLoop:

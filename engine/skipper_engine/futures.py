@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import Any, Generic, Literal, Protocol, TypeVar, cast, overload
+from typing import Any, Generic, Literal, Protocol, TypeAlias, TypeVar, cast, overload
 
 from skipper_engine import context
 from skipper_engine.codec.values import ValueCodec
@@ -75,6 +75,7 @@ class Pending(Protocol[R_co]):
 
 
 F = TypeVar("F", bound=Pending[Any])
+_OrError: TypeAlias = R | Exception
 
 
 @overload
@@ -114,6 +115,38 @@ def gather(  # type: ignore[overload-overlap]
 def gather(  # type: ignore[overload-overlap]
     futures: tuple[Pending[R], ...], return_exceptions: Literal[False] = False
 ) -> tuple[R, ...]: ...
+
+
+@overload
+def gather(  # type: ignore[overload-overlap]
+    futures: tuple[Pending[R1], Pending[R2]], return_exceptions: bool
+) -> tuple[_OrError[R1], _OrError[R2]]: ...
+
+
+@overload
+def gather(  # type: ignore[overload-overlap]
+    futures: tuple[Pending[R1], Pending[R2], Pending[R3]], return_exceptions: bool
+) -> tuple[_OrError[R1], _OrError[R2], _OrError[R3]]: ...
+
+
+@overload
+def gather(  # type: ignore[overload-overlap]
+    futures: tuple[Pending[R1], Pending[R2], Pending[R3], Pending[R4]], return_exceptions: bool
+) -> tuple[_OrError[R1], _OrError[R2], _OrError[R3], _OrError[R4]]: ...
+
+
+@overload
+def gather(  # type: ignore[overload-overlap]
+    futures: tuple[Pending[R1], Pending[R2], Pending[R3], Pending[R4], Pending[R5]],
+    return_exceptions: bool,
+) -> tuple[_OrError[R1], _OrError[R2], _OrError[R3], _OrError[R4], _OrError[R5]]: ...
+
+
+@overload
+def gather(  # type: ignore[overload-overlap]
+    futures: tuple[Pending[R1], Pending[R2], Pending[R3], Pending[R4], Pending[R5], Pending[R6]],
+    return_exceptions: bool,
+) -> tuple[_OrError[R1], _OrError[R2], _OrError[R3], _OrError[R4], _OrError[R5], _OrError[R6]]: ...
 
 
 @overload

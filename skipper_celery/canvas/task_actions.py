@@ -16,7 +16,6 @@ from skipper_celery.guards.patches import is_task_guard, unguarded, unwrapped_ru
 from skipper_engine import context
 from skipper_engine.clock import nanos
 from skipper_engine.codec.signatures import Signature
-from skipper_engine.codec.wrappers import changes_arguments, passes_on
 from skipper_engine.definitions.action import Action, Named
 from skipper_engine.definitions.policies import NotAgain, Retry
 from skipper_engine.errors import DefinitionError
@@ -85,12 +84,11 @@ class _TaskSignature(Signature):
         super().__init__(name, task.run, of_an_action=True)
         self._task = task
 
-    @cached_property
-    def is_loose(self) -> bool:
+    def _wrappers(self) -> list[Any]:
         """A base class may convert the arguments in its `__call__`."""
         own = (base for base in type(_behind(self._task)).__mro__ if base not in Task.__mro__)
         calls = [unguarded(vars(base)["__call__"]) for base in own if "__call__" in vars(base)]
-        return not all(map(passes_on, calls)) or changes_arguments(self._task.run, is_task_guard)
+        return [*calls, *(one for one in super()._wrappers() if not is_task_guard(one))]
 
 
 class DurableTask(Proxy):  # type: ignore[misc]

@@ -11,6 +11,7 @@ from asgiref.sync import SyncToAsync, async_to_sync, sync_to_async
 from django import db
 from django.core.cache import caches
 from django.db import connections
+from django.utils import timezone, translation
 
 from skipper_celery.django import aliases, bugs, recycling, under_test
 from skipper_celery.django.action_atomic import ActionAtomic
@@ -106,8 +107,14 @@ class DjangoFramework(Framework):
         with suppress(Exception):  # a cache that can't be set up fails the code that uses it
             caches.all()
 
+    def for_another_thread(self, fn: Callable[[], T]) -> Callable[[], T]:
+        # Django's language and time zone belong to a thread, whatever context it is given.
+        language, zone = translation.get_language(), timezone.get_current_timezone()
+        moved: Callable[[], T] = translation.override(language)(timezone.override(zone)(fn))
+        return moved
+
     def run_coroutine(self, coroutine: Coroutine[Any, Any, Any], in_a_transaction: bool) -> Any:
-        if event_loop.running_loop() or event_loop.is_green() or event_loop.is_held():
+        if event_loop.running_loop() or event_loop.is_green():
             return super().run_coroutine(coroutine, in_a_transaction)
         # This way the ORM's calls come back to this thread, and so to its transaction. asgiref
         # runs the coroutine on the loop that it takes for this thread's caller.

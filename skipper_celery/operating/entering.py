@@ -84,7 +84,7 @@ def event(
 def result_hint(stuck_at: str | None) -> Any:
     """What `resolve` takes for the action that a run is stuck at."""
     action = ACTIONS.get(stuck_at or "")
-    return action.signature.hints.get("return", Any) if action else Any
+    return action.signature.result_hint if action else Any
 
 
 def value(hint: Any, sent: Any) -> Any:

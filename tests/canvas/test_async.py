@@ -76,7 +76,7 @@ def test_a_call_is_synchronous_everywhere(calling):
 
     @sk.action
     async def outer() -> int:
-        return inner() + 1
+        return await asyncio.to_thread(inner) + 1
 
     assert (inner(), outer(), calling(outer).result()) == (1, 2, 2)
 

@@ -7,6 +7,7 @@ import httpx
 import pytest
 
 import skipper_celery as sk
+from tests.support.asserting import assert_blocked
 
 
 def test_two_actions_share_a_client_and_its_connection(h, server):
@@ -37,13 +38,32 @@ def test_each_has_its_own_key_and_one_may_call_another(h):
 
     @sk.action
     async def outer() -> list[str]:
-        return [sk.idempotency_key(), inner(), await asyncio.to_thread(inner)]
+        return [sk.idempotency_key(), *[await asyncio.to_thread(inner) for _ in range(2)]]
 
     @sk.workflow
     def keys() -> list[str]:
         return [*outer(), *outer()]
 
     assert len(set(keys.handle().start().result())) == 6
+
+
+def test_a_direct_call_of_another_is_refused_before_it_runs(h):
+    called = []
+
+    @sk.action
+    async def inner() -> None:
+        called.append(True)
+
+    @sk.action
+    async def outer() -> None:
+        await inner()
+
+    @sk.workflow
+    def order() -> None:
+        outer()
+
+    assert_blocked(order.handle().start_inline(), "asyncio.to_thread(inner, ...)")
+    assert called == []
 
 
 def test_actions_that_wait_for_others_in_threads_leave_those_some_threads(h):
@@ -86,6 +106,10 @@ SHARES_A_LOOP = textwrap.dedent("""
     async def loop_of() -> int:
         await asyncio.sleep(0.01)
         return id(asyncio.get_running_loop())
+
+    @sk.action
+    async def loop_of_another() -> int:
+        return await asyncio.to_thread(loop_of)
 """)
 
 
@@ -101,5 +125,6 @@ def test_a_forked_process_starts_a_loop_of_its_own(python):
 
 def test_greenlets_share_it_too(python):
     patch = "import gevent.monkey; gevent.monkey.patch_all()"
-    script = "print(len({job.get() for job in [gevent.spawn(loop_of) for _ in range(20)]}))"
+    jobs = "[gevent.spawn(act) for act in [loop_of, loop_of_another] * 10]"
+    script = f"print(len({{job.get() for job in {jobs}}}))"
     assert python(f"{patch}\n{SHARES_A_LOOP}\n{script}") == "1"

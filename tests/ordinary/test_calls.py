@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import io
 import logging
 from dataclasses import dataclass
 
@@ -190,6 +191,37 @@ def test_a_decorator_that_changes_nothing_leaves_the_call_checked(h, decorator):
     run = order.handle().start()
     h.drain()
     assert_blocked(run, "cents should be int, not str")
+
+
+def test_a_decorator_may_return_something_else_than_the_annotation_says(seen_twice):
+    def as_json(fn):
+        @functools.wraps(fn)
+        def wrapper(*args, **kwargs):
+            result = fn(*args, **kwargs)
+            result = {"text": result.read()}
+            return result
+
+        return wrapper
+
+    @sk.action
+    @as_json
+    def download() -> io.StringIO:
+        return io.StringIO("a")
+
+    assert seen_twice(download) == [{"text": "a"}] * 2
+
+
+def test_otherwise_the_result_stays_checked(h):
+    @sk.action
+    @logs
+    def count(name: str) -> int:
+        return name
+
+    @sk.workflow
+    def tally() -> None:
+        count("five")
+
+    assert_blocked(tally.handle().start_inline(), "result should be int", "its annotation")
 
 
 @dataclass

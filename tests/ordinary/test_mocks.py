@@ -5,6 +5,7 @@ from contextlib import suppress
 from unittest.mock import AsyncMock, call
 
 import pytest
+import stripe
 
 import skipper_celery as sk
 from skipper_celery.testing import Harness
@@ -43,6 +44,22 @@ def test_a_side_effect_is_what_it_is_for_any_mock(h, shop, order):
     run = order.handle().start(["c"])
     h.advance(1)
     assert run.result() == ["async"]
+
+
+class Declined(Exception): ...
+
+
+@pytest.mark.parametrize(
+    ("error", "ending"),
+    [(Declined(), "FAILED"), (ValueError(), "FAILED"), (stripe.CardError("", "", ""), "BLOCKED")],
+)
+def test_a_librarys_error_is_no_more_deliberate_from_a_mock(h, shop, error, ending):
+    @sk.workflow
+    def checkout() -> None:
+        shop.charge("a")
+
+    h.mock(shop.charge, side_effect=error)
+    assert status(checkout.handle().start_inline()) == ending
 
 
 def wrong(name):

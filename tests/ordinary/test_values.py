@@ -26,6 +26,7 @@ import requests
 import stripe
 from kombu.utils import json
 from moneyed import Money
+from werkzeug.datastructures import MultiDict
 
 import skipper_celery as sk
 from skipper_celery.canvas import values
@@ -363,7 +364,7 @@ DJANGO = """
 
     @sk.action
     def form():
-        return QueryDict("a=1&a=2")
+        return QueryDict("a=1")
 
     @sk.action
     def row():
@@ -382,7 +383,7 @@ DJANGO = """
 def test_djangos_strings_come_back_plain_and_its_rows_are_refused(python):
     values, reason = python(DJANGO).splitlines()
     texts = [("str", text) for text in ("Hi &lt;b&gt;", "Yes", "s", "late")]
-    assert values == f"{texts} {{'a': ['1', '2']}}"
+    assert values == f"{texts} {{'a': '1'}}"
     assert "pass its primary key" in reason
 
 
@@ -483,6 +484,7 @@ def test_a_state_field_may_be_a_defaultdict(h):
         (map(str, [1]), "list(...)"),
         (requests.Response(), "its json()"),
         (np.zeros(2), "tolist()"),
+        (MultiDict([("a", 1), ("a", 2)]), "getlist()"),
         (threading.Lock(), "only works in this process"),
         (ValueError(), "raise it"),
         (print, "which is code"),

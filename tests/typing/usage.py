@@ -95,6 +95,10 @@ def tally(order: Order, times: int = 1) -> int:
     assert_type(sk.gather(three), tuple[float, None, str])
     assert_type(sk.gather([weigh.delay(order)]), list[float])
     assert_type(sk.gather([weigh.delay(order)], return_exceptions=True), list[float | Exception])
+    two = (charge.delay(order), weigh.delay(order))
+    assert_type(sk.gather(two, return_exceptions=True), tuple[str | Exception, float | Exception])
+    assert_type(sk.action(order.__repr__, name="describe")(), str)
+    sk.action(order.__repr__, nmae="describe")  # type: ignore[call-overload]
     return times
 
 

@@ -46,6 +46,10 @@ _KINDS: list[tuple[Callable[[type], bool], str, str]] = [
     (_is(Iterator), "which can be read only once", "pass list(...) of it"),
     (_is(BaseException), "an error", "raise it, or pass str(...) of it"),
     (_is_code, "which is code", "pass a name for it, and look that up"),
+    *(
+        (_has(name), "with several values for a key", f"pass a dict of each key's {name}()")
+        for name in ("getlist", "getall")
+    ),
     (_has("tolist"), "an array", "pass its tolist()"),
     (_has("to_dict"), "an object of a library", "pass its to_dict(), or give it an sk.converter"),
     *(

@@ -78,7 +78,7 @@ def _fill(described: dict[str, Any], value: Any, name: str, is_own: bool, keep: 
         described["plain"] = ["headers", _safe_headers(value)]
     elif name.endswith("url"):
         _keep_plain(described, str(value), name, keep)
-    elif _is_a_response(value):
+    elif _is_a_response(value, name):
         wanted = _OF_A_RESPONSE
         described |= {"truth": bool(value), "str": redact(str(value))[:_TEXT_LENGTH]}
         _fill_body(described, value)
@@ -134,11 +134,11 @@ def _safe_headers(value: Any) -> dict[str, str]:
     return dict(redact_tree(joined, "headers"))
 
 
-def _is_a_response(value: Any) -> bool:
+def _is_a_response(value: Any, name: str) -> bool:
     held = _held(value)
-    has_a_status = any(isinstance(held.get(name), int) for name in ("status_code", "status"))
+    has_a_status = any(isinstance(held.get(key), int) for key in ("status_code", "status"))
     has_headers = "headers" in held or hasattr(type(value), "headers")
-    return has_a_status and (has_headers or isinstance(value, Mapping))
+    return has_a_status and (has_headers or name == "response" or isinstance(value, Mapping))
 
 
 def _held(value: Any) -> dict[str, Any]:

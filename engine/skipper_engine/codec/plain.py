@@ -52,8 +52,7 @@ _WAYS: dict[Any, Ways] = {
     timedelta: (_timedelta,),
     OrderedDict: (lambda value: OrderedDict(_pairs(value)),),
     Counter: (lambda value: Counter(dict(_pairs(value))),),
-    # A form's data shows one value for each key, and holds all of them.
-    dict: (lambda value: dict(_pairs(value)), lambda value: dict(dict.items(value))),
+    dict: (lambda value: dict(_pairs(value)),),
     frozenset: (frozenset,),
     deque: (lambda value: deque(value, value.maxlen),),
     bytearray: (bytearray,),
@@ -74,6 +73,10 @@ def plain_of(value: Any) -> Any:
         return NOT_PLAIN if is_a_count or type(item) is type(value) else item
     if isinstance(value, MappingView):  # as a set it would have another order in each process
         return list(cast(Any, value))
+    if values_of := _all_values_method(value):
+        # As a dict of lists it would answer `form["email"]` with a list.
+        is_simple = all(len(values_of(key)) == 1 for key in value)
+        return dict(_pairs(value)) if is_simple else NOT_PLAIN
     for way in next((ways for cls, ways in _WAYS.items() if isinstance(value, cls)), ()):
         try:
             if _is_equal(value, plain := way(value)):
@@ -94,6 +97,12 @@ def may_be_plain(cls: type) -> bool:
 
 def is_array_scalar(cls: type) -> bool:
     return any((base.__module__, base.__name__) == ("numpy", "generic") for base in cls.__mro__)
+
+
+def _all_values_method(value: Any) -> Any:
+    """That of a mapping which may hold several values for a key, such as a form's data."""
+    names = (name for name in ("getlist", "getall") if hasattr(type(value), name))
+    return next((getattr(value, name) for name in names if isinstance(value, Mapping)), None)
 
 
 def _is_a_record_of_an_sdk(cls: type) -> bool:

@@ -14,7 +14,7 @@ from skipper_engine.codec.bounds import no_range
 from skipper_engine.codec.call_forms import Arguments, Form
 from skipper_engine.codec.hints import function_hints, signature_of
 from skipper_engine.codec.values import ValueCodec, packed, reading
-from skipper_engine.codec.wrappers import changes_arguments
+from skipper_engine.codec.wrappers import decorators_of, passes_back, passes_on
 from skipper_engine.errors import ArgumentError, CodecError, DefinitionError
 
 # A call that is stored as it was written has its positional arguments here, beside its keywords.
@@ -50,12 +50,20 @@ class Signature:
     @cached_property
     def is_loose(self) -> bool:
         """Whether something may change the arguments before the function gets them."""
-        return changes_arguments(self._fn)
+        return not all(map(passes_on, self._wrappers()))
 
-    @property
+    def _wrappers(self) -> list[Any]:
+        return list(decorators_of(self._fn))
+
+    @cached_property
+    def result_hint(self) -> Any:
+        """The annotation, unless something may return another value than the function does."""
+        return self.hints.get("return", Any) if all(map(passes_back, self._wrappers())) else Any
+
+    @cached_property
     def is_decorated(self) -> bool:
         """Whether something may see how a call was written."""
-        return self.is_loose or hasattr(self._fn, "__wrapped__")
+        return bool(self._wrappers())
 
     def hint_of(self, name: str) -> Any:
         """A parameter's annotation, which a default of None widens."""
@@ -67,12 +75,12 @@ class Signature:
     @cached_property
     def result(self) -> ValueCodec:
         # It comes after the effects, when a refusal would lose it.
-        return ValueCodec("result", self.hints.get("return", Any), is_open=True)
+        return ValueCodec("result", self.result_hint, [self.hints.get("return")], is_open=True)
 
     @cached_property
     def objection(self) -> str | None:
         """Why no result could be stored, if the annotation shows that."""
-        return storable.objection(self.hints.get("return", Any))
+        return storable.objection(self.result_hint)
 
     @cached_property
     def _codecs(self) -> dict[str, ValueCodec]:

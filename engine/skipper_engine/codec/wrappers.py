@@ -1,9 +1,9 @@
-"""Whether a decorator may make a function's signature a poor guide to how it is called."""
+"""Whether a decorator may make a function's signature a poor guide to what it takes or gives."""
 
 import ast
 import inspect
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 # Functions that only read what they are given, and a dict's methods that only read it.
@@ -13,29 +13,45 @@ _READERS = {
 }
 _READING_METHODS = ("get", "items", "keys", "values", "copy")
 
+Function = ast.FunctionDef | ast.AsyncFunctionDef
 
-def changes_arguments(
-    fn: Callable[..., Any], is_harmless: Callable[[Any], bool] = lambda wrapper: False
-) -> bool:
-    """Whether any of the function's decorators may pass on another call than it got."""
+
+def decorators_of(fn: Callable[..., Any]) -> Iterator[Any]:
+    """The wrappers around a function, from the outermost."""
     while (inner := getattr(fn, "__wrapped__", None)) is not None:
-        if not (is_harmless(fn) or passes_on(fn)):
-            return True
+        yield fn
         fn = inner
-    return False
+
+
+def changes_arguments(fn: Callable[..., Any]) -> bool:
+    """Whether any of the function's decorators may pass on another call than it got."""
+    return not all(map(passes_on, decorators_of(fn)))
+
+
+def passes_back(wrapper: Any) -> bool:
+    """Whether all that it ever returns is what the function that it wraps has returned."""
+    node, wrapped = _source_of(wrapper)
+    parts = list(ast.walk(node)) if node else []
+
+    def is_the_result(value: ast.expr | None) -> bool:
+        call = value.value if isinstance(value, ast.Await) else value
+        return isinstance(call, ast.Call) and _calls(call, wrapped)
+
+    given = (part for part in parts if isinstance(part, ast.Assign) and is_the_result(part.value))
+    holders = {target for part in given for target in part.targets}
+    stored = [p for p in parts if isinstance(p, ast.Name) and isinstance(p.ctx, ast.Store)]
+    results = {p.id for p in stored} - {p.id for p in stored if p not in holders}
+    returned = [part.value for part in parts if isinstance(part, ast.Return)]
+    return bool(returned) and all(
+        is_the_result(value) or (isinstance(value, ast.Name) and value.id in results)
+        for value in returned
+    )
 
 
 def passes_on(wrapper: Any) -> bool:
     """Whether it takes `*args, **kwargs`, and hands both unchanged to what it wraps."""
-    try:
-        wrapper = getattr(wrapper, "__func__", wrapper)
-        node = ast.parse(textwrap.dedent(inspect.getsource(wrapper.__code__))).body[0]
-        cells = dict(zip(wrapper.__code__.co_freevars, wrapper.__closure__ or (), strict=True))
-        inner = getattr(wrapper, "__wrapped__", None)
-        wrapped = {name for name, cell in cells.items() if cell.cell_contents is inner}
-    except (AttributeError, OSError, SyntaxError, ValueError):  # it has no source to read
-        return False
-    if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+    node, wrapped = _source_of(wrapper)
+    if node is None:
         return False
     taken = node.args
     own = [parameter.arg for parameter in (*taken.posonlyargs, *taken.args, *taken.kwonlyargs)]
@@ -53,6 +69,19 @@ def passes_on(wrapper: Any) -> bool:
         for part in parts
         if isinstance(part, ast.Name) and part.id in (args, kwargs)
     )
+
+
+def _source_of(wrapper: Any) -> tuple[Function | None, set[str]]:
+    """Its definition, if that can be read, and its names for the function that it wraps."""
+    try:
+        wrapper = getattr(wrapper, "__func__", wrapper)
+        node = ast.parse(textwrap.dedent(inspect.getsource(wrapper.__code__))).body[0]
+        cells = dict(zip(wrapper.__code__.co_freevars, wrapper.__closure__ or (), strict=True))
+        inner = getattr(wrapper, "__wrapped__", None)
+        wrapped = {name for name, cell in cells.items() if cell.cell_contents is inner}
+    except (AttributeError, OSError, SyntaxError, ValueError):
+        return None, set()
+    return node if isinstance(node, Function) else None, wrapped
 
 
 def _calls(call: ast.Call, wrapped: set[str]) -> bool:

@@ -2,7 +2,6 @@
 
 import dis
 from collections.abc import Callable, Iterable, Iterator
-from types import TracebackType
 
 from skipper_engine import app_code
 from skipper_engine.errors import (
@@ -83,7 +82,7 @@ def is_deliberate(
         if isinstance(error, (*bugs, *_UNFINISHED_CODE)):
             return False
         cause = error.__cause__
-        if _came_from_a_raise(error.__traceback__):
+        if _came_from_a_raise(error):
             # The app may translate a library's refusal, but `except Exception` catches typos too.
             return cause is None or not is_bug(cause, fail_on, (*BUGS, *_UNFINISHED_CODE))
         return cause is not None and depth < _DEEPEST and judge(cause, depth + 1)
@@ -91,15 +90,16 @@ def is_deliberate(
     return judge(error, 0)
 
 
-def _came_from_a_raise(trace: TracebackType | None) -> bool:
+def _came_from_a_raise(error: BaseException) -> bool:
     """A re-raise only adds outer frames, so the innermost one is where the error began."""
+    trace = error.__traceback__
     while trace and trace.tb_next:
         trace = trace.tb_next
     if trace is None:
         return False
     frame = trace.tb_frame
-    # A Mock raises its side_effect in the name of the test that set it.
-    is_the_apps = app_code.owns_frame(frame) or frame.f_globals.get("__name__") == "unittest.mock"
-    return is_the_apps and frame.f_code.co_code[trace.tb_lasti : trace.tb_lasti + 1] == bytes(
-        [_RAISE]
-    )
+    if frame.f_globals.get("__name__") == "unittest.mock":
+        # A Mock's side_effect stands for the app's own raise, unless its class is a library's.
+        module = type(error).__module__
+        return module == "builtins" or app_code.owns_module(module)
+    return app_code.owns_frame(frame) and frame.f_code.co_code[trace.tb_lasti] == _RAISE

@@ -245,7 +245,9 @@ class _Settling:
 
     def _invoke(self, fn: Callable[[], Any]) -> Any:
         if timeout := self._call.timeout:
-            return self._turn.engine.clock.call_within(timeout, partial(self._surrounded, fn))
+            engine = self._turn.engine
+            moved = engine.surroundings.for_another_thread(partial(self._surrounded, fn))
+            return engine.clock.call_within(timeout, moved)
         return self._surrounded(fn)
 
     def _surrounded(self, fn: Callable[[], Any]) -> Any:

@@ -197,8 +197,10 @@ def answer(flow: "Flow", step: Step, decode: Callable[[bytes], Any]) -> Any:
             return flow.cancelled_at(step)
         error = failures.decode(stored)
     except CodecError as problem:
+        hint = "The result is kept, and its annotation has to fit it. " * (outcome in SUCCEEDED)
         raise Block(
-            f"The recorded outcome of {step} doesn't fit the code: {problem} {FIX_OR_ROLL_BACK}",
+            f"The recorded outcome of {step} doesn't fit the code: {problem} {hint}"
+            f"{FIX_OR_ROLL_BACK}",
             step=step,
         ) from None
     return flow.deliver(error, step)

@@ -58,5 +58,9 @@ class Surroundings:
     def before_turn(self) -> None:
         """Called in the context that the turn then gets a copy of."""
 
+    def for_another_thread(self, fn: Callable[[], Any]) -> Callable[[], Any]:
+        """The function, with what it would have seen of the calling thread's state."""
+        return fn
+
     def run_coroutine(self, coroutine: Coroutine[Any, Any, Any], in_a_transaction: bool) -> Any:
         return event_loop.run_alone(coroutine) if in_a_transaction else event_loop.run(coroutine)

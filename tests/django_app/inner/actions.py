@@ -3,6 +3,7 @@
 import pytest
 from django.db import DatabaseError, IntegrityError, connection
 from django.db.transaction import atomic
+from django.utils import timezone, translation
 
 import skipper_celery as sk
 from skipper_engine.runtime.standin import run_due
@@ -37,6 +38,23 @@ def test_an_undo_is_transactional_too(id):
 def test_delayed_actions_and_their_undos(id):
     assert isinstance(cause_of_failure(ledger.delayed.handle(id).start(True)), ValueError)
     assert sorted(labels(id)) == ["a", "b", UNDONE.format("a"), UNDONE.format("b")]
+
+
+def test_every_kind_of_action_has_the_workflows_language_and_zone(id):
+    def locale():
+        return translation.get_language(), timezone.get_current_timezone_name()
+
+    async def awaited():
+        return locale()
+
+    kinds = [sk.action(locale), sk.action(locale, name="timed", timeout=60), sk.action(awaited)]
+
+    @sk.workflow
+    def abroad() -> set:
+        with translation.override("de"), timezone.override("Asia/Tokyo"):
+            return {kind() for kind in kinds}
+
+    assert abroad.handle(id).start().result(30) == {("de", "Asia/Tokyo")}
 
 
 def test_an_async_action_commits(id):
