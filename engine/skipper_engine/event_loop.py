@@ -21,8 +21,6 @@ from skipper_engine.errors import DefinitionError
 
 # How long a caller that is interrupted waits for its coroutine to clean up.
 _CLEANUP_SECONDS = 5
-
-
 # How many coroutines lead to this one, each waiting for the next in a thread.
 _nesting = ContextVar("skipper_nesting", default=0)
 _thread = threading.local()

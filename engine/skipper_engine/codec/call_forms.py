@@ -9,8 +9,6 @@ from typing import Any, NamedTuple
 # was given by keyword, and otherwise its default of the time, or None if that can't be stored.
 Form = Mapping[str, bytes | bool | None]
 
-_BY_KEYWORD = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
-
 
 class Arguments(NamedTuple):
     """By name and with all defaults, and as a call takes them."""
@@ -22,13 +20,19 @@ class Arguments(NamedTuple):
     is_bound: bool = True
 
 
+def keywords_of(signature: Signature) -> set[str]:
+    """The parameters that a keyword can be given for."""
+    parameters = signature.parameters.values()
+    return {p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+
+
 def bind(signature: Signature, args: Sequence[Any], kwargs: dict[str, Any]) -> BoundArguments:
     """As a call binds. `Signature.bind` refuses a keyword that has a positional-only name."""
     parameters = signature.parameters
     rest = next((p.name for p in parameters.values() if p.kind is p.VAR_KEYWORD), None)
     if rest is None:
         return signature.bind(*args, **kwargs)
-    keywords = {p.name for p in parameters.values() if p.kind in _BY_KEYWORD}
+    keywords = keywords_of(signature)
     bound = signature.bind(*args, **{name: kwargs[name] for name in kwargs if name in keywords})
     if others := {name: kwargs[name] for name in kwargs if name not in keywords}:
         bound.arguments[rest] = others

@@ -4,15 +4,16 @@ A name is bare, so that its class can move to another module. Only where that is
 the qualified name, or else the path `module:Outer.Inner`. Nothing is ever imported for a name.
 """
 
-import sys
 from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum
+from functools import cached_property
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel
 
 from skipper_engine.codec.hints import Unresolved, bare, class_hints, is_typed_dict
 from skipper_engine.codec.layouts import generic_origin, layout_of
+from skipper_engine.codec.paths import loaded_class, path_of
 from skipper_engine.codec.refusal import Refusal
 
 # The value types of these packages, such as paths, addresses and URLs, need no annotation.
@@ -27,29 +28,12 @@ def bare_name(stored: str) -> str:
     return stored.partition("[")[0].rpartition(":")[2].rpartition(".")[2]
 
 
-def path_of(thing: Any) -> str:
-    return f"{thing.__module__}:{thing.__qualname__}"
-
-
 def descendants(cls: type) -> Iterator[type]:
     """Every subclass that exists in this process, older siblings first."""
     children: list[type] = type.__subclasses__(cls)
     for child in children:
         yield child
         yield from descendants(child)
-
-
-def loaded(module: str, qualname: str) -> Any:
-    """A member of a module that is already imported. Reads dicts only, so that no code runs."""
-    found: Any = sys.modules.get(module)
-    for part in filter(None, qualname.split(".")):
-        found = getattr(found, "__dict__", {}).get(part)
-    return found
-
-
-def loaded_class(module: str, qualname: str) -> type | None:
-    found = loaded(module, qualname)
-    return found if isinstance(found, type) else None
 
 
 def holds_data(cls: type) -> bool:
@@ -68,6 +52,11 @@ class Classes:
         self._insisted: dict[tuple[type, type], bool] = {}
         self._inner: dict[str, Classes] = {}
 
+    @cached_property
+    def _reached(self) -> "_Reach":
+        """Without subclasses, of which more may be defined at any time."""
+        return _reach(self.hints)
+
     def name_of(self, cls: type) -> str:
         if cls not in self._names:
             self._names[cls] = self._new_name(cls)
@@ -82,10 +71,10 @@ class Classes:
     def inside(self, name: str) -> "Classes":
         """For the fields of a record, whose own annotations count wherever it was found."""
         if name not in self._inner:
-            cls = self.find(name)
-            is_named = cls in _reach(self.hints).classes
-            wider = type(self)([*self.hints, cls], is_open=self._is_open)
-            self._inner[name] = self if is_named else wider
+            if (cls := self.find(name)) in self._reached.classes:
+                self._inner[name] = self
+            else:
+                self._inner[name] = type(self)([*self.hints, cls], is_open=self._is_open)
         return self._inner[name]
 
     def find(self, name: str) -> type | None:
@@ -98,7 +87,7 @@ class Classes:
     def insists_on(self, cls: type, plain: type) -> bool:
         """Whether an annotation names the class, or a base of it, that `plain` would not fit."""
         if (cls, plain) not in self._insisted:
-            named = _reach(self.hints).classes
+            named = self._reached.classes
             bases = (base for base in cls.__mro__ if base in named)
             self._insisted[cls, plain] = any(not _fits(plain, base) for base in bases)
         return self._insisted[cls, plain]
@@ -110,10 +99,10 @@ class Classes:
     @property
     def takes_code(self) -> bool:
         """Whether an annotation asks for a class or a function itself."""
-        return any(c is type or c.__name__ == "ImportString" for c in _reach(self.hints).classes)
+        return any(c is type or c.__name__ == "ImportString" for c in self._reached.classes)
 
     def _new_name(self, cls: type) -> str:
-        if cls not in _reach(self.hints).classes:
+        if cls not in self._reached.classes:
             cls = generic_origin(cls)  # `Page[Order]` only exists where some code has spelt it out
         if cls in _reach(self.hints, with_subclasses=True).classes and not _too_general(cls):
             for name in (stored_name(cls), _qualified(cls), path_of(cls)):
@@ -165,7 +154,7 @@ class Classes:
         return f"{problem}. {self._unresolved() or remedy}"
 
     def _unresolved(self) -> str | None:
-        for mark in _reach(self.hints).unresolved:
+        for mark in self._reached.unresolved:
             return (
                 f"The annotation {mark.text!r} can't be resolved ({mark.why}). Define or import "
                 "it at the top level of its module"

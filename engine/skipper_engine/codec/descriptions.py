@@ -12,8 +12,8 @@ from typing import Any
 
 from skipper_engine.codec import credential_names
 from skipper_engine.codec.advice import is_a_row
-from skipper_engine.codec.classes import path_of
 from skipper_engine.codec.credentials import redact, redact_data
+from skipper_engine.codec.paths import path_of
 from skipper_engine.codec.plain import NOT_PLAIN, plain_of
 from skipper_engine.codec.redacted_trees import redact_tree
 

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Annotated, Any, ClassVar, Final, NotRequired, Required, get_args, get_origin
 
 from skipper_engine.codec import typing_imports
+from skipper_engine.codec.paths import loaded_class
 
 _WRAPPERS = (Annotated, ClassVar, Final, Required, NotRequired)
 
@@ -37,7 +38,7 @@ def function_hints(fn: Any) -> dict[str, Any]:
     if not inspect.isfunction(target):
         return {}
     names = target.__globals__
-    owner = _owner_of(target)
+    owner = loaded_class(target.__module__, target.__qualname__.rpartition(".")[0])
     nearby = (_nested_in(owner, names) if owner else {}) | _enclosed(target)
     nearby |= _type_parameters(target)
     return {name: _resolve(hint, names, nearby) for name, hint in annotations_of(target).items()}
@@ -83,13 +84,6 @@ def bare(hint: Any) -> Any:
 def is_typed_dict(hint: Any) -> bool:
     # typing.is_typeddict doesn't know the ones from typing_extensions, which pydantic asks for.
     return isinstance(hint, type) and issubclass(hint, dict) and hasattr(hint, "__required_keys__")
-
-
-def _owner_of(method: Any) -> type | None:
-    found: Any = sys.modules.get(method.__module__)
-    for name in method.__qualname__.split(".")[:-1]:
-        found = getattr(found, "__dict__", {}).get(name)
-    return found if isinstance(found, type) else None
 
 
 def _nested_in(cls: type, names: dict[str, Any]) -> dict[str, Any]:

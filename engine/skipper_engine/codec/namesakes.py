@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from skipper_engine import app_code
-from skipper_engine.codec.classes import descendants, path_of
+from skipper_engine.codec.classes import descendants
+from skipper_engine.codec.paths import path_of
 from skipper_engine.codec.refusal import Refusal
 
 _IN_A_CLASS = "class "

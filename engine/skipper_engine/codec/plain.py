@@ -30,10 +30,6 @@ def _timedelta(value: Any) -> timedelta:
     return timedelta(*parts)
 
 
-def _pairs(value: Any) -> Any:
-    return value.items()
-
-
 Ways = tuple[Callable[[Any], Any], ...]
 # For the first type that a value is an instance of, the ways to make the plain one. A subclass may
 # override a conversion, as an enum does with `str`, and a proxy has nothing but its conversions.
@@ -50,15 +46,14 @@ _WAYS: dict[Any, Ways] = {
     date: (lambda value: date(value.year, value.month, value.day),),
     time: (_time,),
     timedelta: (_timedelta,),
-    OrderedDict: (lambda value: OrderedDict(_pairs(value)),),
-    Counter: (lambda value: Counter(dict(_pairs(value))),),
-    dict: (lambda value: dict(_pairs(value)),),
+    OrderedDict: (lambda value: OrderedDict(value.items()),),
+    Counter: (lambda value: Counter(dict(value.items())),),
     frozenset: (frozenset,),
     deque: (lambda value: deque(value, value.maxlen),),
     bytearray: (bytearray,),
     memoryview: (bytes,),
     numbers.Integral: (int,),
-    Mapping: (lambda value: dict(_pairs(value)),),
+    Mapping: (lambda value: dict(value.items()),),
     Set: (set,),
     Sequence: (list, tuple, str),
 }
@@ -76,7 +71,7 @@ def plain_of(value: Any) -> Any:
     if values_of := _all_values_method(value):
         # As a dict of lists it would answer `form["email"]` with a list.
         is_simple = all(len(values_of(key)) == 1 for key in value)
-        return dict(_pairs(value)) if is_simple else NOT_PLAIN
+        return dict(value.items()) if is_simple else NOT_PLAIN
     for way in next((ways for cls, ways in _WAYS.items() if isinstance(value, cls)), ()):
         try:
             if _is_equal(value, plain := way(value)):

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn
 
 from skipper_engine import context
-from skipper_engine.codec.classes import loaded_class
+from skipper_engine.codec.paths import loaded_class
 from skipper_engine.codec.subclasses import constructed
 
 # The attribute under which a replica has its path in the error, and its stored description.

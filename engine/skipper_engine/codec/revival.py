@@ -13,9 +13,10 @@ from pydantic_core import InitErrorDetails, PydanticCustomError
 from skipper_engine import context
 from skipper_engine.codec import namesakes
 from skipper_engine.codec.bounds import no_range
-from skipper_engine.codec.classes import LoadedClasses, descendants, loaded_class
+from skipper_engine.codec.classes import LoadedClasses, descendants
 from skipper_engine.codec.hints import class_hints, function_hints
 from skipper_engine.codec.namesakes import Marks
+from skipper_engine.codec.paths import loaded_class
 from skipper_engine.codec.replicas import Headers, replica
 from skipper_engine.codec.values import ValueCodec
 
@@ -56,8 +57,7 @@ def codec_for(cls: type) -> ValueCodec:
 
 def revive(flat: Flat, above: tuple[BaseException, ...] = ()) -> BaseException:
     """`above` are the errors that hold this one."""
-    paths = [(module, qualname) for module, qualname in flat["classes"]]
-    marks = Marks(*flat["marks"]) if "marks" in flat else None
+    paths, marks = _class_in(flat)
     if cls := _one_class(_find(paths, marks), paths, marks):
         with suppress(Exception), context.entered(context.Context()):
             error = _filled(flat, cls, above)
@@ -71,28 +71,36 @@ def newcomers(error: BaseException) -> Iterator[type]:
 
     A lazy import or a client's first use can make one as late as the `except` clause itself.
     """
-    for held in _chain(error):
-        if _STAND_IN in vars(cls := type(held)) or cls in _revived_as:
-            paths, marks = paths_of(cls), _revived_as.get(cls) or marks_of(cls)
-            found = (
-                c for at in range(len(paths)) for c in _find(paths[at:], None if at else marks)
-            )
-            yield from (c for c in found if not isinstance(held, c))
+    for held in filter(_is_provisional, _chain(error)):
+        cls = type(held)
+        found = _find_with_bases(paths_of(cls), _revived_as.get(cls) or marks_of(cls))
+        yield from (c for c in found if not isinstance(held, c))
 
 
 def may_have_newcomers(error: BaseException) -> bool:
-    return any(_STAND_IN in vars(type(e)) or type(e) in _revived_as for e in _chain(error))
+    return any(map(_is_provisional, _chain(error)))
 
 
 # The run-time classes that have been found by their homes, and the marks that they were found by.
 _revived_as: WeakKeyDictionary[type, Marks] = WeakKeyDictionary()
 
 
+def _is_provisional(error: BaseException) -> bool:
+    """Whether its class is only the best that could be found when it was revived."""
+    return _STAND_IN in vars(type(error)) or type(error) in _revived_as
+
+
+def _class_in(flat: Flat) -> tuple[list[Path], Marks | None]:
+    paths = [(module, qualname) for module, qualname in flat["classes"]]
+    return paths, Marks(*flat["marks"]) if "marks" in flat else None
+
+
 def _chain(error: BaseException) -> Iterator[BaseException]:
     yield error
-    members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
-    for held in (*members, *filter(lambda cause: cause is not None, [error.__cause__])):
-        yield from _chain(held)  # type: ignore[arg-type]
+    for member in error.exceptions if isinstance(error, BaseExceptionGroup) else ():
+        yield from _chain(member)
+    if error.__cause__ is not None:
+        yield from _chain(error.__cause__)
 
 
 def _filled(flat: Flat, cls: type | None, above: tuple[BaseException, ...]) -> BaseException:
@@ -108,8 +116,7 @@ def _filled(flat: Flat, cls: type | None, above: tuple[BaseException, ...]) -> B
         if "group" in flat:
             message, members = flat["group"]
             args = (message, [revive(member) for member in members])
-        paths = [(module, qualname) for module, qualname in flat["classes"]]
-        marks = Marks(*flat["marks"]) if "marks" in flat else None
+        paths, marks = _class_in(flat)
         error = _blank(cls, args) if cls else stand_in(paths, flat["message"], args, marks)
     reading.above = (*above, error)
     parts = flat["attributes"] | flat.get("kept", {})
@@ -198,6 +205,10 @@ def _find(paths: list[Path], marks: Marks | None = None) -> list[type]:
     return moved if len(moved) == 1 else []
 
 
+def _find_with_bases(paths: list[Path], marks: Marks | None) -> list[type]:
+    return [cls for at in range(len(paths)) for cls in _find(paths[at:], None if at else marks)]
+
+
 def _one_class(found: list[type], paths: list[Path], marks: Marks | None) -> type | None:
     """Where nothing tells some classes apart, each of them has to catch the error."""
     if len(found) > 1:
@@ -217,7 +228,7 @@ def stand_in(
     **methods: Any,
 ) -> BaseException:
     """For a class that isn't loaded or can't be rebuilt. It has as many of its bases as it can."""
-    found = [cls for at in range(len(paths)) for cls in _find(paths[at:], None if at else marks)]
+    found = _find_with_bases(paths, marks)
     members = {"__module__": paths[0][0], "__str__": lambda self: message}
     members |= {_STAND_IN: paths, _MARKS: marks, **methods}
     for skipped in range(len(found)):

@@ -327,8 +327,7 @@ class Signature:
 
     @cached_property
     def _keywords(self) -> set[str]:
-        parameters = self.python.parameters.values()
-        return {p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+        return call_forms.keywords_of(self.python)
 
 
 def _timeless(value: Any, depth: int = 0) -> Any:

@@ -13,11 +13,12 @@ from skipper_engine.codec.adapters import adapted, validated
 from skipper_engine.codec.advice import is_a_row, why_unstorable
 from skipper_engine.codec.blob import pack
 from skipper_engine.codec.bounds import no_range
-from skipper_engine.codec.classes import Classes, loaded, path_of
+from skipper_engine.codec.classes import Classes
 from skipper_engine.codec.converters import Converter, converter_named, converter_of
 from skipper_engine.codec.hints import function_hints
 from skipper_engine.codec.layouts import Layout, Parts, hidden_fields, layout_of
 from skipper_engine.codec.masking import Fields
+from skipper_engine.codec.paths import loaded, path_of
 from skipper_engine.codec.plain import NOT_PLAIN, may_be_plain, plain_of
 from skipper_engine.codec.refusal import Refusal, WholeRefusal
 from skipper_engine.codec.subclasses import constructed, has_its_own_maker, recipe_for

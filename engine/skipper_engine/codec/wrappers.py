@@ -23,11 +23,6 @@ def decorators_of(fn: Callable[..., Any]) -> Iterator[Any]:
         fn = inner
 
 
-def changes_arguments(fn: Callable[..., Any]) -> bool:
-    """Whether any of the function's decorators may pass on another call than it got."""
-    return not all(map(passes_on, decorators_of(fn)))
-
-
 def passes_back(wrapper: Any) -> bool:
     """Whether all that it ever returns is what the function that it wraps has returned."""
     node, wrapped = _source_of(wrapper)

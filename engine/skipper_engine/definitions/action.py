@@ -20,7 +20,6 @@ from skipper_engine import context, event_loop
 from skipper_engine.clock import Duration, positive_nanos
 from skipper_engine.codec.hints import function_behind, signature_of
 from skipper_engine.codec.signatures import Signature
-from skipper_engine.codec.wrappers import changes_arguments
 from skipper_engine.definitions.functions import is_lazy, name_of
 from skipper_engine.definitions.policies import (
     CheckpointMode,
@@ -296,14 +295,18 @@ def _check_callable(fn: Any) -> None:
 
 def _parameters_of(fn: Callable[..., Any], given: str | Iterable[str]) -> frozenset[str]:
     names = frozenset([given] if isinstance(given, str) else given)
-    known = signature_of(fn).parameters if names else {}
-    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in known.values()):
-        for name in names - known.keys() - {"*args"}:
-            if not changes_arguments(fn):
-                raise DefinitionError(
-                    f"may_change names {name!r}, which is not a parameter of {name_of(fn)}."
-                    f"{did_you_mean(str(name), known)}"
-                )
+    if not names:
+        return names
+    signature = Signature(name_of(fn), fn)
+    known = signature.python.parameters
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in known.values())
+    unknown = names - known.keys() - {"*args"}
+    if unknown and not (takes_any or signature.is_loose):
+        name = next(iter(unknown))
+        raise DefinitionError(
+            f"may_change names {name!r}, which is not a parameter of {signature.name}."
+            f"{did_you_mean(str(name), known)}"
+        )
     return names
 
 

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from skipper_engine.codec import converters
-from skipper_engine.codec.classes import path_of, stored_name
+from skipper_engine.codec.classes import stored_name
 from skipper_engine.codec.converters import Converter
+from skipper_engine.codec.paths import path_of
 from skipper_engine.codec.trees import BUILT_IN
 from skipper_engine.definitions.functions import check_not_lazy
 from skipper_engine.definitions.registry import Registry

@@ -122,7 +122,7 @@ def _compare(call: HandCall, step: Step, action: Action[..., Any]) -> tuple[bool
         differences = undo.differences(call.arguments, call.form, automatic)
     except CodecError:
         return True, False  # today's code can't tell, so a person has to
+    # The result is the undo's first argument, or is among those that a decorator kept unnamed.
+    holders = {*list(undo.python.parameters)[:1], "*args"}
     identifies = succeeded and not _tells_nothing(step)
-    return identifies and not {*[*undo.python.parameters][:1], "*args"} & {
-        *differences
-    }, not differences
+    return identifies and holders.isdisjoint(differences), not differences

@@ -128,8 +128,8 @@ def _undo_all(flow: Flow, debtor: Debtor) -> None:
         answer = turn.history.steps.get(debtor.key(step, INQUIRY), step)
         if _took_effect(answer):
             call = _undo_of(turn, debtor, step, answer)
-            unclear = by_hand.objection(step) or _objection(turn, debtor, step)
-            if unclear and call.key not in turn.history.steps:
+            is_new = call.key not in turn.history.steps
+            if is_new and (unclear := by_hand.objection(step) or _objection(turn, debtor, step)):
                 _record(turn, call, Outcome.STUCK, failures.encode(unclear))
             settle(flow, call)
 
