@@ -10,7 +10,6 @@ import urllib.request
 from contextlib import closing, contextmanager
 from datetime import timedelta
 from email.utils import format_datetime
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import aiohttp
 import boto3
@@ -27,11 +26,12 @@ import urllib3
 
 import skipper_celery as sk
 from tests.support.asserting import DAY, assert_blocked, raising, status
+from tests.support.http import QuietHandler, serving
 
 PATIENCE = 0.2
 
 
-class Handler(BaseHTTPRequestHandler):
+class Handler(QuietHandler):
     def do_POST(self):
         self.rfile.read(int(self.headers.get("Content-Length", 0)))
         server = self.server
@@ -52,21 +52,13 @@ class Handler(BaseHTTPRequestHandler):
 
     do_GET = do_POST
 
-    def log_message(self, *_):
-        pass
-
 
 @pytest.fixture
-def server(monkeypatch):
-    monkeypatch.setenv("NO_PROXY", "*")
-    monkeypatch.setenv("no_proxy", "*")
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        vars(server).update(fault=None, retry_after=None, keys=[], closing=threading.Event())
-        server.url = f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+def server():
+    ending = threading.Event()
+    with serving(Handler, fault=None, retry_after=None, keys=[], closing=ending) as server:
         yield server
-        server.closing.set()
-        server.shutdown()
+        ending.set()
 
 
 @pytest.fixture

@@ -4,11 +4,9 @@ import asyncio
 import io
 import logging
 import socket
-import threading
 import urllib.error
 import urllib.request
 from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from xml.sax.saxutils import escape
 
 import aiohttp
@@ -31,6 +29,7 @@ from skipper_engine.codec import blob, failures, flattening
 from skipper_engine.errors import CodecError
 from skipper_engine.history import documents
 from skipper_engine.store import schema
+from tests.support.http import QuietHandler, serving
 
 KEY = "s3cr3tXq81LmZp0Wv7Rt55Kd"
 HEADERS = {"Authorization": f"Bearer {KEY}", "X-Api-Key": KEY, "Cookie": f"visit={KEY}"}
@@ -39,7 +38,7 @@ CLEAN = "https://pay.example/v1?order=42&api_key=***"
 log = logging.getLogger("skipper")
 
 
-class Refusing(BaseHTTPRequestHandler):
+class Refusing(QuietHandler):
     """Like S3, it quotes the request that it refuses."""
 
     def do_GET(self):
@@ -51,18 +50,13 @@ class Refusing(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
-    def log_message(self, *_):
-        pass
-
 
 @pytest.fixture(scope="module")
 def addresses():
     """One where a server refuses every request, and one where nothing listens."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), Refusing) as server, socket.socket() as deaf:
+    with serving(Refusing) as server, socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
-        threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"127.0.0.1:{server.server_port}", f"127.0.0.1:{deaf.getsockname()[1]}"
-        server.shutdown()
 
 
 @pytest.fixture

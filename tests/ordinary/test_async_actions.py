@@ -2,9 +2,12 @@
 
 import asyncio
 import textwrap
+import time
 
 import httpx
 import pytest
+import sqlalchemy as sa
+from sqlalchemy.ext.asyncio import create_async_engine
 
 import skipper_celery as sk
 from tests.support.asserting import assert_blocked
@@ -29,6 +32,22 @@ def test_two_actions_share_a_client_and_its_connection(h, server):
     assert order.handle().start().result() == [{"ok": True}] * 3
     assert reserve() == {"ok": True}
     sk.action(client.aclose)()
+
+
+def test_they_share_an_engine_too(h, postgresql_url):
+    engine = create_async_engine(sa.make_url(postgresql_url).set(drivername="postgresql+psycopg"))
+
+    @sk.action
+    async def backend() -> int:
+        async with engine.connect() as connection:
+            return await connection.scalar(sa.text("SELECT pg_backend_pid()"))
+
+    @sk.workflow
+    def thrice() -> set[int]:
+        return {backend(), backend(), backend.delay().result()}
+
+    assert len(thrice.handle().start().result()) == 1
+    sk.action(engine.dispose)()
 
 
 def test_each_has_its_own_key_and_one_may_call_another(h):
@@ -83,9 +102,10 @@ async def _sleeps():
     await asyncio.sleep(60)
 
 
+@pytest.mark.parametrize("work", [_sleeps, lambda: time.sleep(0.1)], ids=["async", "plain"])
 @pytest.mark.parametrize("is_delayed", [False, True])
-def test_a_timeout_names_its_action_and_its_limit(h, is_delayed):
-    slow = sk.action(_sleeps, name="slow", timeout=0.05, retry=sk.Retry(attempts=1))
+def test_a_timeout_names_its_action_and_its_limit(h, work, is_delayed):
+    slow = sk.action(work, name="slow", timeout=0.05, retry=sk.Retry(attempts=1))
 
     @sk.workflow
     def patient() -> str:
