@@ -19,6 +19,7 @@ from skipper_engine.runtime import awaiting, calls, children
 from skipper_engine.runtime.flow import Flow
 from skipper_engine.runtime.halts import Block
 from skipper_engine.status import FINAL
+from skipper_engine.store.impatience import impatient
 from skipper_engine.store.rows import EVENT_MARK, Delivery, Run
 
 
@@ -71,15 +72,10 @@ def post(
     def send() -> list[Any]:
         # With no key of the caller's, the call's own keeps a repeat after a crash from counting.
         key = once or cast(context.InAction, context.current()).key()
-        delivery = engine.store.inboxes.signal(
-            id,
-            definition.name,
-            name,
-            body,
-            key,
-            engine.clock.now(),
-            name in definition.interjecting,
-        )
+        now, interjects = engine.clock.now(), name in definition.interjecting
+        with impatient():
+            signal = engine.store.inboxes.signal
+            delivery = signal(id, definition.name, name, body, key, now, interjects)
         engine.waker.wake([delivery.wake] if delivery.wake else [])
         return [delivery.uid, delivery.seq]
 
@@ -118,7 +114,8 @@ def cancel(flow: Flow, id: str, workflow: str | None, *request: Any) -> None:
     def send() -> None:
         # The run may end at any moment, and a repeat after a crash may find that it has.
         with suppress(RunFinished):
-            due = cancelling.cancel(engine.store, id, workflow, engine.clock.now(), *request)
+            with impatient():
+                due = cancelling.cancel(engine.store, id, workflow, engine.clock.now(), *request)
             engine.waker.wake([due] if due else [])
 
     flow.durably(calls.call_engine, "#cancel", blob.pack([id]), send)

@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import partial
 from typing import TYPE_CHECKING, Self
 
 from celery import Celery
@@ -17,7 +18,7 @@ from skipper_celery.frameworks import Framework
 from skipper_celery.operating import doctor
 from skipper_celery.operating.operations import Operations
 from skipper_celery.settings import Settings
-from skipper_celery.worker import plugin
+from skipper_celery.worker import plugin, proxy_heartbeat, spawning
 from skipper_celery.worker.interrupts import CeleryInterrupts
 from skipper_celery.worker.waker import CeleryWaker
 from skipper_engine import context
@@ -102,6 +103,7 @@ class Skipper(Operations):
         self._lock = threading.Lock()
         plugin.install(self)
         workflow_tasks.install(app)
+        spawning.adopt_the_copy(app, workflow_tasks.install)
         revoking.install(app)
         hosts.add(self)
 
@@ -190,5 +192,6 @@ class Skipper(Operations):
         engine.waker = CeleryWaker(weakref.proxy(self.app), engine, chosen)
         engine.interrupts = _Turns(self)
         if not database.in_callers_hands:
-            engine.heartbeat = Heartbeat(Engine(engine.store, engine.policy, clock=engine.clock))
+            bare = Engine(engine.store, engine.policy, clock=engine.clock)
+            engine.heartbeat = Heartbeat(bare, partial(proxy_heartbeat.board.post, id(bare)))
         return engine

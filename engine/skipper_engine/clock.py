@@ -10,8 +10,9 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextvars import copy_context
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, TypeVar
 
+T = TypeVar("T")
 Duration = timedelta | float
 
 SECOND = 1_000_000_000
@@ -53,21 +54,22 @@ class Clock:
 
     def call_within(self, timeout: int, fn: Callable[[], Any]) -> Any:
         """Call `fn` in a thread that is left behind if it overruns: nothing can stop it."""
-        outcome: Future[Any] = Future()
+        return call_in_a_thread(ACTION_THREAD, timeout / SECOND, fn)
 
-        def call() -> None:
-            try:
-                outcome.set_result(fn())
-            except BaseException as error:
-                outcome.set_exception(error)
 
-        thread = threading.Thread(
-            target=copy_context().run, args=(call,), name=ACTION_THREAD, daemon=True
-        )
-        thread.start()
-        if not wait([outcome], timeout / SECOND).done:
-            raise Overdue(outcome)
-        return outcome.result()
+def call_in_a_thread(name: str, seconds: float, fn: Callable[[], T]) -> T:
+    outcome: Future[T] = Future()
+
+    def call() -> None:
+        try:
+            outcome.set_result(fn())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=copy_context().run, args=(call,), name=name, daemon=True).start()
+    if not wait([outcome], seconds).done:
+        raise Overdue(outcome)
+    return outcome.result()
 
 
 def nanos(what: str, duration: Duration) -> int:

@@ -35,6 +35,14 @@ class StoreError(SkipperError):
     """The database could not be reached, or refused a statement."""
 
 
+class StoreUnavailable(StoreError):
+    """The database is in trouble that will pass: it is down, read-only, full or overloaded."""
+
+
+class RowHeld(StoreUnavailable):
+    """Another transaction has locked a row for longer than a worker waits."""
+
+
 class RetryableError(SkipperError):
     """Raise it in an action to have the action tried again. `after` sets the next pause."""
 

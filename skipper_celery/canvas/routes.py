@@ -2,6 +2,9 @@
 
 from typing import Any
 
+WORKFLOW_PREFIX = "skipper."
+_NO_SUCH_TASK = "no.such.task"
+
 
 def queue_of(app: Any, name: str, options: dict[str, Any], args: Any, kwargs: Any) -> str | None:
     """None if neither `options` nor `task_routes` says where the task goes."""
@@ -13,6 +16,23 @@ def queue_of(app: Any, name: str, options: dict[str, Any], args: Any, kwargs: An
     if queue := given.get("queue"):
         return str(getattr(queue, "name", queue))
     return queue_with(app, given.get("routing_key"))
+
+
+def own_route(app: Any, name: str) -> tuple[str | None, int | None]:
+    """The queue and the priority that `task_routes` gives this task, and not to every task."""
+    route = _lookup(app, name)
+    if not route or route == _lookup(app, _NO_SUCH_TASK):
+        return None, None
+    queue = route.get("queue") or queue_with(app, route.get("routing_key"))
+    return getattr(queue, "name", queue), route.get("priority")
+
+
+def _lookup(app: Any, name: str) -> dict[str, Any]:
+    try:
+        routed = app.amqp.router.lookup_route(name, (), {}, {}, None) or {}
+    except Exception:
+        return {}  # a router that reads the task's arguments, which a wake-up doesn't have
+    return {"queue": routed} if isinstance(routed, str) else dict(routed)
 
 
 def queue_with(app: Any, routing_key: str | None) -> str | None:

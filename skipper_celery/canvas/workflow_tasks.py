@@ -10,7 +10,7 @@ from celery.exceptions import Ignore, Reject, SoftTimeLimitExceeded
 from celery.utils.time import get_exponential_backoff_interval
 
 from skipper_celery import hosts
-from skipper_celery.canvas import guard, replies, results, routes, values
+from skipper_celery.canvas import replies, results, routes, values
 from skipper_celery.handles import Handle, start_options
 from skipper_celery.sending import committing_alone
 from skipper_engine.definitions.workflow import WORKFLOWS, Definition
@@ -29,7 +29,7 @@ def install(app: Celery) -> None:
 
 
 def task_name(definition: Definition) -> str:
-    return guard.WORKFLOW_PREFIX + definition.name
+    return routes.WORKFLOW_PREFIX + definition.name
 
 
 def queue_for(app: Celery, definition: Definition, args: Any, kwargs: Any) -> str | None:

@@ -32,7 +32,7 @@ def show() -> None:
     # The demo must never reach a real broker, which Celery would take from the environment.
     for name in [name for name in os.environ if name.startswith("CELERY_")]:
         del os.environ[name]
-    for stop in (signal.SIGTERM, signal.SIGHUP):
+    for stop in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):  # Windows has none
         signal.signal(stop, lambda number, _: sys.exit(128 + number))  # so that workers are stopped
     with tempfile.TemporaryDirectory(prefix="skipper-demo-") as folder, chdir(folder):
         _tell(time.monotonic())
@@ -54,7 +54,7 @@ def _tell(began: float) -> None:
         say(f"Started order-1, and a Celery worker (pid {worker.pid}).")
         _until("order-1 to reach the warehouse", lambda: len(effects()) >= 2)
         say("The card is charged, and the worker is in the middle of reserving stock.")
-    say(f"Killed the worker with {signal.Signals(-worker.returncode).name}.")
+    say("Killed the worker with SIGKILL." if os.name == "posix" else "Killed the worker.")
     shop.WAREHOUSE_HANGS.unlink()
 
     with _worker() as worker:

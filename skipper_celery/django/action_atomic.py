@@ -7,10 +7,10 @@ from typing import Any
 from django import db
 from django.db import transaction
 
-from skipper_celery.django import aliases, other_aliases, recycling
+from skipper_celery.django import aliases, other_aliases, silence
 from skipper_celery.django.atomic import Atomic
 from skipper_engine.errors import DefinitionError
-from skipper_engine.store import conflicts
+from skipper_engine.store import conflicts, outages
 from skipper_engine.store.rows import Run
 
 _IN_ERROR = 3  # libpq's status of a transaction that can only be rolled back
@@ -29,7 +29,9 @@ class ActionAtomic(Atomic):
     @contextmanager
     def opened(self) -> Iterator[None]:
         wrapper = self.connection
+        silence.connect(wrapper)
         with (
+            silence.watching_the_end(wrapper),
             transaction.atomic(wrapper.alias),
             aliases.intercepting(wrapper, self._before_query),
             other_aliases.read_only(),
@@ -65,7 +67,8 @@ class ActionAtomic(Atomic):
             if self._to_lock:
                 super().lock(self._to_lock)
             self._savepoint = self.connection.savepoint()
-        return execute(sql, *more)
+        with silence.watching(self.connection, is_users=True):
+            return execute(sql, *more)
 
     def _is_in_error(self) -> bool:
         """Django only marks a transaction for the errors of its own writes."""
@@ -74,7 +77,7 @@ class ActionAtomic(Atomic):
         return bool(is_postgresql and wrapper.connection.info.transaction_status == _IN_ERROR)
 
     def _was_ended_before(self, error: Exception) -> bool:
-        if not conflicts.is_conflict(error):  # on MySQL, that ends it too
+        if not (conflicts.is_conflict(error) or outages.is_outage(error)):  # those may end it too
             with suppress(db.Error):  # the action's own error says more
                 return self._has_lost_savepoint(self.connection.ops.savepoint_rollback_sql)
         return False
@@ -86,10 +89,15 @@ class ActionAtomic(Atomic):
             return False
         try:
             # Below Django's wrapper, which sends nothing once it has marked the transaction.
-            with self.connection.wrap_database_errors, self.connection.cursor() as cursor:
+            wrapper = self.connection
+            with (
+                silence.watching(wrapper),
+                wrapper.wrap_database_errors,
+                wrapper.cursor() as cursor,
+            ):
                 cursor.cursor.execute(sql_for(savepoint))
         except db.DatabaseError as error:
-            codes = (recycling.sqlstate_of(error), *error.args[:1])
+            codes = (conflicts.sqlstate(error.__cause__), *error.args[:1])
             if any(c in _NO_SUCH_SAVEPOINT for c in codes) or "no such savepoint" in str(error):
                 return True
             raise

@@ -1,5 +1,6 @@
 """The store on this thread's Django connection, and so in its transaction."""
 
+import time
 from contextlib import closing, nullcontext
 from typing import Any, TypeVar
 
@@ -7,16 +8,14 @@ import sqlalchemy as sa
 from django import db
 from django.db import transaction
 
-from skipper_celery.django import aliases, pool, recycling
+from skipper_celery.django import aliases, pool, recycling, silence
 from skipper_celery.django.cursors import borrowing_engine
-from skipper_engine.errors import ConfigurationError, SkipperError, StoreError
-from skipper_engine.store import conflicts, migrate
-from skipper_engine.store.database import Database, Work
+from skipper_engine.errors import ConfigurationError, SkipperError, StoreUnavailable
+from skipper_engine.store import conflicts, migrate, outages
+from skipper_engine.store.database import RETRY_SECONDS, TRIES, Database, Work
 from skipper_engine.store.dialects import dialect_of
 
 T = TypeVar("T")
-
-_TRIES = 3
 
 
 def is_in_transaction(wrapper: Any) -> bool:
@@ -56,6 +55,9 @@ class DjangosConnection(Database):
     def close(self) -> None:
         pass
 
+    def drop_stale_connections(self, error: BaseException) -> None:
+        """Django's are dropped around each action."""
+
     def _has_tables(self) -> bool:
         if self.dialect.has_row_locks:
             return self._run(migrate.is_current, atomic=False)
@@ -63,38 +65,47 @@ class DjangosConnection(Database):
         with closing(pool.own_pool(aliases.current())) as own:
             return own._run(migrate.is_current, atomic=False)
 
-    def _run(self, work: Work[T], atomic: bool, urgent: bool = False, tries: int = _TRIES) -> T:
+    def _run(self, work: Work[T], atomic: bool) -> T:
         wrapper = aliases.current()
         if is_in_transaction(wrapper):
             return self._join(wrapper, work)
-        committing = False
-        try:
-            with transaction.atomic(wrapper.alias) if atomic else nullcontext():
-                result = self._execute(wrapper, work)
-                committing = atomic
-            return result
-        except db.Error as error:
-            is_passing = recycling.recover_from(error) or conflicts.is_conflict(error)
-            # A commit that gave no answer may have taken effect, so it is never repeated.
-            if tries == 1 or committing or not is_passing:
-                raise StoreError(f"The database failed: {error}") from error
-        return self._run(work, atomic, urgent, tries - 1)
+        tries, began = TRIES, time.monotonic()
+        while True:
+            committing = False
+            try:
+                silence.connect(wrapper)
+                block = transaction.atomic(wrapper.alias) if atomic else nullcontext()
+                with silence.watching(wrapper), block:
+                    result = self._execute(wrapper, work)
+                    committing = atomic
+                return result
+            except db.Error as error:
+                is_passing = recycling.recover_from(error) or conflicts.is_conflict(error)
+                tries -= 1
+                if outages.is_lock_timeout(error):  # the wait for a held row goes on
+                    tries, began, is_passing = TRIES, time.monotonic(), True
+                may_retry = is_passing and tries and time.monotonic() - began < RETRY_SECONDS
+                # A commit that gave no answer may have taken effect, so it is never repeated.
+                if committing or not may_retry:
+                    raise outages.as_store_error(error) from error
 
     def _join(self, wrapper: Any, work: Work[T]) -> T:
         """The transaction is the caller's, who expects Django's errors."""
         wrapper.validate_no_broken_transaction()
         try:
-            return self._execute(wrapper, work)
-        except SkipperError:
-            raise  # a refusal comes before any write, so no savepoint is needed
-        except BaseException:
-            if wrapper.in_atomic_block:
+            silence.connect(wrapper)
+            with silence.watching(wrapper, raises=True):
+                return self._execute(wrapper, work)
+        except BaseException as error:
+            # A refusal comes before any write, so no savepoint is needed.
+            is_a_refusal = isinstance(error, SkipperError) and not isinstance(
+                error, StoreUnavailable
+            )
+            if wrapper.in_atomic_block and not is_a_refusal:
                 wrapper.needs_rollback = True  # half of a signal must never be committed
             raise
 
     def _execute(self, wrapper: Any, work: Work[T]) -> T:
-        # First, so that Django's refusals, such as in async code, reach the caller as they are.
-        wrapper.cursor().close()
         with wrapper.wrap_database_errors:
             try:
                 with self.engine.connect() as connection:

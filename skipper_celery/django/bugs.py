@@ -3,7 +3,7 @@
 from django import db
 from django.core import exceptions
 
-from skipper_celery.django.recycling import sqlstate_of
+from skipper_engine.store.conflicts import sqlstate
 
 _CLASSES = (
     exceptions.FieldError,
@@ -18,7 +18,7 @@ _QUERY_AFTER_AN_ERROR = "25P02"
 
 def is_djangos(error: Exception) -> bool:
     if isinstance(error, db.InternalError):
-        return sqlstate_of(error) == _QUERY_AFTER_AN_ERROR
+        return sqlstate(error.__cause__) == _QUERY_AFTER_AN_ERROR
     if type(error) is RuntimeError:
         return str(error).startswith("A durable atomic block")
     return isinstance(error, _CLASSES)

@@ -3,6 +3,8 @@
 from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy.dialects import registry
+from sqlalchemy.dialects.postgresql.psycopg2 import PGDialect_psycopg2
 
 from skipper_celery.django import aliases
 
@@ -17,7 +19,20 @@ def borrowing_engine() -> sa.Engine:
     wrapper = aliases.current()
     pool = sa.QueuePool(_Connection, max_overflow=-1)
     options = _OPTIONS.get(wrapper.vendor, {})
-    return sa.create_engine(aliases.url_of(wrapper), pool=pool, hide_parameters=True, **options)
+    url = aliases.url_of(wrapper)
+    if url.get_driver_name() == "psycopg2":
+        url = url.set(drivername="postgresql+skipper_psycopg2")
+    return sa.create_engine(url, pool=pool, hide_parameters=True, **options)
+
+
+class _Psycopg2(PGDialect_psycopg2):
+    supports_statement_cache = True
+
+    def on_connect(self) -> None:
+        """SQLAlchemy would register types, which only a real connection takes."""
+
+
+registry.register("postgresql.skipper_psycopg2", __name__, "_Psycopg2")
 
 
 class _Connection:

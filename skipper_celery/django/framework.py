@@ -90,11 +90,12 @@ class DjangoFramework(Framework):
         shield = under_test.as_if_committing() if self._is_under_test() else nullcontext()
         try:
             with super().around_action(), shield:
-                yield
-        except (db.OperationalError, db.InterfaceError) as error:
-            if recycling.recover_from(error):
-                raise Again(error) from error
-            raise
+                try:
+                    yield
+                except (db.OperationalError, db.InterfaceError, db.InternalError) as error:
+                    if recycling.recover_from(error):
+                        raise Again(error) from error
+                    raise
         finally:
             if threading.current_thread().name == ACTION_THREAD:
                 connections.close_all()

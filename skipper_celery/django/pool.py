@@ -6,31 +6,27 @@ Workers use them, because heartbeats and checkpoints must not depend on what an 
 from typing import Any
 
 import sqlalchemy as sa
+from django import db
+from django.db import connections
 
 from skipper_celery.django.aliases import url_of
 from skipper_engine.store.database import Database
 
-# Connection parameters that only suit Django's own cursors.
-_DJANGOS_OWN = ("cursor_factory", "context", "conv", "detect_types")
-# Those that Skipper would otherwise choose for itself.
+# Connection parameters that Skipper would otherwise choose for itself.
 _RESPECTED = {"prepare_threshold"}
 
 
 def own_pool(wrapper: Any) -> Database:
     url = url_of(wrapper)
     if wrapper.vendor == "sqlite":
-        parameters = _parameters(wrapper)
+        parameters = wrapper.get_connection_params()
+        del parameters["detect_types"]  # it only suits Django's own cursors
         url = url.set(database=str(parameters.pop("database")))
         return Database.at(url, connect_args=parameters)
 
     def connect(dialect: Any, _: Any, arguments: Any, defaults: dict[str, Any]) -> Any:
-        # Asked for each connection, because a backend may give passwords that expire.
-        raw = dialect.connect(*arguments, **defaults | _parameters(wrapper))
-        if role := wrapper.settings_dict["OPTIONS"].get("assume_role"):
-            with raw.cursor() as cursor:
-                cursor.execute("SELECT set_config('role', %s, false)", [role])
-            raw.commit()
-        return raw
+        ours = defaults if wrapper.vendor == "postgresql" else {}
+        return _as_django_connects(wrapper, {k: v for k, v in ours.items() if k != "context"})
 
     options = wrapper.settings_dict["OPTIONS"]
     database = Database.at(url, connect_args={k: options[k] for k in options.keys() & _RESPECTED})
@@ -38,5 +34,22 @@ def own_pool(wrapper: Any) -> Database:
     return database
 
 
-def _parameters(wrapper: Any) -> dict[str, Any]:
-    return {k: v for k, v in wrapper.get_connection_params().items() if k not in _DJANGOS_OWN}
+def _as_django_connects(wrapper: Any, defaults: dict[str, Any]) -> Any:
+    """With its role, its `connection_created` receivers, and a password that may have changed."""
+    options = defaults | {k: v for k, v in wrapper.settings_dict["OPTIONS"].items() if k != "pool"}
+    twin = type(wrapper)(wrapper.settings_dict | {"OPTIONS": options}, wrapper.alias)
+    # Receivers often use `django.db.connection`. The store connects in a thread of its own.
+    earlier, connections[wrapper.alias] = connections[wrapper.alias], twin
+    try:
+        twin.connect()
+        twin.commit()
+    except BaseException as error:
+        twin.close()
+        # SQLAlchemy only knows the driver's errors, which Django has wrapped.
+        raise (error.__cause__ or error if isinstance(error, db.Error) else error) from None
+    finally:
+        connections[wrapper.alias] = earlier
+    raw, twin.connection = twin.connection, None
+    if wrapper.Database.__name__ == "psycopg":
+        raw.cursor_factory = wrapper.Database.Cursor  # Django's binds values on the client
+    return raw

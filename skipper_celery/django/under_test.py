@@ -75,8 +75,6 @@ class DatabaseUnderTest(DjangosConnection):
         with transaction.atomic(aliases.alias()):
             return super().transaction(work)
 
-    urgent_transaction = transaction
-
     def create_tables(self) -> None:
         self._run(migrate.upgrade, atomic=False)
 

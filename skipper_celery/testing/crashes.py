@@ -94,11 +94,11 @@ class Crashes(CeleryInterrupts):
         if not self._depth:  # else an action has started this run inline
             self._after_turn()
 
-    def _mortal_write(self, run: Run, write: Write, *, if_no_news: bool) -> bool:
+    def _mortal_write(self, run: Run, write: Write, **conditions: bool) -> bool:
         if not run.leased:  # a repair, which no worker makes
-            return self._write(run, write, if_no_news=if_no_news)
+            return self._write(run, write, **conditions)
         self.reach(Point("before", "a commit", run.id, is_action=False))
-        written = self._write(run, write, if_no_news=if_no_news)
+        written = self._write(run, write, **conditions)
         if written:
             self.reach(Point("after", "a commit", run.id, is_action=False))
         return written

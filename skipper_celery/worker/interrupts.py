@@ -12,7 +12,9 @@ from typing import Any
 from billiard import common
 from billiard.pool import SIG_SOFT_TIMEOUT, soft_timeout_sighandler
 from celery import signals
+from celery.concurrency import solo
 from celery.exceptions import SoftTimeLimitExceeded
+from celery.platforms import EX_FAILURE
 from celery.worker import state
 
 from skipper_engine import context
@@ -34,6 +36,20 @@ def follow_hard_limits(pool: Any) -> None:
 
     if pool.is_green and hasattr(pool, "timeout"):
         signals.task_prerun.connect(note, weak=False, dispatch_uid="skipper_hard_limit")
+
+
+def follow_cold_shutdowns(pool: Any) -> None:
+    """Before Celery 5.7, one raises an error in a solo pool's task with no sign of its cause."""
+    terminate_job = pool.terminate_job
+
+    def announced(*args: Any, **kwargs: Any) -> None:
+        if not _is_set(state.should_terminate):
+            state.should_terminate = EX_FAILURE
+        terminate_job(*args, **kwargs)
+
+    # Its one thread is in the task, so nothing but a signal's handler can try to end that.
+    if isinstance(pool, solo.TaskPool):
+        pool.terminate_job = announced
 
 
 class CeleryInterrupts(Interrupts):

@@ -5,19 +5,26 @@ import time
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
-from celery import bootsteps
+from celery import bootsteps, signals
+from celery.app.annotations import MapAnnotation
+from celery.concurrency import prefork, solo
 from celery.worker import state
 
-from skipper_celery.worker import batches, housekeeping, interrupts, retimer
+from skipper_celery.worker import batches, housekeeping, interrupts, retimer, spawning
 from skipper_celery.worker.batches import Batch
+from skipper_celery.worker.proxy_heartbeat import ProxyHeartbeat
+from skipper_celery.worker.quarantine import Quarantine
 from skipper_celery.worker.reconnecting import ReconnectStep
 from skipper_celery.worker.sweeper import Sweeper
 from skipper_celery.worker.waker import PROBE_TASK, WAKE_TASK, CeleryWaker
 from skipper_engine import forks
 from skipper_engine.clock import SECOND
+from skipper_engine.definitions.action import ACTIONS
+from skipper_engine.definitions.workflow import WORKFLOWS
 from skipper_engine.errors import StoreError
 from skipper_engine.logs import log
 from skipper_engine.runtime.executor import execute
+from skipper_engine.runtime.heartbeat import wait_for_handovers
 from skipper_engine.runtime.seams import Engine
 
 if TYPE_CHECKING:
@@ -26,6 +33,11 @@ if TYPE_CHECKING:
 
 # How far ahead of this machine's clock a sender's may be before its wake-up has to be sent again.
 _SKEW = SECOND // 4
+# Set in a worker that takes several turns at once in one process.
+_quarantine: Quarantine | None = None
+
+
+signals.worker_process_shutdown.connect(wait_for_handovers)  # a pool's child skips atexit
 
 
 def install(skipper: "Skipper") -> None:
@@ -35,33 +47,58 @@ def install(skipper: "Skipper") -> None:
     if not is_first:
         return
     # Acknowledged early, whatever the app's default: the row brings back a run that is cut short.
-    options = {"shared": False, "lazy": True, "ignore_result": True, "acks_late": False}
+    options: dict[str, Any] = {
+        "shared": False,
+        "lazy": True,
+        "ignore_result": True,
+        "acks_late": False,
+    }
+    options |= {"rate_limit": 0, "annotate": classmethod(_annotate_by_name)}
 
     @app.task(name=WAKE_TASK, **options)  # type: ignore[untyped-decorator]
-    def wake(id: str, due_at: int, others: Batch = (), queue: str = "", *newer: Any) -> None:
+    def wake(
+        id: str,
+        due_at: int,
+        others: Batch = (),
+        queue: str = "",
+        priority: int | None = None,
+        *newer: Any,
+    ) -> None:
         if 0 < (early := due_at - time.time_ns()) < _SKEW:
             time.sleep(early / SECOND)
         engine = app.skipper.engine
         if others:
-            send_on = partial(engine.waker.send_on, queue, due_at)
+            send_on = partial(engine.waker.send_on, queue, priority, due_at)
             batches.work_through([id, *others], partial(_wake, engine), send_on)
         else:
             _wake(engine, id)
 
     @app.task(name=PROBE_TASK, **options)  # type: ignore[untyped-decorator]
-    def probe(queue: str, lost_before: int, *newer: Any) -> None:
+    def probe(queue: str, lost_before: int, priority: int | None = None, *newer: Any) -> None:
         try:
-            _sweeper(app.skipper).probe_arrived(queue, lost_before)
+            _sweeper(app.skipper).probe_arrived(queue, lost_before, priority)
         except StoreError as error:
             log.warning("A probe failed, and will be repeated. %s", error)
 
     app.steps["worker"].add(SweeperStep)
+    app.steps["worker"].add(PoolStep)
     app.steps["consumer"].add(ReconnectStep)
+
+
+def _annotate_by_name(task: Any) -> None:
+    """An annotation for every task, such as a rate limit, would apply to all runs together."""
+    for annotation in task.app.annotations:
+        if isinstance(annotation, MapAnnotation):
+            for name, value in annotation.get(task.name, {}).items():
+                if name.startswith("@"):
+                    task.add_around(name[1:], value)
+                else:
+                    setattr(task, name, value)
 
 
 def _wake(engine: Engine, id: str) -> None:
     try:
-        execute(engine, id)
+        (_quarantine.execute if _quarantine else execute)(engine, id)
     except StoreError as error:
         log.warning("Run %r was not claimed, and will be woken again. %s", id, error)
     except BaseException as error:
@@ -73,6 +110,27 @@ def _wake(engine: Engine, id: str) -> None:
 
 def _sweeper(skipper: "Skipper") -> Sweeper:
     return cast(CeleryWaker, skipper.engine.waker).sweeper
+
+
+class PoolStep(bootsteps.StartStopStep):  # type: ignore[misc]
+    """Fits Skipper to the worker's kind of pool."""
+
+    requires = ("celery.worker.components:Pool",)
+
+    def __init__(self, worker: Any, **options: Any) -> None:
+        self._proxy: ProxyHeartbeat | None = None
+        if issubclass(worker.pool_cls, prefork.TaskPool):
+            spawning.include_modules(worker.app, WORKFLOWS.modules() | ACTIONS.modules())
+            self._proxy = ProxyHeartbeat(worker.app.skipper.engine)
+
+    def start(self, worker: Any) -> None:
+        global _quarantine
+        interrupts.follow_hard_limits(worker.pool)
+        interrupts.follow_cold_shutdowns(worker.pool)
+        if self._proxy:
+            self._proxy.start()
+        elif not isinstance(worker.pool, solo.TaskPool):
+            _quarantine = _quarantine or Quarantine()
 
 
 class SweeperStep(bootsteps.StartStopStep):  # type: ignore[misc]
@@ -91,7 +149,6 @@ class SweeperStep(bootsteps.StartStopStep):  # type: ignore[misc]
             report_backlogs(worker.app.skipper.engine)
 
     def start(self, worker: Any) -> None:
-        interrupts.follow_hard_limits(worker.pool)
         self._stopping = threading.Event()
         threading.Thread(
             target=self._run, args=(worker, self._stopping), name="skipper-sweeper", daemon=True

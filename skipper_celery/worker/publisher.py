@@ -1,5 +1,6 @@
 """Publishing from a thread of its own, so that a dead or frozen broker holds up no caller."""
 
+import heapq
 import queue
 import threading
 import time
@@ -8,7 +9,9 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from celery import Celery
+from celery.app.routes import Router
 
+from skipper_celery.worker import brokers
 from skipper_engine import forks
 from skipper_engine.clock import SECOND, to_datetime
 from skipper_engine.logs import log
@@ -29,10 +32,14 @@ class Message(NamedTuple):
     args: tuple[Any, ...]
     queue: str
     eta: int
+    priority: int | None = None
 
 
 class Publisher:
-    """It drops what it can't send. The rows are the truth, and the sweeper sends again."""
+    """It drops what it can't send. The rows are the truth, and the sweeper sends again.
+
+    It also holds the timers that the broker had better not have before they are due.
+    """
 
     _running: bool
     # Whether the last message went out in time, and so whether callers wait for theirs.
@@ -69,11 +76,13 @@ class Publisher:
         self._running = False
         self._prompt = True
         self._failing = False
+        # A heap, by when each is due. Only the thread uses it.
+        self._held: list[tuple[int, int, Message]] = []
 
     def _run(self) -> None:
         while True:
             try:
-                messages, sent = self._outbox.get(timeout=_IDLE_SECONDS)
+                messages, sent = self._next()
             except queue.Empty:
                 with forks.held_off():
                     self._disconnect()
@@ -89,6 +98,18 @@ class Publisher:
                 while not self._outbox.empty():
                     self._outbox.get()[1].set()
                 time.sleep(_REST_SECONDS)
+
+    def _next(self) -> tuple[Sequence[Message], threading.Event]:
+        """Raises `queue.Empty` once there has long been nothing to do."""
+        while self._held:
+            due, now = [], time.time_ns()
+            while self._held and self._held[0][0] <= now:
+                due.append(heapq.heappop(self._held)[-1])
+            if due:
+                return due, threading.Event()
+            with suppress(queue.Empty):
+                return self._outbox.get(timeout=(self._held[0][0] - now) / SECOND)
+        return self._outbox.get(timeout=_IDLE_SECONDS)
 
     def _deliver(self, messages: Sequence[Message]) -> bool:
         was_connected = self._connection is not None
@@ -122,21 +143,17 @@ class Publisher:
                 connection.collect(socket_timeout=_SOCKET_SECONDS)
 
     def _publish(self, message: Message) -> None:
-        now = time.time_ns()
-        try:
-            self._send_task(message, message.eta if message.eta > now else None)
-        except ValueError:
-            if message.eta <= now:
-                raise
-            # RabbitMQ's own delays, which Celery uses with quorum queues, start at a second.
-            self._send_task(message, time.time_ns() + SECOND + SECOND // 10)
-
-    def _send_task(self, message: Message, eta: int | None) -> None:
-        self._app.send_task(
+        app, delay = self._app, message.eta - time.time_ns()
+        if delay > 0 and not brokers.takes_an_eta(app, self._connection, message.queue, delay):
+            return heapq.heappush(self._held, (message.eta, id(message), message))
+        app.send_task(
             message.task,
             message.args,
             queue=message.queue,
-            eta=eta and to_datetime(eta),
+            # With none of the app's routes, which could add an exchange or a key of their own.
+            router=Router((), app.amqp.queues, app.conf.task_create_missing_queues, app=app),
+            eta=to_datetime(message.eta) if delay > 0 else None,
+            priority=message.priority,
             connection=self._connection,
             retry=False,
             ignore_result=True,

@@ -5,6 +5,9 @@ window until it is claimed, which bounds the extra messages in flight.
 
 An overdue run's message may be lost, or may only be in a long queue. A probe tells which: it goes
 through the same queue, so by the time a worker takes it, every earlier message has been taken.
+
+Stalled runs, which only try whether the code fits them again, have a small window of their own. It
+is served while no other run is overdue.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,36 +19,54 @@ from skipper_engine.runtime.turn import LONGEST_STALL
 from skipper_engine.store.rows import Due
 
 WINDOW = 200
+_STALLED_WINDOW = 12
 _REARMINGS = 3
 _LONGEST_PROBE_PAUSE = 300 * SECOND
 
-# Takes the queue, the instant up to which messages count as lost, and the probe's ETA.
-SendProbe = Callable[[str, int, int], None]
+# Takes the queue, the priority, the instant up to which messages count as lost, and the ETA.
+SendProbe = Callable[[str, int | None, int, int], None]
+IsLost = Callable[[Due], bool]
 
 
 class Sweeper:
-    def __init__(self, engine: Engine, horizon: int, interval: int, send_probe: SendProbe) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        horizon: int,
+        interval: int,
+        send_probe: SendProbe,
+        priority_of: Callable[[str], int | None],
+    ) -> None:
         self.interval = interval
         self._engine = engine
         self._horizon = horizon
         self._send_probe = send_probe
-        # When each queue was last probed.
-        self._probed: dict[str, int] = {}
+        self._priority_of = priority_of
+        # When each queue was last probed, at each priority.
+        self._probed: dict[tuple[str, int | None], int] = {}
 
     def sweep(self, queues: Sequence[str], idle: bool) -> None:
         """One query, and nothing more if nothing needs a message."""
         now = self._engine.clock.now()
-        upcoming = self._upcoming(queues, now)
+        upcoming = self._engine.store.schedule.upcoming(queues, *self._bounds(now))
         for queue in queues:
-            window = [run for run in upcoming if run.queue == queue]
-            self._send(queue, window, now, lost_before=0)
-            overdue_since = min(map(_expected_at, window), default=FOREVER)
-            if overdue_since <= self._a_moment_before(now):
-                self._probe(queue, now, overdue_since, idle)
+            first = [run for run in upcoming if run.queue == queue]
+            overdue_since: dict[int | None, int] = {}
+            for run in self._serve(queue, first, now, lambda run: False):
+                if (since := _expected_at(run)) <= self._a_moment_before(now):
+                    priority = self._priority_of(run.workflow)
+                    overdue_since[priority] = min(since, overdue_since.get(priority, FOREVER))
+            for priority, since in overdue_since.items():
+                self._probe(queue, priority, now, since, idle)
 
-    def probe_arrived(self, queue: str, lost_before: int) -> None:
+    def probe_arrived(self, queue: str, lost_before: int, priority: int | None = None) -> None:
+        def is_lost(run: Due) -> bool:
+            # It may have overtaken the messages of any other priority.
+            return _expected_at(run) <= lost_before and self._priority_of(run.workflow) == priority
+
         now = self._engine.clock.now()
-        self._send(queue, self._upcoming([queue], now), now, lost_before)
+        first = self._engine.store.schedule.upcoming([queue], *self._bounds(now))
+        self._serve(queue, first, now, is_lost)
 
     def hurry_stalled(self, queues: Sequence[str]) -> None:
         """A new worker may have the code that blocked runs wait for, so they try it at once."""
@@ -53,21 +74,35 @@ class Sweeper:
         stalled = schedule.stalled(queues, now, now + LONGEST_STALL)
         schedule.move([(run, run._replace(due_at=now, sent_at=None)) for run in stalled])
 
-    def _upcoming(self, queues: Sequence[str], now: int) -> list[Due]:
+    def _bounds(self, now: int) -> tuple[int, int, int]:
         # A healthy lease is renewed with two thirds of it left.
         missed_a_heartbeat = now + self._engine.policy.lease // 2
-        schedule = self._engine.store.schedule
-        return schedule.upcoming(queues, now + self._horizon, missed_a_heartbeat, WINDOW)
+        return now + self._horizon, missed_a_heartbeat, WINDOW
 
-    def _send(self, queue: str, window: list[Due], now: int, lost_before: int) -> None:
-        needy = [run for run in window if run.sent_at is None or _expected_at(run) <= lost_before]
+    def _serve(self, queue: str, first: list[Due], now: int, is_lost: IsLost) -> list[Due]:
+        """Send what the queue's first runs need. Gives those that are in its windows."""
+        window, lately = [run for run in first if not run.is_stalled], self._a_moment_before(now)
+        if len(first) == WINDOW and (len(window) < WINDOW or first[0].due_at <= lately):
+            # Stalled runs, or rows that a caller holds, may be hiding others.
+            window = self._engine.store.schedule.takeable(queue, *self._bounds(now))
+        self._send(queue, window, WINDOW, now, is_lost)
+        if any(run.due_at <= lately for run in window):
+            return window
+        stalled = [run for run in first if run.is_stalled and run.due_at <= now][:_STALLED_WINDOW]
+        self._send(queue, stalled, _STALLED_WINDOW, now, is_lost)
+        return window + stalled
+
+    def _send(self, queue: str, window: list[Due], size: int, now: int, is_lost: IsLost) -> None:
+        needy = [run for run in window if run.sent_at is None or is_lost(run)]
         if not needy:
             return
         sent = self._arm(needy, now)
         self._engine.waker.wake(sent)
-        if len(window) == WINDOW and len(sent) >= WINDOW // 4:
+        if len(window) == size and len(sent) >= size // 4:
             # More are behind these. The probe fetches them as soon as workers have taken these.
-            self._send_probe(queue, self._a_moment_before(now), max(run.due_at for run in sent))
+            last = max(sent, key=lambda run: run.due_at)
+            priority = self._priority_of(last.workflow)
+            self._send_probe(queue, priority, self._a_moment_before(now), last.due_at)
 
     def _arm(self, runs: list[Due], now: int) -> list[Due]:
         engine, move = self._engine, self._engine.store.schedule.move
@@ -81,12 +116,14 @@ class Sweeper:
             leased = move([(r, armed(engine, r._replace(sent_at=None), now)) for r in leased])
         return [run for run in sent if not run.leased] + leased
 
-    def _probe(self, queue: str, now: int, overdue_since: int, idle: bool) -> None:
+    def _probe(
+        self, queue: str, priority: int | None, now: int, overdue_since: int, idle: bool
+    ) -> None:
         # Behind busy workers probes would pile up, so one goes each time the delay has doubled.
-        last = self._probed.get(queue, 0)
+        last = self._probed.get((queue, priority), 0)
         if idle or now - last >= min(last - overdue_since, _LONGEST_PROBE_PAUSE):
-            self._probed[queue] = now
-            self._send_probe(queue, self._a_moment_before(now), now)
+            self._probed[queue, priority] = now
+            self._send_probe(queue, priority, self._a_moment_before(now), now)
 
     def _a_moment_before(self, now: int) -> int:
         """A message from just now may have been taken, and its claim still be on its way."""

@@ -4,9 +4,12 @@ import threading
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import cache
 
 from celery import Celery
 
+from skipper_celery.canvas import routes
+from skipper_celery.canvas.routes import WORKFLOW_PREFIX
 from skipper_celery.settings import Settings
 from skipper_celery.worker import batches
 from skipper_celery.worker.batches import Batch
@@ -17,7 +20,7 @@ from skipper_engine.clock import SECOND
 from skipper_engine.errors import StoreError
 from skipper_engine.runtime.executor import execute
 from skipper_engine.runtime.seams import Engine, Waker
-from skipper_engine.store.rows import Due
+from skipper_engine.store.rows import DELEGATED, Due
 
 WAKE_TASK = "skipper_celery.wake"
 PROBE_TASK = "skipper_celery.probe"
@@ -35,11 +38,17 @@ class CeleryWaker(Waker):
         self._burst = Burst(lambda runs: self._send(runs, engine.clock.now(), batches.LARGEST))
         self._timers: list[int] = []
         self._eager = threading.local()
-        self.sweeper = Sweeper(engine, settings.horizon, settings.sweep_interval, self._probe)
+        self._route = cache(self._route_of)
+        self.sweeper = Sweeper(
+            engine, settings.horizon, settings.sweep_interval, self._probe, self._priority
+        )
 
     @property
     def runs_here(self) -> bool:
         return bool(self._app.conf.task_always_eager)
+
+    def queue_for(self, workflow: str) -> str | None:
+        return self._route(workflow)[0]
 
     def takes(self, due_at: int) -> bool:
         now = self._engine.clock.now()
@@ -67,20 +76,32 @@ class CeleryWaker(Waker):
     def _send(self, runs: Sequence[Due], now: int, size: int | None) -> None:
         messages, due = [], defaultdict(list)
         for run in runs:
+            queue, priority = run.queue, self._priority(run.workflow)
             if _may_share(run, now + _SOON):
-                due[run.queue].append(run)
+                due[queue, priority].append(run)
             else:
-                messages.append(Message(WAKE_TASK, (run.id, run.due_at), run.queue, run.due_at))
-        for queue, ready in due.items():
-            latest = max(run.due_at for run in ready)
-            messages += _messages(queue, latest, batches.split([run.id for run in ready], size))
+                messages += _messages(queue, priority, run.due_at, [[run.id]])
+        for (queue, priority), ready in due.items():
+            latest, ids = max(run.due_at for run in ready), [run.id for run in ready]
+            messages += _messages(queue, priority, latest, batches.split(ids, size))
         self._publisher.send(messages)
 
-    def send_on(self, queue: str, due_at: int, rest: Iterable[Batch]) -> None:
-        self._publisher.send(_messages(queue, due_at, rest))
+    def send_on(self, queue: str, priority: int | None, due_at: int, rest: Iterable[Batch]) -> None:
+        self._publisher.send(_messages(queue, priority, due_at, rest))
 
-    def _probe(self, queue: str, before: int, eta: int) -> None:
-        self._publisher.send([Message(PROBE_TASK, (queue, before), queue, eta)])
+    def _probe(self, queue: str, priority: int | None, before: int, eta: int) -> None:
+        self._publisher.send([Message(PROBE_TASK, (queue, before, priority), queue, eta, priority)])
+
+    def _priority(self, workflow: str) -> int | None:
+        return self._route(workflow)[1]
+
+    def _route_of(self, workflow: str) -> tuple[str | None, int | None]:
+        """A delayed action has the route of the task that it may be."""
+        is_an_action = workflow.startswith(DELEGATED)
+        task = workflow.removeprefix(DELEGATED) if is_an_action else WORKFLOW_PREFIX + workflow
+        conf = self._app.conf
+        queue, priority = routes.own_route(self._app, task) if conf.task_routes else (None, None)
+        return queue, conf.task_default_priority if priority is None else priority
 
     def _run_here(self, runs: Sequence[Due]) -> None:
         """Eager mode. Celery would ignore an ETA there, so only what is due now is run."""
@@ -103,10 +124,9 @@ def _may_share(run: Due, now: int) -> bool:
     return run.due_at <= now and run.sent_at is None
 
 
-def _messages(queue: str, due_at: int, all: Iterable[Batch]) -> list[Message]:
-    return [
-        Message(
-            WAKE_TASK, (first, due_at, others, queue) if others else (first, due_at), queue, due_at
-        )
+def _messages(queue: str, priority: int | None, due_at: int, all: Iterable[Batch]) -> list[Message]:
+    arguments = (
+        (first, due_at, others, queue, priority) if others else (first, due_at)
         for first, *others in all
-    ]
+    )
+    return [Message(WAKE_TASK, args, queue, due_at, priority) for args in arguments]

@@ -122,7 +122,8 @@ def overrun(h, skipper, monkeypatch):
         raise Overdue(Future())
 
     monkeypatch.setattr(h.engine.clock, "call_within", overdue)
-    monkeypatch.setattr(h.engine, "heartbeat", SimpleNamespace(renewing=lambda *_: nullcontext()))
+    heartbeat = SimpleNamespace(renewing=lambda *_: nullcontext(), has_room=False)
+    monkeypatch.setattr(h.engine, "heartbeat", heartbeat)
     monkeypatch.setattr(Overrun, "watch", lambda self: None)
     slow = sk.action(name="slow", timeout=1, retry=sk.Retry(delay=0))(lambda: None)
     sk.workflow(name="order")(lambda: slow()).handle("r").start()

@@ -54,7 +54,7 @@ def _passes(setup, runs, seed):
     for breach in breaches[:_BREACHES_SHOWN]:
         print(f"{breach.order}: {breach.detail}")
     # A slow shutdown breaks no promise. It is shown, and its logs are kept.
-    passed = not breaches and EXITED not in outcome.mishaps
+    passed = not breaches and not outcome.retried and EXITED not in outcome.mishaps
     print("PASSED\n" if passed else "FAILED\n", flush=True)
     if passed and not outcome.mishaps:
         shutil.rmtree(folder)

@@ -105,3 +105,7 @@ class Payment(sk.Workflow, name="chaos.Payment"):
     @sk.signal
     def approve(self) -> None:
         self.approved = True
+
+    @sk.signal
+    def remark(self) -> None:
+        """It changes nothing, but its sender holds the run's row until it commits."""

@@ -41,16 +41,15 @@ def run(setup, runs, seed, folder):
     planned = orders.draw(rng, runs)
     os.environ[journal.FOLDER] = str(folder)
     with ExitStack() as stack:
-        servers = stack.enter_context(setups.started(setup))
+        servers = setups.Servers(setup, stack)
         cluster = Cluster(
             folder, servers.profile, servers.broker_url, servers.database_url, WORKERS
         )
         stack.callback(cluster.close)
         sk.Skipper(cluster.app).migrate()
-        database = sa.create_engine(servers.direct_url, pool_pre_ping=True)
-        stack.callback(database.dispose)
+        database = servers.direct_engine()
         books.create(database)
-        faults = Faults(cluster, servers, 3 if runs >= RUNS_A_ROUND else 2, rng)
+        faults = Faults(cluster, servers, database, 3 if runs >= RUNS_A_ROUND else 2, rng)
 
         began = time.monotonic()
         customers = Customers(planned, database, deadline=began + 300 + runs / 10)

@@ -28,6 +28,7 @@ class Project:
 
     def __init__(self, folder, database_url):
         self.folder = folder
+        self.driver = sa.make_url(database_url).get_driver_name()
         self.database = database_settings(database_url)
         self.settings = {"DATABASES": {"default": self.database}}
 
@@ -36,6 +37,7 @@ class Project:
             "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.getenv("PYTHONPATH")])),
             "DJANGO_SETTINGS_MODULE": "tests.django_app.project.settings",
             "SKIPPER_TESTS_DJANGO": json.dumps(self.settings),
+            "SKIPPER_TESTS_DRIVER": self.driver,
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
             journal.FOLDER: str(self.folder),
         }

@@ -1,12 +1,13 @@
 """A process's unreliable line to the database. Anything can happen between two statements."""
 
 import sqlite3
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import sqlalchemy as sa
 from greenlet import getcurrent
 
-from skipper_engine.errors import StoreError
+from skipper_engine.errors import StoreUnavailable
 from skipper_engine.store.database import Database
 from tests.simulation.scheduler import MILLISECOND, Killed
 
@@ -17,20 +18,26 @@ class Line(Database):
         self.is_ready = True
         self._process = process
         self.connections = SimpleNamespace(
-            take=lambda urgent: _Connection(process), give_back=lambda *_, **__: None
+            take=lambda _: _Connection(process), using=nullcontext, give_back=lambda *_, **__: None
         )
 
-    def _run(self, work, atomic, urgent=False):
+    def _run(self, work, atomic):
         world = self._process.world
-        result = super()._run(work, atomic, urgent)
+        result = super()._run(work, atomic)
         is_lost = world.observer.look() and world.faults.strike("lost replies")
         self._process.step()
         if not is_lost:
             return result
         # As after a dropped connection: the store repeats a lone statement, and never a commit.
         if not atomic and world.random.random() < 0.5:
-            return self._run(work, atomic, urgent)
-        raise StoreError("The database failed: its reply was lost.")
+            return self._run(work, atomic)
+        raise StoreUnavailable("The database failed: its reply was lost.")
+
+
+def _refusal():
+    error = sqlite3.OperationalError("it was refused")
+    error.sqlite_errorname = "SQLITE_FULL"
+    return error
 
 
 class _Connection:
@@ -83,7 +90,7 @@ class _Connection:
         world.observer.look()  # at the statement before, while its writer is still known
         self._process.step()
         if world.faults.strike("refused statements"):
-            raise sa.exc.OperationalError(None, None, sqlite3.OperationalError("it was refused"))
+            raise sa.exc.OperationalError(None, None, _refusal())
         if writes and self._database.is_locked:
             world.count("waits for the write lock")
             # As SQLite's busy handler does. No freeze here outlasts its timeout.

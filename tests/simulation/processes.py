@@ -18,7 +18,9 @@ from tests.simulation.scheduler import MILLISECOND
 # Short, because idle sweeps are most of what a long virtual time costs.
 POLICY = Policy(lease=3 * SECOND, time_slice=SECOND)
 SETTINGS = Settings(horizon=3 * SECOND, sweep_interval=2 * SECOND)
-_APP = SimpleNamespace(conf=SimpleNamespace(task_always_eager=False))
+_APP = SimpleNamespace(
+    conf=SimpleNamespace(task_always_eager=False, task_routes=None, task_default_priority=None)
+)
 
 held_lease = ContextVar("held_lease", default=None)
 
@@ -126,3 +128,10 @@ class _Heartbeat(Heartbeat):
                 yield
         finally:
             held_lease.reset(token)
+
+    def _spawn(self, work):
+        self._engine.clock.world.count("turns that were set aside")
+        self._engine.clock.spawn(work)
+
+    def wait_for_the_background(self):
+        """A simulated process just stops."""

@@ -7,6 +7,8 @@ from skipper_engine.errors import LimitExceeded, RunFinished, RunNotFound
 from skipper_engine.store.rows import Due, Mail, Write
 from tests.store.helpers import add, race, send
 
+WAKE = Due("r", "q", 20, workflow="W")
+
 
 def cancel(store, id="r"):
     return store.inboxes.cancel(
@@ -30,7 +32,7 @@ def test_signals_are_read_in_pages(store):
 
 def test_only_the_first_signal_to_a_parked_run_wakes_it(store):
     add(store, status="WAITING", due_at=None)
-    assert [send(store, now=now).wake for now in (20, 21)] == [Due("r", "q", 20), None]
+    assert [send(store, now=now).wake for now in (20, 21)] == [WAKE, None]
     assert store.runs.get("r").due_at == 20
 
 
@@ -105,7 +107,7 @@ def test_the_limit_of_unapplied_signals(store):
 
 def test_a_cancel_wakes_the_run_unless_it_changes_nothing(store):
     add(store, status="RETRYING", due_at=99)
-    assert (cancel(store), cancel(store)) == (Due("r", "q", 20), None)
+    assert (cancel(store), cancel(store)) == (WAKE, None)
     assert (store.runs.get("r").cancel, store.runs.get("r").inbox) == (b"notice 1", 1)
 
 

@@ -94,7 +94,7 @@ def test_racing_writes_have_one_winner(store):
     run = add(store)
     won = race(8, lambda n: store.runs.write(run, Write({}, [b"%d" % n]), if_no_news=True))
     assert won.count(True) == 1
-    assert store.runs.segments(store.runs.get("r")) == [b"%d" % won.index(True)]
+    assert list(store.runs.segments(store.runs.get("r"))) == [b"%d" % won.index(True)]
 
 
 def test_a_write_that_fails_halfway_leaves_nothing(store):
@@ -120,11 +120,11 @@ def test_segments_come_back_in_order_and_a_gap_is_noticed(store):
     for batch in (parts[:5], parts[5:]):
         assert store.runs.write(store.runs.get("r"), Write({}, batch), if_no_news=True)
     run = store.runs.get("r")
-    assert store.runs.segments(run) == parts
-    assert store.runs.segments(replace(run, segments=5)) == parts[:5]
+    assert list(store.runs.segments(run)) == parts
+    assert list(store.runs.segments(replace(run, segments=5))) == parts[:5]
     sql(store, "DELETE FROM skipper_segments WHERE number = 3")
     with pytest.raises(CodecError, match="11 of 12"):
-        store.runs.segments(run)
+        list(store.runs.segments(run))
 
 
 def test_a_new_generation_keeps_once_keys_and_unapplied_and_recent_signals(store):

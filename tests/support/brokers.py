@@ -1,6 +1,8 @@
 """Throwaway Redis and RabbitMQ servers."""
 
 import secrets
+import socket
+import sys
 import uuid
 from contextlib import contextmanager
 
@@ -44,6 +46,44 @@ class RedisServer(Server):
     def flush(self):
         with self.client() as client:
             client.flushall()
+
+
+class SentinelServer(RedisServer):
+    """It watches one Redis, which it knows as "main"."""
+
+    def __init__(self, main):
+        super().__init__()
+        self._main = main
+
+    @property
+    def url(self):
+        return f"sentinel://{HOST}:{self.port}/0"
+
+    def command(self):
+        (self.folder / "sentinel.conf").write_text(
+            f"bind {HOST}\nport {self.port}\nsentinel monitor main {HOST} {self._main.port} 1\n"
+        )
+        return [self._program, "sentinel.conf", "--sentinel"]
+
+
+class MotoServer(Server):
+    """A stand-in for Amazon SQS."""
+
+    package = "moto"
+
+    @property
+    def url(self):
+        return f"sqs://key:secret@{HOST}:{self.port}"
+
+    def prepare(self):
+        pass
+
+    def command(self):
+        return [sys.executable, "-m", "moto.server", "--host", HOST, "--port", self.port]
+
+    def answers(self):
+        with socket.socket() as probe:
+            return probe.connect_ex((HOST, self.port)) == 0
 
 
 class RabbitMQServer(Server):

@@ -1,7 +1,9 @@
 """A throwaway PgBouncer in transaction mode, in front of a throwaway PostgreSQL."""
 
+import signal
 import socket
 
+from tests.support.databases import POSTGRESQL_SCHEME
 from tests.support.servers import HOST, Server
 
 
@@ -15,6 +17,14 @@ class PgBouncerServer(Server):
 
     def prepare(self):
         self._program = self.find("pgbouncer")
+        self._write_settings()
+
+    def point_at(self, postgresql):
+        self._postgresql = postgresql
+        self._write_settings()
+        self.process.send(signal.SIGHUP)
+
+    def _write_settings(self):
         lines = [
             "[databases]",
             f"* = host={HOST} port={self._postgresql.port} user=postgres",
@@ -40,4 +50,4 @@ class PgBouncerServer(Server):
             return probe.connect_ex((HOST, self.port)) == 0
 
     def url(self, database):
-        return f"postgresql+psycopg://postgres@{HOST}:{self.port}/{database}"
+        return f"{POSTGRESQL_SCHEME}://postgres@{HOST}:{self.port}/{database}"

@@ -27,4 +27,4 @@ def books(request, h, database, way, engine_options):
     h.engine.store = books.skipper.engine.store
     h.engine.surroundings = books.skipper.framework
     yield books
-    assert books.engine.pool.checkedout() == len(h.engine.store.database.connections.at_hand)
+    assert books.engine.pool.checkedout() == 0

@@ -121,5 +121,5 @@ def test_a_database_that_refuses_connections_fails_no_run(h, books, transactiona
     run = unlucky.handle().start()
     h.advance(10)
 
-    assert outcomes(run) == ["lost" if transactional else "retry", "ok"]
+    assert outcomes(run) == ["retry", "ok"]
     assert books.rows() == ["a"]

@@ -7,6 +7,7 @@ import threading
 import psutil
 import sqlalchemy as sa
 from celery import signals
+from kombu.transport import pyamqp
 
 import skipper_celery as sk
 from skipper_engine.runtime.turn import Turn
@@ -41,7 +42,9 @@ def census():
 @signals.task_received.connect
 def _received(request, **_):
     eta = request.eta and request.eta.timestamp()
-    journal.note("received", task=request.name, subject=_first(request.args), eta=eta)
+    sent = {"queue": request.delivery_info["routing_key"], "eta": eta}
+    sent["priority"] = request.delivery_info["priority"]
+    journal.note("received", task=request.name, subject=_first(request.args), **sent)
 
 
 @signals.task_prerun.connect
@@ -62,6 +65,10 @@ def _publishing(body, **_):
 def _first(args):
     return args[0] if args else None
 
+
+if os.environ.get("AS_ON_RABBITMQ_4"):
+    # From that version on, kombu says this, and Celery then keeps its prefetch as it is.
+    pyamqp.Transport.qos_semantics_matches_spec = lambda *_: True
 
 if os.environ.get("NOTE_STATEMENTS"):
 

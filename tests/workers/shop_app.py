@@ -1,6 +1,6 @@
 """The app of a worker that knows the shop's workflows."""
 
-from tests.workers import fanning, payments, shop
+from tests.workers import fanning, hazards, payments, shop
 from tests.workers.bare_app import app
 
-__all__ = ["app", "fanning", "payments", "shop"]
+__all__ = ["app", "fanning", "hazards", "payments", "shop"]

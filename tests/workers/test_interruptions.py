@@ -62,7 +62,6 @@ def test_workflow_code_never_sees_a_soft_limit(celery_setup):
 
 
 @soft_limit
-@pytest.mark.parametrize("database", ["postgresql", "mariadb"])
 def test_a_soft_limit_inside_a_checkpoint_loses_no_result(celery_setup, database_url):
     journal.hold("run", "charge")
     run = shop.Order.handle("run").start()

@@ -39,8 +39,8 @@ def run_of(
     start.has_stakes = options.has_stakes or None
     start.then, start.then_input = options.then or (None, None)
     definition.check_start(start)
-    queue = options.queue or definition.options.queue or engine.policy.queue
-    return new_run(engine, id, definition.name, queue, start)
+    queue = options.queue or definition.options.queue or engine.waker.queue_for(definition.name)
+    return new_run(engine, id, definition.name, queue or engine.policy.queue, start)
 
 
 def new_run(engine: Engine, id: str, workflow: str, queue: str, start: Start) -> Run:

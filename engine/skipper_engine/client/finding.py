@@ -1,22 +1,24 @@
 """Lists of runs."""
 
 from base64 import urlsafe_b64decode, urlsafe_b64encode
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
+from typing import Any
 
 from skipper_engine.client import views
 from skipper_engine.client.purging import Purge
 from skipper_engine.client.views import RunInfo
 from skipper_engine.codec import blob
 from skipper_engine.errors import CodecError
-from skipper_engine.status import FINAL
-from skipper_engine.store.catalog import Filter, Place
-from skipper_engine.store.rows import Run
+from skipper_engine.status import FINAL, Status
+from skipper_engine.store.catalog import SMALL_BYTES, Filter, Place
+from skipper_engine.store.rows import LEFT_OUT, Run
 from skipper_engine.store.store import Store
 
 _BATCH = 200
 _LONGEST_PAGE = 1000
+_SHOWN = ("start", "state", "detail")
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class RunList:
         self._reason = reason
 
     def __iter__(self) -> Iterator[RunInfo]:
-        return map(views.describe, self._rows())
+        return map(self._describe, self._rows(payloads=_SHOWN))
 
     def __contains__(self, id: object) -> bool:
         """Whether the run with that id matches now."""
@@ -54,9 +56,9 @@ class RunList:
         if type(limit) is not int or not 1 <= limit <= _LONGEST_PAGE:
             raise ValueError(f"A page has 1 to {_LONGEST_PAGE} runs, not {limit!r}.")
         batch = max(limit + 1, _BATCH if self._reason else 0)
-        found = list(islice(self._rows(_place(after) if after else None, batch), limit + 1))
+        found = list(islice(self._rows(_place(after) if after else None, batch, _SHOWN), limit + 1))
         next = _cursor(found[limit - 1]) if len(found) > limit else None
-        return RunPage([views.describe(run) for run in found[:limit]], next)
+        return RunPage([self._describe(run) for run in found[:limit]], next)
 
     def purge(
         self,
@@ -72,15 +74,51 @@ class RunList:
         purge = Purge(self._store.deleting, family_ended_by, dry_run, kept)
         return purge.delete(rows, limit, progress)
 
-    def _rows(self, after: Place | None = None, batch: int = _BATCH) -> Iterator[Run]:
+    def _describe(self, run: Run) -> RunInfo:
+        """Large values are only loaded if they are asked for."""
+        for name in _SHOWN:
+            if _is_large(getattr(run, name)):
+                setattr(run, name, LEFT_OUT)
+        light = replace(run, detail=self._detail_for_a_list(run))
+
+        def rest() -> RunInfo:
+            catalog = self._store.catalog
+            missing = (name for name in _SHOWN if getattr(run, name) == LEFT_OUT)
+            loaded: dict[str, Any] = {n: catalog.payload(run, n) or LEFT_OUT for n in missing}
+            return views.describe(replace(run, **loaded))
+
+        is_whole = LEFT_OUT not in (run.start, run.state, run.detail)
+        return views.describe(light) if is_whole else views.describe(light).completed_by(rest)
+
+    def _detail_for_a_list(self, run: Run) -> bytes | None:
+        """Its detail, unless that only holds a large result."""
+        if run.detail != LEFT_OUT:
+            return run.detail
+        return (
+            None if run.status == Status.COMPLETED else self._store.catalog.payload(run, "detail")
+        )
+
+    def _has_the_reason(self, run: Run) -> bool:
+        detail = views.shown_detail(replace(run, detail=self._detail_for_a_list(run)))
+        return (self._reason or "") in (detail.reason or "")
+
+    def _rows(
+        self, after: Place | None = None, batch: int = _BATCH, payloads: Sequence[str] = ()
+    ) -> Iterator[Run]:
+        payloads = payloads or ["detail"] * bool(self._reason)
         while self._wanted.statuses:
-            found = self._store.catalog.page(self._wanted, after, batch)
+            found = self._store.catalog.page(self._wanted, after, batch, payloads)
             for run in found:
-                if not self._reason or self._reason in (views.shown_detail(run).reason or ""):
+                if not self._reason or self._has_the_reason(run):
                     yield run
             if len(found) < batch:
                 return
             after = Place(found[-1].created_at, found[-1].workflow, found[-1].id)
+
+
+def _is_large(stored: bytes | None) -> bool:
+    """A blob that is small when stored may still expand to megabytes."""
+    return stored is not None and blob.size(stored) > SMALL_BYTES
 
 
 def _cursor(run: Run) -> str:

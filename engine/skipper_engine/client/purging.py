@@ -5,6 +5,7 @@ is cut short therefore leaves every family whole from the top, and the next one 
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
@@ -45,6 +46,8 @@ class Purge:
         self._open_below: dict[bytes, str] = {}
         # A dry run deletes nothing, so it would meet a run again through each ancestor.
         self._counted: set[bytes] = set()
+        # By the uid of a parent: the last report of a child that an earlier generation had.
+        self._forgotten: dict[bytes, int] = {}
 
     def delete(
         self, matching: Iterator[Run], limit: int | None, progress: Callable[[int], object] | None
@@ -92,12 +95,21 @@ class Purge:
             found = {parent.uid: parent for parent in self._deleting.runs(ids)}
             for run in level:
                 parent = found.get(run.parent or b"")
-                if parent and run.status in FINAL and not _has_let_go(parent, run):
+                if parent and run.status in FINAL and not self._has_let_go(parent, run):
                     parents[run.uid] = parent.uid
                 else:
                     tops[run.uid] = run
             level = [found[uid] for uid in {parents[r.uid] for r in level if r.uid in parents}]
         return parents, list(tops.values())
+
+    def _has_let_go(self, parent: Run, child: Run) -> bool:
+        """A parent that has continued as new has forgotten the children that ended before."""
+        if parent.generation and parent.uid not in self._forgotten:
+            self._forgotten[parent.uid] = 0
+            with suppress(CodecError):
+                start = Start.read(self._deleting.start_of(parent) or b"")
+                self._forgotten[parent.uid] = start.reports or 0
+        return 0 < (child.report or 0) <= self._forgotten.get(parent.uid, 0)
 
     def _keepers_of(self, tops: list[Run]) -> dict[bytes, str | None]:
         """For each of these runs, the id of a run that keeps its whole family, if one does."""
@@ -160,16 +172,6 @@ class Purge:
 def _may_own(run: Run) -> bool:
     """An open run needs its own descendants, and a delayed action has none."""
     return run.status in FINAL and not run.workflow.startswith(DELEGATED)
-
-
-def _has_let_go(parent: Run, child: Run) -> bool:
-    """A parent that has continued as new has forgotten the children that ended before."""
-    if not parent.generation:
-        return False
-    try:
-        return 0 < (child.report or 0) <= (Start.read(parent.start).reports or 0)
-    except CodecError:
-        return False
 
 
 def _reply_id(run: Run) -> str | None:

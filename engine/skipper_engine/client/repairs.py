@@ -133,7 +133,10 @@ def _repair(
         is_due = write.columns["due_at"] == now
         write.word = Word.REPAIRED if run.parent and is_due and needs_a_person(run) else None
         if engine.store.runs.write(run, write, if_no_news=True) or _took_effect(engine, run, now):
-            hints = (Due(id, run.queue, now) if is_due else None, write.woken)
+            hints = (
+                Due(id, run.queue, now, workflow=run.workflow) if is_due else None,
+                write.woken,
+            )
             engine.waker.wake([hint for hint in hints if hint])
             return
     raise RunConflict(f"Run {id!r} is running, so it can't be repaired now.")

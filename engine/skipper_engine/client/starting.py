@@ -50,7 +50,7 @@ def _hint(engine: Engine, run: Run) -> Due | None:
     if not engine.waker.takes(run.due_at or 0):
         return None
     run.sent_at = run.created_at
-    return Due(run.id, run.queue, run.due_at or 0)
+    return Due(run.id, run.queue, run.due_at or 0, workflow=run.workflow)
 
 
 def start_inline(

@@ -1,10 +1,10 @@
 """A run as people read it. These work without the run's code, and on newer formats."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 from skipper_engine.client.reading import detail_of, signature_of, step_of
 from skipper_engine.clock import to_datetime
@@ -18,6 +18,8 @@ from skipper_engine.history.documents import Detail, Start, State
 from skipper_engine.machine.position import Position
 from skipper_engine.status import FINAL, Status
 from skipper_engine.store.rows import HELD, Run
+
+_MAY_BE_LARGE = ("state", "input", "result", "tags")
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,25 @@ class RunInfo:
     created_at: datetime
     updated_at: datetime
     finished_at: datetime | None
+
+    def completed_by(self, load: Callable[[], "RunInfo"]) -> Self:
+        """Leaves the attributes that may be large to `load`, which their first use calls."""
+        for name in _MAY_BE_LARGE:
+            del vars(self)[name]
+        vars(self)["_load"] = load
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    if not TYPE_CHECKING:  # or type checkers would accept any attribute
+
+        def __getattr__(self, name):
+            if name not in _MAY_BE_LARGE:
+                raise AttributeError(f"RunInfo has no attribute {name!r}")
+            whole = self._load()
+            vars(self).update({large: getattr(whole, large) for large in _MAY_BE_LARGE})
+            return getattr(whole, name)
 
 
 def shown_detail(run: Run) -> Detail:

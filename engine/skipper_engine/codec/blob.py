@@ -2,6 +2,7 @@
 
 import struct
 import zlib
+from contextlib import suppress
 from typing import Any
 
 import msgpack
@@ -17,6 +18,7 @@ OLDEST_FORMAT = 1
 _HEADER = struct.Struct(">BBI")
 _PLAIN, _ZSTD = 0, 1
 _TOO_SHORT_TO_SHRINK = 64
+_FRAME_HEADER_END = _HEADER.size + 18
 
 
 def pack(data: Any) -> bytes:
@@ -56,6 +58,14 @@ def unseal(blob: bytes, what: str) -> dict[str, Any]:
         return _body(blob)
     except CodecError as error:
         raise CodecError(f"The stored {what} can't be read: {error}.") from None
+
+
+def size(blob: bytes) -> int:
+    """How many bytes it holds, without expanding it."""
+    with suppress(zstandard.ZstdError):
+        if blob[1:2] == bytes([_ZSTD]):
+            return max(zstandard.frame_content_size(blob[_HEADER.size : _FRAME_HEADER_END]), 0)
+    return len(blob)
 
 
 def field(body: dict[str, Any], name: str, kind: Any, what: str) -> Any:

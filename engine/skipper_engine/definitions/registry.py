@@ -92,6 +92,10 @@ class Registry(Generic[D]):
         for watcher in self.watchers:
             watcher(definition)
 
+    def modules(self) -> set[str]:
+        """The names of those whose import has declared something."""
+        return {entry.origin.module for entry in self._entries.values()}
+
     def __iter__(self) -> Iterator[D]:
         return iter([entry.definition for entry in self._entries.values()])
 

@@ -1,6 +1,6 @@
 """A run's history in memory, and the part of it that is rewritten with the row."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from skipper_engine.codec import blob
@@ -32,6 +32,7 @@ _TAIL_BYTES = 4096
 # A finished run's row is never written again, so it can keep far more.
 _LAST_TAIL_BYTES = 4 * MIB
 _SEGMENT_BYTES = MIB
+_UNSAVED_BYTES = 4 * MIB
 
 
 class Packed(NamedTuple):
@@ -41,7 +42,13 @@ class Packed(NamedTuple):
 
 
 class History:
-    def __init__(self, segments: Iterable[bytes] = (), tail: bytes | None = None) -> None:
+    def __init__(
+        self,
+        segments: Iterable[bytes] = (),
+        tail: bytes | None = None,
+        trim: Callable[[Record], Record] | None = None,
+    ) -> None:
+        """`trim` may take the values out of the segments' records, which are never rewritten."""
         self.records: list[Record] = []
         self.steps: dict[Key, Step] = {}
         self.scopes: dict[str, list[Step]] = {}
@@ -64,9 +71,11 @@ class History:
         self.ending: Ending | None = None
         self.unknown: str | None = None
         self.unsaved = 0
+        self.sealed_bytes = self._unsaved_bytes = 0
 
         for segment in segments:
-            self._read(segment)
+            self._read(segment, trim)
+            self.sealed_bytes += blob.size(segment)
         # The tail stays as it was read, with whatever a newer release put in it.
         self._body = self._read(tail) if tail else {"records": []}
         self._tail: list[Any] = self._body["records"]
@@ -76,6 +85,16 @@ class History:
     @property
     def has_tail(self) -> bool:
         return bool(self._tail)
+
+    @property
+    def size(self) -> int:
+        """About how many bytes its records take, uncompressed."""
+        return self.sealed_bytes + self._unsaved_bytes
+
+    @property
+    def is_heavy(self) -> bool:
+        """Whether so much is unsaved that one write of more would take too much memory."""
+        return self._unsaved_bytes > _UNSAVED_BYTES
 
     def catch_up(self, segments: Sequence[bytes], tail: bytes) -> bool:
         """Add what has been stored since. False, with no change, if that has another past.
@@ -101,6 +120,7 @@ class History:
             self.records.pop()
         for record in later:
             self._index(record)
+        self.sealed_bytes += sum(map(blob.size, segments[not self._tail :]))
         self._body, self._tail = bodies[-1], bodies[-1]["records"]
         self.stored = len(self.records)
         return True
@@ -118,6 +138,14 @@ class History:
         self._index(record)
         self._tail.append(records.flatten(record))
         self.unsaved += 1
+        if type(record) is Attempt:
+            self._unsaved_bytes += len(record.value or b"") + len(record.arguments or b"")
+
+    def take_back_the_ending(self) -> None:
+        """For one that was the last to be added, and could not be saved."""
+        self.records.pop()
+        self._tail.pop()
+        self.unsaved, self.ending = self.unsaved - 1 if self.records else 0, None
 
     def forget_unsaved_choices(self) -> None:
         """Code that then failed to fit must not leave its versions or its new fields behind."""
@@ -154,16 +182,22 @@ class History:
     def saved(self, packed: Packed) -> None:
         del self._tail[: packed.sealed]
         self.unsaved, self.stored = 0, len(self.records)
+        self._unsaved_bytes = 0
+        if packed.segments:
+            self.sealed_bytes += sum(map(blob.size, packed.segments))
 
     def _revises(self, record: Record) -> bool:
         """As a repair may, of a step whose outcome the code has already been given."""
         step = self.steps.get(key_of(*record[:3])) if isinstance(record, Attempt) else None
         return step is not None and step.settled
 
-    def _read(self, stored: bytes) -> dict[str, Any]:
+    def _read(
+        self, stored: bytes, trim: Callable[[Record], Record] | None = None
+    ) -> dict[str, Any]:
         body = _body_of(stored)
-        for flat in body["records"]:
-            self._index(records.parse(flat))
+        parsed = map(records.parse, body["records"])
+        for record in map(trim, parsed) if trim else parsed:
+            self._index(record)
         return body
 
     def _index(self, record: Record) -> None:

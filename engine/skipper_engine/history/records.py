@@ -89,6 +89,8 @@ class Attempt(NamedTuple):
     undos: list | None = None  # type: ignore[type-arg]
     # At a child workflow's end: it has completed in spite of a cancel.
     too_late: bool = False
+    # Its transaction met a conflict or an outage, so it is not one of the policy's attempts.
+    excused: bool = False
 
 
 class Wait(NamedTuple):

@@ -41,6 +41,8 @@ class Step:
     undos: Sequence[Any] = ()
     error: bytes | None = None
     failures = 0
+    # How many of those don't count against the retry policy.
+    excused = 0
     # When the first of those failures began.
     failing_since = 0
     tried = False
@@ -93,9 +95,10 @@ class Step:
         if outcome in FAILURES:
             self.failing_since = self.failing_since if self.failures else record.began
             self.failures += 1
+            self.excused += record.excused
             self.error = record.value
         elif outcome == Outcome.RESET:
-            self.failures = 0
+            self.failures = self.excused = 0
 
     @property
     def is_workflow(self) -> bool:

@@ -16,7 +16,7 @@ from skipper_engine.context import InAction, current, entered
 from skipper_engine.definitions.functions import check_done
 from skipper_engine.definitions.policies import Retry
 from skipper_engine.definitions.verdicts import BUGS, Classes
-from skipper_engine.errors import CodecError, DefinitionError, StoreError
+from skipper_engine.errors import CodecError, DefinitionError, RowHeld, StoreError
 from skipper_engine.history.documents import Detail
 from skipper_engine.history.records import UNDO, Attempt, Key, Outcome
 from skipper_engine.history.steps import RAISED, STUCK, Step, is_inquiry
@@ -218,6 +218,7 @@ class _Settling:
         late = TimeoutError(f"{call.action} took longer than {in_words(call.timeout or 0)}")
         self._failed(call.retry.overdue(late), number, began, overrun.id if overrun else None)
         if overrun:
+            self._turn.lease.may_hand_over = False  # nobody would watch the thread then
             self._flow.checkpoint()
             overrun.watch()
 
@@ -273,6 +274,7 @@ class _Settling:
         return self._turn.engine.surroundings.run_coroutine(limited, call.transactional)
 
     def _interrupted(self, error: BaseException) -> NoReturn:
+        self._turn.has_cut_an_attempt = not isinstance(error, RowHeld)
         if self._turn.history.unsaved:
             with suppress(CodecError):
                 self._flow.checkpoint()  # earlier results are sound, and need not repeat
@@ -296,7 +298,7 @@ class _Settling:
             turn.require_format()
         until = None if ruling.pause is None else after(turn.now(), ruling.pause)
         more = {"until": until, "changes": ruling.changes, "doubt": int(ruling.doubt)}
-        self._record(ruling.outcome, began, stored, **more, overrun=overrun)
+        self._record(ruling.outcome, began, stored, **more, overrun=overrun, excused=ruling.excused)
         if ruling.outcome == Outcome.RETRY:
             turn.engine.observer.retrying(turn.run, call.action)
             alerts.retrying(turn, turn.history.steps[call.key], previous)

@@ -18,6 +18,7 @@ from skipper_engine.runtime import fit, seeds
 from skipper_engine.runtime.halts import misfit
 from skipper_engine.runtime.turn import Turn
 from skipper_engine.status import Status
+from skipper_engine.store.impatience import impatient
 from skipper_engine.store.rows import DELEGATED, Child, Run
 
 if TYPE_CHECKING:
@@ -124,7 +125,8 @@ def cancel(
 ) -> None:
     """Queued actions are dropped. Running ones end as they will, and workflows are cancelled."""
     children = _open(turn, ids)
-    dropped = turn.engine.store.families.drop(turn.run, children, turn.now())
+    with impatient():
+        dropped = turn.engine.store.families.drop(turn.run, children, turn.now())
     for child in children:
         if child.id not in dropped and (force or not undo or child.cancel is None):
             cancel_one(turn, child.id, reason, undo, force)
@@ -134,9 +136,10 @@ def cancel_one(turn: Turn, id: str, reason: str, undo: bool = True, force: bool 
     with suppress(RunFinished):
         notice = turn.cancel
         is_seen = turn.was_blocked and notice is not None and not notice.unseen
-        due = cancelling.cancel(
-            turn.engine.store, id, None, turn.now(), reason, undo, force, unseen=not is_seen
-        )
+        with impatient():
+            due = cancelling.cancel(
+                turn.engine.store, id, None, turn.now(), reason, undo, force, unseen=not is_seen
+            )
         turn.engine.waker.wake([due] if due else [])
 
 
@@ -177,7 +180,7 @@ def _spawn(
             made = create(key, made)
         turn.record(made, urgent=True)
         step = turn.history.steps[key]
-        if len(turn.newborn) >= _BATCH:
+        if len(turn.newborn) >= _BATCH or turn.history.is_heavy:
             flow.checkpoint()
     elif not step.settled and step.child is None:
         raise misfit(f"it delays {step}, which the run was in the middle of calling.")

@@ -17,6 +17,7 @@ from skipper_engine.runtime.by_hand import HandCall, UnclearUndo, UndosByHand
 from skipper_engine.runtime.fit import NOTHING
 from skipper_engine.runtime.flow import Flow
 from skipper_engine.runtime.halts import Block, from_a_newer_release
+from skipper_engine.runtime.trimming import trim_for_ending
 from skipper_engine.runtime.turn import Turn
 from skipper_engine.status import FINAL, Status
 from skipper_engine.store.rows import Child, Run
@@ -148,7 +149,9 @@ def _undo_child(flow: Flow, debtor: Debtor, step: Step) -> None:
     """The child's row is final, so its undos are steps of this run, with the child's keys."""
     turn, runs = flow.turn, flow.turn.engine.store.runs
     child = _descendant(turn, debtor, step)
-    history = History(turn.lease.patiently(lambda: runs.segments(child)), child.history)
+    history = turn.lease.patiently(
+        lambda: History(runs.segments(child), child.history, trim_for_ending)
+    )
     if history.unknown:
         raise from_a_newer_release(f"a child with a record ({history.unknown})")
     outran = debtor.outran_a_cancel or (child.id if child.cancel else None)

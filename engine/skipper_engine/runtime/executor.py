@@ -10,11 +10,11 @@ from skipper_engine import limits
 from skipper_engine.clock import SECOND
 from skipper_engine.codec import failures
 from skipper_engine.definitions.workflow import Definition
-from skipper_engine.errors import CodecError, DefinitionError, StoreError
+from skipper_engine.errors import CodecError, DefinitionError, RowHeld, StoreError, StoreUnavailable
 from skipper_engine.history.documents import Detail, Start
 from skipper_engine.history.records import MAIN, Ending, Outcome
 from skipper_engine.logs import log, turn_of
-from skipper_engine.runtime import alerts, delegated, doubts, ending, methods
+from skipper_engine.runtime import alerts, delegated, doubts, ending, handover, methods
 from skipper_engine.runtime.flow import Flow
 from skipper_engine.runtime.halts import (
     FIX_OR_ROLL_BACK,
@@ -30,20 +30,31 @@ from skipper_engine.runtime.lease import Lease
 from skipper_engine.runtime.seams import Engine
 from skipper_engine.runtime.turn import Turn
 from skipper_engine.status import Status
+from skipper_engine.store.impatience import impatient
 from skipper_engine.store.rows import DELEGATED, Due, Run
 
 # The context outside any turn. A run that another starts inline begins from that, as it would on
 # a worker, so that no ContextVar passes from run to run.
 _callers_context: ContextVar[Context | None] = ContextVar("skipper_callers_context", default=None)
+# Two more than block it, so that one crash that is not its own doesn't keep it from being undone.
+_TOO_LARGE = limits.LOST_LEASES + 2
 
 
 def execute(engine: Engine, id: str) -> bool:
     """Take the run's turn if it is due. Calling it early, late or twice does nothing."""
-    now = engine.clock.now()
-    run = engine.store.runs.claim(id, now, now + engine.policy.lease)
-    if run:
+    if run := claim(engine, id):
         execute_leased(engine, run, inline=False)
     return run is not None
+
+
+def claim(engine: Engine, id: str, most_lost: int | None = None) -> Run | None:
+    """A run whose row a caller holds is left to the sweeper."""
+    now = engine.clock.now()
+    try:
+        with impatient():
+            return engine.store.runs.claim(id, now, now + engine.policy.lease, most_lost)
+    except RowHeld:
+        return None
 
 
 def execute_leased(engine: Engine, run: Run, inline: bool) -> None:
@@ -56,6 +67,7 @@ def execute_leased(engine: Engine, run: Run, inline: bool) -> None:
 
 def _take_turns(engine: Engine, run: Run, inline: bool, callers: Context) -> None:
     lease = Lease(engine, run)
+    lease.may_hand_over = not inline and engine.heartbeat is not None and engine.heartbeat.has_room
     turn = Turn(engine, lease, inline)
     renewing = engine.heartbeat.renewing(lease) if engine.heartbeat else nullcontext()
     _callers_context.set(callers)
@@ -101,6 +113,9 @@ def _take(turn: Turn) -> bool:
         pass
     except LeaseLost:
         log.warning("Run %r has a new owner, so this process drops it.", turn.run.id)
+    except StoreUnavailable as error:
+        if turn.run.leased:  # or else only an alert was cut short
+            handover.give_back(turn, error)
     except BaseException as error:
         _abandon(turn, error)
         if not isinstance(error, Exception):
@@ -123,6 +138,8 @@ def _blocked_by(work: Callable[[Turn], None], turn: Turn) -> Block | None:
 
 
 def _advance(turn: Turn) -> None:
+    if turn.run.lost >= _TOO_LARGE:
+        return _give_up_unread(turn)
     turn.load()
     if turn.run.lost >= limits.LOST_LEASES:
         raise _poisoned(turn)
@@ -212,10 +229,26 @@ def _poisoned(turn: Turn) -> Block:
     last = f", last by {str(failures.summary(cause)).rstrip('.')}" if cause else ""
     return Block(
         f"The run was cut short {limits.LOST_LEASES} times in a row{where}{last}. It may be "
-        "killing its process, or running into a time limit. "
+        "killing its process, or running into a time limit or a memory limit. "
         + (RETRY_OR_RESOLVE if step else "Fix the cause, then call retry()."),
         heals=False,
         step=step,
+    )
+
+
+def _give_up_unread(turn: Turn) -> None:
+    """Even reading what its undos need has killed the process."""
+    turn.start, ending = Start.read(turn.run.start), turn.run.ending or Status.CANCELLED.value
+    while (notice := turn.cancel) and notice.force and not notice.compensate:
+        if ending == Status.COMPLETED:
+            break  # its result is in the history
+        if turn.finish(Ending(ending, turn.now(), reason=notice.reason), if_no_news=True):
+            return
+    raise Block(
+        "Every worker that loads this run's history dies, so it may be too large for their memory. "
+        "Give them more and call retry(), or end the run, with nothing undone and its children "
+        "left running, with cancel(force=True, compensate=False).",
+        heals=False,
     )
 
 
@@ -231,8 +264,8 @@ def _abandon(turn: Turn, error: BaseException) -> None:
     sends = engine.waker.takes(due_at)
     columns = {"due_at": due_at, "sent_at": now if sends else None, "updated_at": now}
     detail = Detail(reason=f"It was interrupted by {failure}.", error=failures.encode(error))
-    with suppress(StoreError):
+    with suppress(StoreError), impatient():
         # A blocked run keeps its reason.
         noted = {} if run.status == Status.BLOCKED else {"detail": detail.seal(), "action": None}
         if engine.store.runs.abandon(run, columns | noted) and sends:
-            turn.wakes.append(Due(run.id, run.queue, due_at))
+            turn.wakes.append(Due(run.id, run.queue, due_at, workflow=run.workflow))

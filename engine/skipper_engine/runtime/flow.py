@@ -389,11 +389,17 @@ class Flow(context.Context):
         return self.replay.scope, self._draws[kind, self.replay.scope]
 
     def _check_room(self) -> None:
-        if len(self.turn.history.records) >= limits.HISTORY_RECORDS:
-            raise Block(
-                f"The history has reached its limit of {limits.HISTORY_RECORDS:,} records. Deploy "
-                "code that calls sk.continue_as_new() at this point, and the run goes on by itself."
-            )
+        history = self.turn.history
+        if len(history.records) >= limits.HISTORY_RECORDS:
+            limit = f"{limits.HISTORY_RECORDS:,} records"
+        elif history.size >= limits.HISTORY_BYTES:
+            limit = f"{limits.HISTORY_BYTES // limits.MIB} MiB"
+        else:
+            return
+        raise Block(
+            f"The history has reached its limit of {limit}. Deploy code that calls "
+            "sk.continue_as_new() at this point, and the run goes on by itself."
+        )
 
     def _stop(self, halt: BaseException) -> NoReturn:
         self._halt = halt

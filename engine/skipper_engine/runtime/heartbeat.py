@@ -1,8 +1,10 @@
 """Renews this process's leases, from one thread that lives while there are any."""
 
+import atexit
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from weakref import WeakSet
 
 from skipper_engine import forks
 from skipper_engine.clock import SECOND
@@ -11,20 +13,36 @@ from skipper_engine.logs import log
 from skipper_engine.runtime.lease import Lease
 from skipper_engine.runtime.seams import Engine
 
+Post = Callable[[Collection[Lease]], None]
+
+_MOST_IN_BACKGROUND = 100
+_all: "WeakSet[Heartbeat]" = WeakSet()
+
+
+@atexit.register
+def wait_for_handovers(**_: object) -> None:
+    """For a process that is about to exit, and would take unsaved results along."""
+    for heartbeat in list(_all):
+        heartbeat.wait_for_the_background()
+
 
 class Heartbeat:
     _thread: threading.Thread | None
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, post: Post = lambda leases: None) -> None:
+        """`post` is told of each change in the leases, for a process that may have to stand in."""
         self._engine = engine
+        self._post = post
         self.after_fork()
         forks.watch(self)
+        _all.add(self)
 
     @contextmanager
     def renewing(self, lease: Lease) -> Iterator[None]:
         try:
             with self._lock:
                 self._leases.add(lease)
+                self._post(self._leases)
                 if self._thread is None or not self._thread.is_alive():
                     self._thread = threading.Thread(
                         target=self._run, name="skipper-heartbeat", daemon=True
@@ -33,7 +51,38 @@ class Heartbeat:
             yield
         finally:
             with self._lock:
-                self._leases.discard(lease)
+                if lease not in self._in_background:
+                    self._leases.discard(lease)
+                    self._post(self._leases)
+
+    @property
+    def has_room(self) -> bool:
+        return len(self._in_background) < _MOST_IN_BACKGROUND
+
+    def in_background(self, lease: Lease, work: Callable[[], None]) -> bool:
+        """Keep a lease that is being renewed until a thread has done the work."""
+
+        def run() -> None:
+            with self.renewing(lease):
+                try:
+                    work()
+                finally:
+                    self._in_background.discard(lease)
+
+        if not self.has_room:
+            return False
+        self._in_background.add(lease)
+        self._spawn(run)
+        return True
+
+    def wait_for_the_background(self) -> None:
+        clock = self._engine.clock
+        give_up = clock.now() + self._engine.policy.lease
+        while self._in_background and clock.now() < give_up:
+            clock.sleep(SECOND // 20)
+
+    def _spawn(self, work: Callable[[], None]) -> None:
+        threading.Thread(target=work, name="skipper-handover", daemon=True).start()
 
     def before_fork(self) -> None:
         pass
@@ -41,6 +90,7 @@ class Heartbeat:
     def after_fork(self) -> None:
         self._lock = threading.Lock()
         self._leases: set[Lease] = set()
+        self._in_background: set[Lease] = set()
         self._thread = None
 
     def _run(self) -> None:
@@ -67,3 +117,5 @@ class Heartbeat:
                 renewed = store.schedule.renew([a.run for a in aging.values()], until)
             for run in renewed:
                 aging[id(run)].expires = until
+            with self._lock:
+                self._post(self._leases)

@@ -2,13 +2,14 @@
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from skipper_engine.clock import nanos
+from skipper_engine.clock import SECOND, nanos
 from skipper_engine.definitions import network, verdicts
 from skipper_engine.definitions.policies import Again, NotAgain, Verdict
 from skipper_engine.errors import RetryableError
 from skipper_engine.history.records import Doubt, Outcome
 from skipper_engine.history.steps import Step
 from skipper_engine.runtime import doubts
+from skipper_engine.runtime.transactional import RolledBack
 from skipper_engine.runtime.turn import Turn
 from skipper_engine.store import conflicts
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 # Middleware is retried whatever it raises, but only network trouble is worth waiting out.
 _MIDDLEWARE_ATTEMPTS = 5
+_FIRST_PAUSE, _LONGEST_PAUSE = SECOND // 25, 600 * SECOND
 
 
 class Ruling(NamedTuple):
@@ -25,6 +27,7 @@ class Ruling(NamedTuple):
     doubt: int
     pause: int | None = None
     changes: bytes | None = None
+    excused: bool = False
 
 
 def rule(
@@ -43,6 +46,9 @@ def rule(
     if call.transactional and conflicts.is_a_databases(error):
         doubt = Doubt.NONE  # its writes were rolled back
 
+    if isinstance(raised, RolledBack):
+        return Ruling(Outcome.RETRY, error, Doubt.NONE, _excused_pause(turn, step), excused=True)
+    number -= step.excused if step else 0
     if isinstance(raised, Again) and raised.pause is not None:
         return Ruling(Outcome.RETRY, error, doubt, raised.pause)
     if retryable and _has_attempts_left(call, error, number):
@@ -64,6 +70,14 @@ def rule(
         return Ruling(Outcome.STUCK, error, doubt)
     outcome = Outcome.FAILED if is_deliberate or ran_out else Outcome.UNEXPECTED
     return Ruling(outcome, error, doubt, changes=changes)
+
+
+def _excused_pause(turn: Turn, step: Step | None) -> int:
+    """Soon after a conflict. A statement that always times out is tried less and less often."""
+    if step is None or not step.failures:
+        return _FIRST_PAUSE
+    usual = min(_FIRST_PAUSE << min(step.excused, 20), turn.engine.policy.grace)
+    return max(usual, min((turn.now() - step.failing_since) // 20, _LONGEST_PAUSE))
 
 
 def _has_attempts_left(call: "Call", error: Exception, number: int) -> bool:

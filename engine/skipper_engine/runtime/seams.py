@@ -28,6 +28,10 @@ class Waker:
         """Whether a caller that waits does the workers' job itself."""
         return True
 
+    def queue_for(self, workflow: str) -> str | None:
+        """The queue that the host's own routing gives the workflow, if it has a say."""
+        return None
+
     def takes(self, due_at: int) -> bool:
         """Whether a hint for that instant would be sent now, and not left to the sweeper."""
         return False

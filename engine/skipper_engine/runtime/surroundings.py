@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from skipper_engine import event_loop
 from skipper_engine.definitions.policies import Again
 from skipper_engine.errors import DefinitionError
-from skipper_engine.store import conflicts
+from skipper_engine.store import conflicts, outages
 from skipper_engine.store.action_transaction import ActionTransaction
 from skipper_engine.store.callers import Caller
 
@@ -24,7 +24,7 @@ class _Triage(AbstractContextManager[None]):
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if not isinstance(error, Exception):
             return
-        if conflicts.is_disconnect(error):
+        if outages.is_outage(error):
             raise Again(error) from error
         if self._is_bug(error):  # so it must block the run, and not undo it
             said = conflicts.drivers_own(error)

@@ -1,22 +1,25 @@
 """An attempt whose writes to the app's tables commit together with its checkpoint."""
 
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
-from skipper_engine.clock import SECOND, Overdue
+from skipper_engine.clock import Overdue
 from skipper_engine.codec import failures
 from skipper_engine.context import InAction
 from skipper_engine.definitions.policies import Again
-from skipper_engine.errors import RetryableError, SkipperError, StoreError
+from skipper_engine.errors import RetryableError, SkipperError, StoreError, StoreUnavailable
 from skipper_engine.history.records import Attempt, Outcome
 from skipper_engine.logs import log
 from skipper_engine.runtime.halts import LeaseLost
 from skipper_engine.runtime.turn import Turn
-from skipper_engine.store import conflicts
+from skipper_engine.store import conflicts, outages
 from skipper_engine.store.rows import Write
 
-_PAUSES = (SECOND // 50, 5 * SECOND)
 _OVERTAKEN = "The run's row changed under the action's snapshot. The next attempt locks it first."
+
+
+class RolledBack(Again):
+    """The database undid the attempt, so it is tried until it gets through, whatever its policy."""
 
 
 def attempt(
@@ -42,17 +45,23 @@ def attempt(
                 raise Overdue
             packed, writing = turn.history.packed_with(record), True
             write = Write({"history": packed.tail, "updated_at": turn.now()}, packed.segments)
-            if not shared.runs.write(turn.run, write, if_no_news=False):
+            if not shared.runs.write_with_an_action(turn.run, write):
                 raise LeaseLost
             committing = True
     except Exception as error:
+        cause = error.error if isinstance(error, Again) else error
         if committing and turn.lease.refresh().revision > turn.run.revision:
             log.warning("Run %r: an action committed, and then: %s", turn.run.id, _bare(error))
-        elif conflicts.is_conflict(error):
-            _try_again(error, inside.attempt, was_overtaken or (writing and not committing))
+        elif conflicts.is_conflict(error) and not (writing and outages.is_lock_timeout(cause)):
+            is_overtaken = was_overtaken or (writing and not committing)
+            raise RolledBack(RetryableError(_OVERTAKEN) if is_overtaken else cause) from error
+        elif _is_an_outage(cause) and not committing:
+            # The checkpoint's own error would quote the history.
+            raise RolledBack(_bare(cause) if writing else cause) from error
         elif writing and not _is_a_refusal(error):
             # The commit may yet take effect. The next turn will read whether it did.
-            raise StoreError(f"A transactional action's commit failed: {_bare(error)}") from error
+            kind = StoreUnavailable if _is_an_outage(cause) else StoreError
+            raise kind(f"A transactional action's commit failed: {_bare(error)}") from error
         else:
             raise
     finally:
@@ -61,13 +70,11 @@ def attempt(
     try:
         turn.record(record)
     finally:  # after a time limit here, the record must not be written a second time
-        turn.history.saved(packed)
+        turn.note_saved(packed)
 
 
-def _try_again(error: Exception, attempt: int, is_overtaken: bool) -> NoReturn:
-    """Nothing happened, so it is tried until it gets through, whatever its policy."""
-    pause = min(_PAUSES[0] << min(attempt, 20), _PAUSES[1])
-    raise Again(RetryableError(_OVERTAKEN) if is_overtaken else error, pause) from error
+def _is_an_outage(error: Exception) -> bool:
+    return isinstance(error, StoreUnavailable) or outages.is_outage(error)
 
 
 def _was_overtaken(turn: Turn) -> bool:
@@ -81,7 +88,7 @@ def _is_a_refusal(error: Exception) -> bool:
     return isinstance(error, LeaseLost | SkipperError) or conflicts.is_violation(error)
 
 
-def _bare(error: BaseException) -> BaseException:
+def _bare(error: Exception) -> Exception:
     """The driver's words only: SQLAlchemy's would quote the statement, and so the history."""
     error = error.error if isinstance(error, Again) else error
     return getattr(error, "orig", None) or error

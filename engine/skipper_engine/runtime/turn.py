@@ -1,14 +1,16 @@
 """A turn is one process's time with a run, from claim to release. It makes all the writes."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from skipper_engine import limits
 from skipper_engine.client.creating import new_run
-from skipper_engine.clock import SECOND
+from skipper_engine.clock import FOREVER, SECOND
 from skipper_engine.definitions.workflow import WORKFLOWS
+from skipper_engine.errors import StoreUnavailable
 from skipper_engine.history.documents import CancelNotice, Detail, Start, State
-from skipper_engine.history.log import History
+from skipper_engine.history.log import History, Packed
 from skipper_engine.history.records import (
     FORMAT,
     OF_A_STEP,
@@ -27,8 +29,9 @@ from skipper_engine.runtime.lease import Lease
 from skipper_engine.runtime.mailbox import Mailbox
 from skipper_engine.runtime.resting import Rest
 from skipper_engine.runtime.seams import Engine
+from skipper_engine.runtime.trimming import trim_for_ending
 from skipper_engine.status import Status
-from skipper_engine.store.rows import DELEGATED, Due, Run, Word, Write
+from skipper_engine.store.rows import BRIEF_STALLS, DELEGATED, Due, Run, Word, Write
 
 if TYPE_CHECKING:
     from skipper_engine.runtime.alerts import Origin
@@ -36,7 +39,17 @@ if TYPE_CHECKING:
 LONGEST_STALL = 600 * SECOND
 # A used signal is kept for this long, and through the next generation, for its receipt.
 _RECEIPT_LIFE = 24 * 3600 * SECOND
+_OVERTAKEN_PARKS = 3
 _NO_PROGRESS = (Outcome.LOST, Outcome.OPEN)
+
+
+class Parting(NamedTuple):
+    """How a turn that the database has cut short gives its run back."""
+
+    # The columns for a release that saves nothing, and a write that also saves what is unsaved.
+    columns: dict[str, Any]
+    write: Write | None
+    is_in_doubt: bool
 
 
 class Turn:
@@ -71,6 +84,12 @@ class Turn:
         self._progressed = False
         self._slice_began: int | None = None
         self._pauses_seen = 0
+        # An attempt was interrupted, so it may have had its effect with no record.
+        self.has_cut_an_attempt = False
+        # The last write failed. Only then is what is unsaved known to be fit to save.
+        self._was_writing = False
+        # How many parks in a row were overtaken by news, and how far the inbox was applied then.
+        self._overtaken = (0, 0)
 
     def load(self) -> None:
         self.start = Start.read(self.run.start)
@@ -78,7 +97,7 @@ class Turn:
         if rest and self._catches_up(rest):
             self.rest, self.history = rest, rest.history
         else:
-            self.history = History(self._segments(0), self.run.history)
+            self.history = self._history_for_an_ending() or self._read_history(None)
         if self.history.unknown:
             raise from_a_newer_release(f"a record ({self.history.unknown})")
         self.loaded = True
@@ -88,10 +107,23 @@ class Turn:
         if not (is_same_code and self.run.history and self.run.segments >= rest.segments):
             return False
         first = rest.segments - (not rest.history.has_tail)
-        return rest.history.catch_up(self._segments(first), self.run.history)
+        later = self.lease.patiently(lambda: list(self.engine.store.runs.segments(self.run, first)))
+        return rest.history.catch_up(later, self.run.history)
 
-    def _segments(self, first: int) -> list[bytes]:
-        return self.lease.patiently(lambda: self.engine.store.runs.segments(self.run, first))
+    def _history_for_an_ending(self) -> History | None:
+        """If no code is to be replayed. It may be the history's size that kills the process."""
+        run = self.run
+        is_poisoned = run.lost >= limits.LOST_LEASES
+        if run.workflow.startswith(DELEGATED) or not (is_poisoned or (run.ending and run.cancel)):
+            return None
+        history = self._read_history(trim_for_ending)
+        return history if is_poisoned or (history.ending and not history.ending.replays) else None
+
+    def _read_history(self, trim: Callable[[Record], Record] | None) -> History:
+        run, segments = self.run, self.engine.store.runs.segments
+        if not run.segments:
+            return History((), run.history)
+        return self.lease.patiently(lambda: History(segments(run), run.history, trim))
 
     @property
     def cancel(self) -> CancelNotice | None:
@@ -164,6 +196,7 @@ class Turn:
         return (
             self._urgent
             or (immediate and self.history.unsaved > 0)
+            or self.history.is_heavy
             or self.run.status != self.status
             or self.lease.in_doubt(self.now())
             or self.slice_is_over()
@@ -175,7 +208,7 @@ class Turn:
             columns |= {"status": self.status.value, "detail": None, "action": None}
         if renewing := self.lease.in_doubt(now):
             columns |= {"due_at": now + self.engine.policy.lease, "sent_at": None}
-        if not self._write(Write(columns), if_no_news):
+        if not self._write(Write(columns, passes_signals="ending" in columns), if_no_news):
             return False
         if renewing:
             self.lease.expires = columns["due_at"]
@@ -185,13 +218,46 @@ class Turn:
         return True
 
     def begin_ending(self, ending: Ending, status: Status) -> bool:
+        before = self._progressed, self.after_loss
         self.record(ending)
         self.status, self._progressed, self.after_loss = status, True, False
-        return self.checkpoint(if_no_news=True, ending=ending.status)
+        try:
+            return self.checkpoint(if_no_news=True, ending=ending.status)
+        except StoreUnavailable:
+            self.history.take_back_the_ending()  # a cancel may come before it can be saved
+            self._progressed, self.after_loss = before
+            raise
 
     def park(self, status: Status, due_at: int | None, detail: Detail, **columns: Any) -> bool:
         self._progressed = True
-        return self._release(status, due_at, detail, columns)
+        count, applied = self._overtaken
+        count = count if applied == self.mailbox.applied else 0
+        self._overtaken = count + 1, self.mailbox.applied
+        if count < _OVERTAKEN_PARKS:
+            return self._release(status, due_at, detail, columns)
+        # Signals that it doesn't apply here keep coming. Whatever else has come can wait a little.
+        soon = min(due_at or FOREVER, self.now() + SECOND)
+        return self._release(status, soon, detail, columns, if_no_news=False)
+
+    def parting(self, detail: Detail) -> Parting:
+        run, now, saves = self.run, self.now(), self._was_writing
+        stalls = 0 if saves and self._progressed else min(run.stalls, BRIEF_STALLS - 1)
+        due_at = now + min(SECOND // 2 << stalls, self.engine.policy.grace)
+        columns = {"due_at": due_at, "sent_at": None, "claimed_at": None, "updated_at": now}
+        noted: dict[str, Any] = columns | {"stalls": stalls + 1}
+        if run.status != Status.BLOCKED:  # a blocked run keeps its reason
+            noted |= {"detail": detail.seal(), "action": None, "timing": None}
+        is_in_doubt = self.has_cut_an_attempt or (not saves and self.history.unsaved > 0)
+        if not saves:
+            return Parting(noted, None, is_in_doubt)
+        write = Write(noted | {"leased": False})
+        self.after_loss |= is_in_doubt
+        self._fill(write, final=False)
+        if is_in_doubt:
+            write.columns.setdefault("lost", max(run.lost, 1))
+        for born, _ in write.births:
+            born.sent_at = None  # the sweeper sends them, as it does this run
+        return Parting(noted, write, is_in_doubt)
 
     def step_aside(self) -> None:
         """Give the worker to other tasks. The run goes to the back of its queue."""
@@ -207,7 +273,11 @@ class Turn:
         }
         columns["awaited"] = block.awaited
         due, word = (due_at, None) if block.heals else (None, Word.STUCK)
-        return self._release(block.status, due, block.detail, columns, word=word)
+        write = self._releasing(block.status, due, block.detail, columns, word)
+        write.passes_signals = block.status == Status.BLOCKED and not block.detail.signal
+        if block.status == Status.BLOCKED or stalls >= BRIEF_STALLS:
+            write.columns["sent_at"] = None  # the sweeper sends it when no other work is waiting
+        return self._write(write, if_no_news=True)
 
     def finish(self, ending: Ending, *, if_no_news: bool, detail: Detail | None = None) -> bool:
         """`detail` has what the parent is to know besides the ending."""
@@ -221,10 +291,12 @@ class Turn:
             id = f"{self.run.id[:160]}/{seeds.uuid4(self.run, 'then', 0).hex}"
             then = new_run(self.engine, id, DELEGATED + self.start.then, self.run.queue, start)
             self.give_birth(then, {})
-        if self._release(Status(ending.status), None, detail, columns, if_no_news, word):
-            return True
-        self.newborn = newborn
-        return False
+        write = self._releasing(Status(ending.status), None, detail, columns, word)
+        write.passes_signals, is_written = True, False
+        try:
+            return (is_written := self._write(write, if_no_news, final=True))
+        finally:
+            self.newborn = [] if is_written else newborn
 
     def continue_as_new(self, start: Start) -> bool:
         """A worker lets the next generation queue. An inline start keeps its lease and goes on."""
@@ -242,10 +314,12 @@ class Turn:
         self._progressed, self.after_loss = True, False
         if not self.inline:
             columns |= self._unleased(Status.RUNNING, self.now(), None)
-        if not self._write(write, if_no_news=True):
-            self.history, self._state = kept
-            return False
-        return True
+        write.passes_signals, is_written = True, False
+        try:
+            return (is_written := self._write(write, if_no_news=True))
+        finally:
+            if not is_written:
+                self.history, self._state = kept
 
     def _release(
         self,
@@ -254,12 +328,21 @@ class Turn:
         detail: Detail | None,
         columns: dict[str, Any],
         if_no_news: bool = True,
-        word: Word | None = None,
     ) -> bool:
+        return self._write(self._releasing(status, due_at, detail, columns, None), if_no_news)
+
+    def _releasing(
+        self,
+        status: Status,
+        due_at: int | None,
+        detail: Detail | None,
+        columns: dict[str, Any],
+        word: Word | None,
+    ) -> Write:
         write = Write(self._unleased(status, due_at, detail) | columns)
         was_stuck = (self.run.report or 0) < 0
         write.word = (word or (Word.REPAIRED if was_stuck else None)) if self.run.parent else None
-        return self._write(write, if_no_news, status.is_final)
+        return write
 
     def _unleased(
         self, status: Status, due_at: int | None, detail: Detail | None
@@ -281,16 +364,22 @@ class Turn:
         deadline = self.start.deadline if self.loaded else None
         return deadline is not None and deadline <= self.now() and not self.history.open_children
 
-    def _warn_of_length(self) -> None:
-        """With the one write that takes the history past half of its limit."""
-        count, half = len(self.history.records), limits.HISTORY_RECORDS // 2
-        if self.history.stored < half <= count:
-            log.warning(
-                "Run %r has %s records, and blocks at %s. Have its code call sk.continue_as_new().",
-                *(self.run.id, f"{count:,}", f"{limits.HISTORY_RECORDS:,}"),
-            )
+    def note_saved(self, packed: Packed) -> None:
+        """It warns with the one write that takes the history past half of a limit."""
+        history, most = self.history, limits.HISTORY_BYTES
+        count, size = history.stored, history.sealed_bytes
+        history.saved(packed)
+        if count < limits.HISTORY_RECORDS // 2 <= history.stored:
+            facts = f"{history.stored:,} records", f"{limits.HISTORY_RECORDS:,}"
+        elif size < most // 2 <= history.sealed_bytes:
+            facts = f"{history.size // limits.MIB} MiB of history", f"{most // limits.MIB} MiB"
+        else:
+            return
+        message = "Run %r has %s, and blocks at %s. Have its code call sk.continue_as_new()."
+        log.warning(message, self.run.id, *facts)
 
-    def _write(self, write: Write, if_no_news: bool, final: bool = False) -> bool:
+    def _fill(self, write: Write, final: bool) -> Packed | None:
+        """Add all that is unsaved to the write."""
         run, columns = self.run, write.columns
         columns["updated_at"] = self.now()
         packed = self.history.pack(final) if self.history.unsaved else None
@@ -305,15 +394,26 @@ class Turn:
             columns["applied"], write.outcomes = self.mailbox.applied, self.mailbox.outcomes
         if self._progressed and (run.lost or run.stalls):
             write.columns = {"lost": int(self.after_loss), "stalls": 0} | columns
-        if not self.lease.write(write, if_no_news=if_no_news):
-            return False
+        return packed
+
+    def _write(self, write: Write, if_no_news: bool, final: bool = False) -> bool:
+        run, packed = self.run, self._fill(write, final)
+        try:
+            if not self.lease.write(write, if_no_news=if_no_news):
+                return False
+        except StoreUnavailable:
+            self._was_writing = True
+            raise
         if packed:
-            self._warn_of_length()
-            self.history.saved(packed)
+            self.note_saved(packed)
         self.mailbox.outcomes = {}
         self._state, self._urgent, self._progressed = None, False, False
         self.newborn = []
         written = [*(born for born, _ in write.births), *([] if run.leased else [run])]
         self.wakes += [write.woken] if write.woken else []
-        self.wakes += [Due(r.id, r.queue, r.due_at) for r in written if r.due_at and r.sent_at]
+        self.wakes += [
+            Due(r.id, r.queue, r.due_at, workflow=r.workflow)
+            for r in written
+            if r.due_at and r.sent_at
+        ]
         return True

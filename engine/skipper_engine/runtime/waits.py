@@ -248,13 +248,15 @@ class Waiting:
     def _time_out(self, settled: bool) -> bool:
         """Unless a later signal already shows that no earlier one is coming, the row decides."""
         self._record(Outcome.ELAPSED)
-        if settled or self._flow.checkpoint(if_no_news=True):
-            if not self._is_new:
-                lateness = self._turn.now() - (self._until or 0)
-                self._turn.engine.observer.timer_fired(self._turn.run, lateness)
-            return True
-        self._record(Outcome.OPEN)
-        return False
+        try:
+            settled = settled or self._flow.checkpoint(if_no_news=True)
+        finally:
+            if not settled:
+                self._record(Outcome.OPEN)
+        if settled and not self._is_new:
+            lateness = self._turn.now() - (self._until or 0)
+            self._turn.engine.observer.timer_fired(self._turn.run, lateness)
+        return settled
 
     def _record(self, outcome: Outcome, value: bytes | None = None) -> None:
         definition = self._flow.definition if self._site else None

@@ -1,18 +1,19 @@
 """The transaction of a transactional action, which only Skipper may end."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, Self
 
 import sqlalchemy as sa
 
 from skipper_engine.errors import DefinitionError
-from skipper_engine.store import conflicts
+from skipper_engine.store import conflicts, outages
 from skipper_engine.store.callers import Callback, CallerTransaction
 from skipper_engine.store.database import Database
 from skipper_engine.store.rows import Run
 from skipper_engine.store.store import Store
 
+_WATCH = "_skipper_watch"
 _ENDED = (
     "A transactional action tried to commit or roll back sk.connection(), but its writes and its "
     "checkpoint must be one commit. Leave that to Skipper: return to commit, raise to roll back."
@@ -41,8 +42,10 @@ class ActionTransaction(CallerTransaction):
         """It commits on the way out, unless there is an error."""
         with database.connection_for_users() as connection:
             shared = cls(store, connection)
-            yield shared
-            connection.commit()
+            with _watching_statements(database, connection):
+                yield shared
+            with database.connections.watching(connection):
+                connection.commit()
         for callback in shared.committing:
             callback(True)
 
@@ -57,7 +60,7 @@ class ActionTransaction(CallerTransaction):
         try:
             self._is_sealed = self._dialect.seal_action(self.connection)
         except sa.exc.DBAPIError as error:
-            if conflicts.is_disconnect(error) or conflicts.is_conflict(error):
+            if outages.is_outage(error) or conflicts.is_conflict(error):
                 raise
         if not self._is_sealed:
             raise DefinitionError(BROKEN)
@@ -71,3 +74,25 @@ class ActionTransaction(CallerTransaction):
         if self._to_lock and statement.lstrip()[:4].upper() != "SET ":
             run, self._to_lock = self._to_lock, None
             super().lock(run)
+
+
+@contextmanager
+def _watching_statements(database: Database, connection: sa.Connection) -> Iterator[None]:
+    """One at a time, because between its statements an action may think for as long as it likes."""
+    with ExitStack() as watch:
+
+        def begin(*_: Any) -> None:
+            watch.close()
+            watch.enter_context(database.connections.watching(connection, is_users=True))
+
+        vars(connection)[_WATCH] = watch
+        sa.event.listen(connection, "before_cursor_execute", begin)
+        sa.event.listen(connection, "after_cursor_execute", lambda *_: watch.close())
+        if not sa.event.contains(connection.engine, "handle_error", _end_the_watch):
+            sa.event.listen(connection.engine, "handle_error", _end_the_watch)
+        yield
+
+
+def _end_the_watch(failure: sa.engine.ExceptionContext) -> None:
+    if watch := getattr(failure.connection, _WATCH, None):
+        watch.close()

@@ -1,19 +1,20 @@
 """Finding and counting runs, for operators."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from skipper_engine.status import Status
-from skipper_engine.store.columns import COLUMNS
+from skipper_engine.store.columns import OUTLINE
 from skipper_engine.store.database import Database
-from skipper_engine.store.rows import Run
+from skipper_engine.store.rows import LEFT_OUT, Run
 from skipper_engine.store.schema import runs, tags
 
 _ORDER = ("created_at", "workflow", "id")
-_LISTED = [sa.null().label(c.name) if c is runs.c.history else c for c in COLUMNS]
+# A list brings along the payloads that are this small, which spares a query for each run.
+SMALL_BYTES = 16 * 1024
 # Each id is a parameter, and SQLite takes 32,766 of those in a statement.
 _MOST_IDS = 10_000
 
@@ -45,8 +46,10 @@ class Catalog:
         self._namespace = namespace
         self._here = runs.c.namespace == namespace
 
-    def page(self, wanted: Filter, after: Place | None, most: int) -> list[Run]:
-        """Newest first, and without their histories."""
+    def page(
+        self, wanted: Filter, after: Place | None, most: int, payloads: Collection[str] = ()
+    ) -> list[Run]:
+        """Newest first. Of the `payloads` that it names, the large ones are `LEFT_OUT`."""
         found = sa.select(*runs.c[_ORDER]).where(*self._conditions(wanted), _follows(after))
         if wanted.tags or wanted.search or wanted.equal.keys() & {"id", "parent"}:
             parts = [found.where(runs.c.status.in_(wanted.statuses))]  # another index leads
@@ -55,8 +58,14 @@ class Catalog:
             parts = [found.where(runs.c.status == status) for status in wanted.statuses]
         windows = sa.union_all(*(_first(part, most).select() for part in parts)).subquery()
         ids = _first(windows.select(), most)
-        query = sa.select(*_LISTED).join_from(ids, runs, self._here & (runs.c.id == ids.c.id))
+        columns = (_if_small(c.name) if c.name in payloads else c for c in OUTLINE)
+        query = sa.select(*columns).join_from(ids, runs, self._here & (runs.c.id == ids.c.id))
         return [Run(*row) for row in self._all(query.order_by(*_newest_first(ids.c)))]
+
+    def payload(self, run: Run, name: str) -> bytes | None:
+        """One that a page has left out, as it is now."""
+        query = sa.select(runs.c[name]).where(self._here).filter_by(id=run.id, uid=run.uid)
+        return next((blob for (blob,) in self._all(query)), None)
 
     def existing(self, ids: Sequence[str]) -> list[str]:
         """Those of the ids that a run has."""
@@ -83,7 +92,7 @@ class Catalog:
     def busy_since(self, before: int, now: int, most: int) -> list[Run]:
         """Runs whose live owner has not got to a checkpoint since then."""
         busy = (Status.RUNNING.value, Status.COMPENSATING.value, Status.BLOCKED.value)
-        query = sa.select(*_LISTED).where(self._here, runs.c.status.in_(busy), runs.c.leased)
+        query = sa.select(*OUTLINE).where(self._here, runs.c.status.in_(busy), runs.c.leased)
         query = query.where(runs.c.due_at > now, runs.c.updated_at < before)
         query = query.where(sa.func.coalesce(runs.c.claimed_at, 0) < before)
         return [Run(*row) for row in self._all(query.order_by(runs.c.updated_at).limit(most))]
@@ -113,6 +122,12 @@ class Catalog:
 
     def _all(self, query: sa.Executable) -> Sequence[Any]:
         return self._database.statement(lambda c: c.execute(query).all())
+
+
+def _if_small(name: str) -> sa.Label[Any]:
+    column = runs.c[name]
+    left_out = sa.literal(LEFT_OUT, column.type)
+    return sa.case((sa.func.length(column) > SMALL_BYTES, left_out), else_=column).label(name)
 
 
 def _newest_first(columns: Any) -> list[Any]:

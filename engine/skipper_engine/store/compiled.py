@@ -32,8 +32,9 @@ class Compiled:
         """Gives the row count. `others` are the statement's own parameters."""
         form = self._form(connection.dialect, columns)
         values = {**columns, **others}
-        cursor = connection.get_execution_options().get(OWN_CURSOR)
-        if cursor is None or _is_watched(connection):
+        options = connection.get_execution_options()
+        cursor = options.get(OWN_CURSOR)
+        if cursor is None or options.get("schema_translate_map") or _is_watched(connection):
             return form.execute(connection, [values])
         cursor.execute(form.sql, form.for_the_driver(values))
         return int(cursor.rowcount)

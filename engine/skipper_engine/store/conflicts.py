@@ -21,14 +21,13 @@ def is_conflict(error: BaseException) -> bool:
         sqlstate(link) in _SQLSTATES
         or getattr(link, "sqlite_errorcode", 0) & 0xFF in _SQLITE_CODES
         or (type(link).__name__ == "OperationalError" and link.args[:1] in zip(_MYSQL_CODES))
-        for link in _chain(error)
+        for link in chain(error)
     )
 
 
 def is_violation(error: BaseException) -> bool:
     """A constraint refused the transaction, or a PostgreSQL trigger did."""
-    is_integrity = any(base.__name__ == "IntegrityError" for base in type(error).__mro__)
-    return is_integrity or sqlstate(error.__cause__) == "P0001"
+    return "IntegrityError" in class_names(error) or sqlstate(error.__cause__) == "P0001"
 
 
 def is_disconnect(error: BaseException) -> bool:
@@ -41,7 +40,7 @@ def is_disconnect(error: BaseException) -> bool:
 
 def is_a_databases(error: BaseException) -> bool:
     """A database or its driver has raised it."""
-    kinds = {base.__name__ for link in _chain(error) for base in type(link).__mro__}
+    kinds = {name for link in chain(error) for name in class_names(link)}
     return not kinds.isdisjoint(("DatabaseError", "InterfaceError"))
 
 
@@ -49,7 +48,7 @@ def is_bug(error: BaseException) -> bool:
     """The code is wrong, or ahead of its migration. That says nothing about the business."""
     if isinstance(error, RuntimeError):  # Flask's, which has no class of its own
         return str(error).startswith("Working outside of ")
-    kinds, said = {base.__name__ for base in type(error).__mro__}, drivers_own(error)
+    kinds, said = class_names(error), drivers_own(error)
     if "ProgrammingError" in kinds:
         # psycopg files a trigger's RAISE here, and that is a refusal.
         return "P0001" not in map(sqlstate, (said, error.__cause__)) and not is_conflict(error)
@@ -67,7 +66,12 @@ def sqlstate(error: BaseException | None) -> str | None:
     return getattr(error, "sqlstate", getattr(error, "pgcode", None))
 
 
-def _chain(error: BaseException | None) -> Iterator[BaseException]:
+def class_names(error: BaseException) -> set[str]:
+    """Every driver has classes of its own, with the names that the DB-API gives them."""
+    return {base.__name__ for base in type(error).__mro__}
+
+
+def chain(error: BaseException | None) -> Iterator[BaseException]:
     # The context too: a deadlock on MySQL takes savepoints with it, and their rollback then fails.
     for _ in range(10):
         if error is not None:

@@ -1,62 +1,186 @@
 """Where the store's connections come from, and which are fit to be used again."""
 
-from contextlib import suppress
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from typing import Any, Protocol, TypeVar
 
 import sqlalchemy as sa
 
 from skipper_engine import forks
+from skipper_engine.clock import Overdue, call_in_a_thread
+from skipper_engine.errors import StoreUnavailable
 from skipper_engine.store.compiled import OWN_CURSOR
-from skipper_engine.store.dialects import dialect_of, in_memory
+from skipper_engine.store.dialects import CONNECT_SECONDS, dialect_of, in_memory
+from skipper_engine.store.watchdog import Watchdog
 
-_SPARE = "skipper_spare"
+_KEPT = 5
+# How many may be in use at once: for the app's calls, which may wait long for a locked row, and
+# apart from those for a worker's own work.
+_FOR_CALLERS, _FOR_WORKERS = 15, 10
+_QUEUE_SECONDS = 15
+
+
+class _Closable(Protocol):
+    def close(self) -> object: ...
+
+
+C = TypeVar("C", bound=_Closable)
+
+
+def in_time(connect: Callable[[], C]) -> C:
+    """Some drivers wait for ever on a server that accepts a connection and then says nothing."""
+    try:
+        return call_in_a_thread("skipper-connect", CONNECT_SECONDS, connect)
+    except Overdue as overdue:
+        assert overdue.outcome
+        overdue.outcome.add_done_callback(lambda late: late.exception() or late.result().close())
+        raise StoreUnavailable(
+            f"The database gave no connection within {CONNECT_SECONDS} s."
+        ) from None
 
 
 class Connections:
+    """Those to a SQLite database, which come from the engine's pool."""
+
     def __init__(self, engine: sa.Engine, shared: bool) -> None:
         self._engine = engine
-        self._is_server = dialect_of(engine.url).has_row_locks
-        # One is kept out of a pool of our own, whose check-out costs as much as a statement.
-        self._keeps_one = self._is_server and not shared
-        self.at_hand: list[sa.Connection] = []
+        self._shared = shared
+        self._dialect = dialect_of(engine.url)
         forks.watch(self)
 
-    def take(self, urgent: bool) -> sa.Connection:
-        """An urgent caller gets a spare one, if it would have to queue for the pool."""
-        try:
-            return self.at_hand.pop()
-        except IndexError:
-            pool = self._engine.pool
-        is_empty = isinstance(pool, sa.QueuePool) and pool.checkedout() and not pool.checkedin()
-        if not (urgent and is_empty and self._is_server):
-            return self._engine.connect()
-        spare = sa.Connection(self._engine, pool.recreate().connect())
-        spare.info[_SPARE] = True
-        return spare
+    def take(self, is_workers: bool) -> sa.Connection:
+        return self._engine.connect()
 
-    def give_back(self, connection: sa.Connection, may_keep: bool) -> None:
-        if not connection.invalidated and _SPARE in connection.info:
-            connection.invalidate()  # its pool is gone
-        if self._keeps_one and may_keep and not (connection.invalidated or self.at_hand):
-            if OWN_CURSOR not in connection.get_execution_options():
-                connection.execution_options(**{OWN_CURSOR: connection.connection.cursor()})
-            self.at_hand.append(connection)
-        else:
-            connection.close()
+    def using(self, connection: sa.Connection) -> AbstractContextManager[Any]:
+        """Surrounds each statement or transaction of the store's."""
+        return self._dialect.borrowed(connection) if self._shared else nullcontext()
+
+    def give_back(self, connection: sa.Connection, is_workers: bool) -> None:
+        connection.close()
+
+    def take_for_users(self) -> sa.Connection:
+        return self._engine.connect()
+
+    def watching(self, connection: sa.Connection, **options: bool) -> AbstractContextManager[Any]:
+        """Surrounds a call that would hang if the connection were silent."""
+        return nullcontext()
 
     def close_idle(self) -> None:
-        with suppress(IndexError):
-            while True:
-                self.at_hand.pop().close()
-        self._engine.dispose()
+        """The idle ones are as old as one that has failed. This includes the engine's own."""
+        if not in_memory(self._engine.url):  # that would erase the data
+            self._engine.dispose()
 
     def before_fork(self) -> None:
         # SQLite tracks its file locks in process memory. A child that inherits an open
         # connection believes it holds locks that it doesn't, and can corrupt the file.
-        if not self._is_server and not in_memory(self._engine.url):
-            self._engine.dispose()
+        self.close_idle()
 
     def after_fork(self) -> None:
-        forks.inherited += self.at_hand
-        self.at_hand = []
         if not in_memory(self._engine.url):
             self._engine.dispose(close=False)
+
+
+class ServerConnections(Connections):
+    """The store's are made like the engine's, but outside its pool, which users may exhaust."""
+
+    def __init__(self, engine: sa.Engine, shared: bool) -> None:
+        super().__init__(engine, shared)
+        self.watchdog = Watchdog(self._for_a_moment)
+        self._kept = 0 if isinstance(engine.pool, sa.NullPool) else _KEPT
+        self._reset()
+        if shared:
+            _sharing.add(self)
+            sa.event.listen(engine, "engine_disposed", _follow_disposal)
+
+    def take(self, is_workers: bool) -> sa.Connection:
+        slots = self._slots[is_workers]
+        if not slots.acquire(timeout=_QUEUE_SECONDS):
+            raise StoreUnavailable(
+                f"Skipper's connections to the database have all been busy for {_QUEUE_SECONDS} s."
+            )
+        try:
+            with suppress(IndexError):
+                return self._idle.pop()
+            return in_time(self._open)
+        except BaseException:
+            slots.release()
+            raise
+
+    def using(self, connection: sa.Connection) -> AbstractContextManager[Any]:
+        return self.watching(connection)
+
+    def give_back(self, connection: sa.Connection, is_workers: bool) -> None:
+        try:
+            if not connection.invalidated and len(self._idle) < self._kept:
+                self._idle.append(connection)
+            else:
+                _drop(connection)
+        finally:
+            self._slots[is_workers].release()
+
+    def take_for_users(self) -> sa.Connection:
+        return in_time(self._engine.connect)
+
+    def watching(self, connection: sa.Connection, **options: bool) -> AbstractContextManager[Any]:
+        return self.watchdog.watching(connection.connection.dbapi_connection, **options)
+
+    def close_idle(self) -> None:
+        self._close_own()
+        self._engine.dispose()
+
+    def before_fork(self) -> None:
+        pass
+
+    def after_fork(self) -> None:
+        forks.inherited += self._idle
+        self._reset()
+        super().after_fork()
+
+    def _reset(self) -> None:
+        self._pid = os.getpid()
+        self._idle: list[sa.Connection] = []
+        self._slots = threading.Semaphore(_FOR_CALLERS), threading.Semaphore(_FOR_WORKERS)
+
+    def _close_own(self) -> None:
+        with suppress(IndexError):
+            while True:
+                _drop(self._idle.pop())
+
+    def _open(self) -> sa.Connection:
+        connection = sa.Connection(self._engine, self._engine.pool.recreate().connect())
+        try:
+            if self._shared:
+                connection.execution_options(isolation_level="AUTOCOMMIT")
+            self._dialect.set_up(connection)
+            return connection.execution_options(**{OWN_CURSOR: connection.connection.cursor()})
+        except BaseException:
+            _drop(connection)
+            raise
+
+    @contextmanager
+    def _for_a_moment(self) -> Iterator[sa.Connection]:
+        connection = in_time(self._open)
+        try:
+            yield connection
+        finally:
+            _drop(connection)
+
+
+_sharing: weakref.WeakSet[ServerConnections] = weakref.WeakSet()
+
+
+def _follow_disposal(engine: sa.Engine) -> None:
+    """An app that disposes of its engine, as before it drops a database, means ours too."""
+    for connections in list(_sharing):
+        # A forked child may dispose of the engine while it still has its parent's connections.
+        if connections._engine is engine and connections._pid == os.getpid():
+            connections._close_own()
+
+
+def _drop(connection: sa.Connection) -> None:
+    """Unlike closing it alone, this sends nothing that needs an answer."""
+    connection.invalidate()
+    connection.close()

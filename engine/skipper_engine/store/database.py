@@ -1,21 +1,25 @@
 """Statements and transactions: the store's own, or the caller's."""
 
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any, Self, TypeVar
 
 import sqlalchemy as sa
 
-from skipper_engine.errors import ConfigurationError, SkipperError, StoreError
-from skipper_engine.store import migrate
-from skipper_engine.store.connections import Connections
-from skipper_engine.store.dialects import dialect_of, in_memory
+from skipper_engine.errors import ConfigurationError, SkipperError
+from skipper_engine.store import migrate, outages, urls
+from skipper_engine.store.connections import Connections, ServerConnections
+from skipper_engine.store.dialects import dialect_of
+from skipper_engine.store.impatience import is_impatient
 
 T = TypeVar("T")
 Work = Callable[[sa.Connection], T]
 
-_TRIES = 3
-_AS_IT_IS = nullcontext()
+TRIES = 3
+# No new try begins later than this, so that a caller waits for one silent connection at most.
+RETRY_SECONDS = 8
+_HELD_SECONDS = 5
 
 
 class Database:
@@ -23,6 +27,7 @@ class Database:
 
     # Whether statements may run inside a transaction that someone else began.
     in_callers_hands = False
+    _held_until = 0.0
 
     def __init__(self, engine: sa.Engine, shared: bool = False) -> None:
         if engine.dialect.is_async:
@@ -34,33 +39,31 @@ class Database:
         self.engine = engine
         self.is_ready = False
         self._shared = shared
-        self.connections = Connections(engine, shared)
+        kind = ServerConnections if self.dialect.has_row_locks else Connections
+        self.connections = kind(engine, shared)
         self._errors = (sa.exc.SQLAlchemyError, engine.dialect.loaded_dbapi.Error)
 
     @classmethod
     def at(cls, url: str | sa.URL, **options: Any) -> Self:
         try:
-            parsed = sa.make_url(url)
-            if "@" in (parsed.host or ""):
-                # The end of a password. The driver would quote it as a host that it can't find.
-                raise ValueError
+            parsed = urls.parsed(url)
             return cls(dialect_of(parsed).create_engine(parsed, **options))
         except (sa.exc.ArgumentError, ValueError):
             # Not quoted, because it may hold a password.
             raise ConfigurationError(
                 "The database URL is not one that SQLAlchemy reads. It should look like "
-                "postgresql+psycopg://user:password@host/name or sqlite:///shop.db, "
+                "postgresql://user:password@host/name or sqlite:///shop.db, "
                 "with any @ in the password written as %40."
             ) from None
         except ImportError as error:
             raise ConfigurationError(
                 f"The database driver is missing ({error}). Install skipper-celery with its "
-                "[postgresql] extra for postgresql+psycopg://, or [mysql] for mysql+pymysql://."
+                "[postgresql] extra for postgresql://, or [mysql] for mysql://."
             ) from error
 
     @classmethod
     def sharing(cls, engine: sa.Engine) -> Self:
-        """On the pool of an engine that the app also uses."""
+        """On an engine that the app also uses."""
         if not isinstance(engine, sa.Engine):
             raise ConfigurationError(
                 f"engine= takes a synchronous SQLAlchemy Engine, not {type(engine).__name__}."
@@ -76,10 +79,10 @@ class Database:
         self.ensure_tables()
         return self._run(work, atomic=True)
 
-    def urgent_transaction(self, work: Work[T]) -> T:
-        """Doesn't queue for the pool, which threads that wait for a locked row may have emptied."""
-        self.ensure_tables()
-        return self._run(work, atomic=True, urgent=True)
+    @property
+    def has_held_rows(self) -> bool:
+        """Whether a worker has lately waited for a row in vain, and others may be held with it."""
+        return time.monotonic() < self._held_until
 
     @contextmanager
     def connection_for_users(self) -> Iterator[sa.Connection]:
@@ -87,13 +90,21 @@ class Database:
         with self._begin_for_users() as connection:
             try:
                 yield connection
-            except BaseException:
+            except BaseException as error:
                 self._discard(connection)
+                self.drop_stale_connections(error)
                 raise
             try:
-                self.dialect.after_action(connection)
+                with self.connections.watching(connection):
+                    self.dialect.after_action(connection)
             except self._errors:
                 self._discard(connection)
+
+    def drop_stale_connections(self, error: BaseException) -> None:
+        """For an error of the app's own statement, which the idle connections would meet too."""
+        is_stale = outages.is_read_only(error) or outages.is_connection_lost(error)
+        if is_stale and self.dialect.has_row_locks:
+            self.connections.close_idle()
 
     def has_tables(self) -> bool:
         """Unlike any other first use, this creates nothing."""
@@ -109,31 +120,34 @@ class Database:
             return
         self._run(self.dialect.prepare, atomic=False)
         if not self._run(migrate.is_current, atomic=False):
+            migrate.load()  # not while a connection waits, which would look like silence
             self._run(self._upgrade, atomic=True)
         self.is_ready = True
 
     def close(self) -> None:
-        if not (self._shared and in_memory(self.engine.url)):  # that would erase the app's data
-            self.connections.close_idle()
+        self.connections.close_idle()
+        if not self._shared:  # the app's database may be in memory, and would be erased
+            self.engine.dispose()
 
     def _upgrade(self, connection: sa.Connection) -> None:
         with self.dialect.migration_lock(connection):
             migrate.upgrade(connection)
 
-    def _begin_for_users(self, tries: int = _TRIES) -> sa.Connection:
+    def _begin_for_users(self, tries: int = TRIES) -> sa.Connection:
         try:
-            connection = self.engine.connect()
+            connection = self.connections.take_for_users()
             try:
-                self.dialect.begin_action(connection, self._shared)
+                with self.connections.watching(connection):
+                    self.dialect.begin_action(connection)
             except BaseException:
                 self._discard(connection)
                 raise
             return connection
         except self._errors as error:
             if tries == 1 or not self._is_passing(error):
-                raise StoreError(f"The database failed: {getattr(error, 'orig', error)}") from error
+                raise outages.as_store_error(error) from error
         if self.dialect.has_row_locks:
-            self.connections.close_idle()  # the rest of the pool is as old
+            self.connections.close_idle()
         return self._begin_for_users(tries - 1)
 
     def _discard(self, connection: sa.Connection) -> None:
@@ -146,47 +160,62 @@ class Database:
                 connection.connection.rollback()
         connection.close()
 
-    def _run(self, work: Work[T], atomic: bool, urgent: bool = False, tries: int = _TRIES) -> T:
-        # A dead pooled connection is found by using it, which spares a ping for every statement.
-        committing = False
-        try:
-            connection = self.connections.take(urgent)
+    def _run(self, work: Work[T], atomic: bool) -> T:
+        """A dead connection is found by using it, which spares a ping for every statement."""
+        tries, began = TRIES, time.monotonic()
+        while True:
+            committing: list[bool] = []
             try:
-                with self.dialect.borrowed(connection) if self._shared else _AS_IT_IS:
-                    self.dialect.before_use(connection)
-                    if not atomic:
-                        return work(connection)
-                    with self._rolled_back_on_error(connection):
-                        for statement in self.dialect.begin():
-                            connection.exec_driver_sql(statement)
-                        result = work(connection)
-                        committing = True
-                        connection.exec_driver_sql("COMMIT")
-                    return result
-            except BaseException as error:
-                self._distrust(connection, error)
-                raise
-            finally:
-                # Looking for the tables leaves options set on a connection.
-                self.connections.give_back(connection, may_keep=self.is_ready)
-        except self._errors as error:
-            # A commit that gave no answer may have taken effect, so it is never repeated.
-            if tries == 1 or committing or not self._is_passing(error):
-                # The driver's words only: SQLAlchemy's would quote the statement and users' data.
-                raise StoreError(f"The database failed: {getattr(error, 'orig', error)}") from error
-        return self._run(work, atomic, urgent, tries - 1)
+                return self._try(work, atomic, committing)
+            except self._errors as error:
+                if not outages.is_lock_timeout(error):
+                    tries -= 1
+                    is_early = time.monotonic() - began < RETRY_SECONDS
+                    may_retry = self._is_passing(error) and tries > 0 and is_early
+                elif is_impatient():
+                    may_retry = False
+                    if not self.has_held_rows:
+                        self._held_until = time.monotonic() + _HELD_SECONDS
+                else:
+                    may_retry, began = True, time.monotonic()
+                # A commit that gave no answer may have taken effect, so it is never repeated.
+                if committing or not may_retry:
+                    raise outages.as_store_error(error) from error
+
+    def _try(self, work: Work[T], atomic: bool, committing: list[bool]) -> T:
+        impatient = is_impatient()
+        connection = self.connections.take(impatient)
+        try:
+            with self.connections.using(connection):
+                self.dialect.before_use(connection)
+                if not atomic:
+                    return work(connection)
+                with self._rolled_back_on_error(connection):
+                    for statement in self.dialect.begin(impatient):
+                        connection.exec_driver_sql(statement)
+                    result = work(connection)
+                    committing.append(True)
+                    connection.exec_driver_sql("COMMIT")
+                return result
+        except BaseException as error:
+            self._distrust(connection, error)
+            raise
+        finally:
+            self.connections.give_back(connection, impatient)
 
     def _distrust(self, connection: sa.Connection, error: BaseException) -> None:
-        if self._may_be_out_of_step(error):
+        # After a switchover, connections to the old primary stay open and can only read.
+        is_stale = connection.invalidated or outages.is_read_only(error)
+        if self.dialect.has_row_locks and (is_stale or self._may_be_out_of_step(error)):
             connection.invalidate()
             if isinstance(error, self._errors):
-                self.connections.close_idle()  # SQLAlchemy didn't see that the server is gone
+                self.connections.close_idle()
 
     def _may_be_out_of_step(self, error: BaseException) -> bool:
         # A time limit may strike between a query and its reply, which the next user of the
         # connection would then take for its own.
         is_orderly = isinstance(error, SkipperError | sa.exc.SQLAlchemyError)
-        return self.dialect.has_row_locks and not is_orderly
+        return self.dialect.has_row_locks and not (is_orderly or outages.is_lock_timeout(error))
 
     @contextmanager
     def _rolled_back_on_error(self, connection: sa.Connection) -> Iterator[None]:
@@ -202,7 +231,8 @@ class Database:
 
     def _is_passing(self, error: BaseException) -> bool:
         if isinstance(error, sa.exc.DBAPIError):
-            return error.connection_invalidated or self.dialect.is_deadlock(error.orig)
+            is_stale = error.connection_invalidated or outages.is_read_only(error)
+            return is_stale or self.dialect.is_deadlock(error.orig)
         # The driver's own error, which SQLAlchemy hasn't judged. The next try has a new connection.
         return not isinstance(error, sa.exc.SQLAlchemyError)
 
@@ -211,6 +241,7 @@ class Joined:
     """A caller's open transaction. Its errors are the caller's to handle, so they pass as is."""
 
     in_callers_hands = True
+    has_held_rows = False
 
     def __init__(self, database: Database, connection: sa.Connection) -> None:
         self.dialect = database.dialect
@@ -223,6 +254,7 @@ class Joined:
         elif not self._database.is_ready:
             # Any other connection would wait for the write lock that the caller may hold.
             migrate.upgrade(self._connection)
-        return work(self._connection)
+        with self._database.connections.watching(self._connection, raises=True):
+            return work(self._connection)
 
     statement = transaction

@@ -5,14 +5,12 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from skipper_engine.store.columns import COLUMNS
+from skipper_engine.store.columns import OUTLINE
 from skipper_engine.store.database import Database
 from skipper_engine.store.rows import Run
 from skipper_engine.store.schema import inbox, pauses, repairs, runs, segments, tags
 
 _BY_UID = (segments, inbox, repairs)
-_UNREAD = ("history", "state", "detail")
-_OUTLINE = [sa.null().label(c.name) if c.name in _UNREAD else c for c in COLUMNS]
 # No index has a parent's children in order, so each page sorts them. Large pages keep that rare.
 _CHILDREN_AT_ONCE = 10_000
 
@@ -34,9 +32,15 @@ class Deleting:
         self._here = runs.c.namespace == namespace
 
     def runs(self, ids: Collection[str | None]) -> list[Run]:
-        """Those that exist, without their histories, states and details."""
-        query = sa.select(*_OUTLINE).where(self._here, runs.c.id.in_(list(ids)))
+        """Those that exist, without their payloads."""
+        query = sa.select(*OUTLINE).where(self._here, runs.c.id.in_(list(ids)))
         return [Run(*row) for row in self._all(query)] if ids else []
+
+    def start_of(self, run: Run) -> bytes | None:
+        rows = self._all(
+            sa.select(runs.c.start).where(self._here).filter_by(id=run.id, uid=run.uid)
+        )
+        return rows[0].start if rows else None
 
     def children(self, parents: Collection[bytes]) -> Iterator[str]:
         """The ids of the children of the runs with these uids, of every generation."""

@@ -1,20 +1,22 @@
 """The few things that differ between the databases."""
 
+import hashlib
 import itertools
 import os
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import mysql, postgresql, sqlite
 
-from skipper_engine.errors import ConfigurationError, StoreError
+from skipper_engine.errors import ConfigurationError, StoreUnavailable
+from skipper_engine.store.impatience import MYSQL_MOMENT_SECONDS, POSTGRESQL_MOMENT
 from skipper_engine.store.schema import runs
 
-_CONNECT_SECONDS = 10
+CONNECT_SECONDS = 10
 _LOCK_SECONDS = 30
 _PREPARES, _PREPARE_AFTER = "skipper_prepares", 2
 _REPLAN_AFTER = 500
@@ -23,7 +25,7 @@ _REPLAN_AFTER = 500
 _IDLE_SECONDS = 20
 # Without these, a query to a host that has vanished waits for two hours.
 _LIBPQ_DEFAULTS = {
-    "connect_timeout": _CONNECT_SECONDS,
+    "connect_timeout": CONNECT_SECONDS,
     "keepalives_idle": 15,
     "keepalives_interval": 5,
     "keepalives_count": 3,
@@ -51,7 +53,7 @@ class Dialect:
         """One that passes over a duplicate."""
         raise NotImplementedError
 
-    def begin(self) -> tuple[str, ...]:
+    def begin(self, impatient: bool) -> tuple[str, ...]:
         """What opens a transaction on a connection that otherwise commits each statement."""
         raise NotImplementedError
 
@@ -59,11 +61,16 @@ class Dialect:
         options["skip_autocommit_rollback"] = True  # on MySQL, a round trip for each statement
         return sa.create_engine(url, isolation_level="AUTOCOMMIT", hide_parameters=True, **options)
 
-    @contextmanager
-    def borrowed(self, connection: sa.Connection) -> Iterator[None]:
+    def borrowed(self, connection: sa.Connection) -> AbstractContextManager[None]:
         """Have a connection from the app's pool commit each statement, until it is given back."""
-        connection.execution_options(isolation_level="AUTOCOMMIT")
-        yield
+        raise NotImplementedError
+
+    def set_up(self, connection: sa.Connection) -> None:
+        """For a new connection to a server, which only the store will use."""
+
+    def impatiently(self, connection: sa.Connection) -> AbstractContextManager[None]:
+        """Surrounds a checkpoint on a connection of the app's."""
+        return nullcontext()
 
     def before_use(self, connection: sa.Connection) -> None:
         """Runs ahead of each lone statement or transaction of the store's."""
@@ -72,7 +79,7 @@ class Dialect:
         """Get a caller's connection ready for writes. False if it would commit each by itself."""
         return not _driver(connection).autocommit
 
-    def begin_action(self, connection: sa.Connection, shared: bool) -> None:
+    def begin_action(self, connection: sa.Connection) -> None:
         """Open a transaction, and leave a mark that lasts only as long as it does."""
         connection.begin()
         if not self.join(connection):
@@ -129,15 +136,14 @@ class PostgreSQL(Dialect):
     def insert_new(table: sa.Table) -> sa.Insert:
         return postgresql.insert(table).on_conflict_do_nothing()
 
-    def begin(self) -> tuple[str, ...]:
+    def begin(self, impatient: bool) -> tuple[str, ...]:
+        limit = f"SET LOCAL lock_timeout = '{POSTGRESQL_MOMENT}'; " if impatient else ""
         return (
-            "BEGIN ISOLATION LEVEL READ COMMITTED; "
+            f"BEGIN ISOLATION LEVEL READ COMMITTED; {limit}"
             f"SET LOCAL idle_in_transaction_session_timeout = '{_IDLE_SECONDS}s'",
         )
 
     def create_engine(self, url: sa.URL, **options: Any) -> sa.Engine:
-        if url.drivername == "postgresql":
-            url = url.set(drivername="postgresql+psycopg")
         arguments: dict[str, Any] = {}
         if url.get_driver_name() == "psycopg":
             # Prepared statements are connection state, which PgBouncer doesn't keep.
@@ -145,26 +151,24 @@ class PostgreSQL(Dialect):
         if url.get_driver_name() in ("psycopg", "psycopg2"):
             arguments |= {k: v for k, v in _LIBPQ_DEFAULTS.items() if k not in url.query}
         given = options.get("connect_args", {})
-        engine = super().create_engine(url, connect_args=arguments | given)
-        if url.get_driver_name() == "psycopg" and "prepare_threshold" not in given:
-            sa.event.listen(engine, "connect", _prepare_if_direct)
-        return engine
+        prepares = url.get_driver_name() == "psycopg" and "prepare_threshold" not in given
+        return super().create_engine(
+            url, connect_args=arguments | given, execution_options={_PREPARES: prepares}
+        )
+
+    def set_up(self, connection: sa.Connection) -> None:
+        raw = _driver(connection)
+        # A pooler makes up the process id that it greets its clients with.
+        if connection.get_execution_options().get(_PREPARES) and (
+            raw.execute("SELECT pg_backend_pid()").fetchone()[0] == raw.info.backend_pid
+        ):
+            raw.prepare_threshold, connection.info[_PREPARES] = _PREPARE_AFTER, itertools.count(1)
 
     def before_use(self, connection: sa.Connection) -> None:
         # A plan for a tiny table reads all of it, and would outlive a burst until the next ANALYZE.
         uses = connection.info.get(_PREPARES)
         if uses and next(uses) % _REPLAN_AFTER == 0:
             connection.exec_driver_sql("DISCARD PLANS")
-
-    def begin_action(self, connection: sa.Connection, shared: bool) -> None:
-        # A user's prepared `SELECT *` would fail once its table has another column.
-        if _PREPARES in connection.info:
-            _driver(connection).prepare_threshold = None
-        super().begin_action(connection, shared)
-
-    def after_action(self, connection: sa.Connection) -> None:
-        if _PREPARES in connection.info:
-            _driver(connection).prepare_threshold = _PREPARE_AFTER
 
     def seal_action(self, connection: sa.Connection) -> bool:
         found = connection.exec_driver_sql(
@@ -195,32 +199,37 @@ class MySQL(Dialect):
     def insert_new(table: sa.Table) -> sa.Insert:
         return table.insert().prefix_with("IGNORE")
 
-    def begin(self) -> tuple[str, ...]:
+    def begin(self, impatient: bool) -> tuple[str, ...]:
         # The default level locks gaps, which makes writers to different runs wait for each other.
         return "SET TRANSACTION ISOLATION LEVEL READ COMMITTED", "START TRANSACTION"
 
-    def create_engine(self, url: sa.URL, **options: Any) -> sa.Engine:
-        def limit_idling(raw: Any, _: Any) -> None:
-            if "MariaDB" in raw.get_server_info():  # MySQL has no such setting
-                raw.query(f"SET SESSION idle_transaction_timeout = {_IDLE_SECONDS}")
+    def set_up(self, connection: sa.Connection) -> None:
+        # A call that is not impatient tries again when this has passed.
+        connection.exec_driver_sql(f"SET SESSION innodb_lock_wait_timeout = {MYSQL_MOMENT_SECONDS}")
+        _on_mariadb(connection, f"SET SESSION idle_transaction_timeout = {_IDLE_SECONDS}")
 
-        engine = super().create_engine(url, **options)
-        if url.get_driver_name() in ("pymysql", "mysqldb"):
-            sa.event.listen(engine, "connect", limit_idling)
-        return engine
+    @contextmanager
+    def impatiently(self, connection: sa.Connection) -> Iterator[None]:
+        connection.exec_driver_sql(
+            "SET @skipper_wait = @@session.innodb_lock_wait_timeout, "
+            f"SESSION innodb_lock_wait_timeout = {MYSQL_MOMENT_SECONDS}"
+        )
+        try:
+            yield
+        finally:
+            if not connection.invalidated:
+                connection.exec_driver_sql("SET SESSION innodb_lock_wait_timeout = @skipper_wait")
 
     def join(self, connection: sa.Connection) -> bool:
         raw = _driver(connection)
         return not (raw.get_autocommit() if hasattr(raw, "get_autocommit") else raw.autocommit)
 
-    def begin_action(self, connection: sa.Connection, shared: bool) -> None:
-        super().begin_action(connection, shared)
-        # The limit on the store's own connections would end any action that thinks for a while.
-        lift = "" if shared else ", SESSION idle_transaction_timeout = DEFAULT"
-        _on_mariadb(connection, f"SET @skipper_idle = @@session.idle_transaction_timeout{lift}")
-
     def seal_action(self, connection: sa.Connection) -> bool:
-        _on_mariadb(connection, f"SET SESSION idle_transaction_timeout = {_IDLE_SECONDS}")
+        _on_mariadb(
+            connection,
+            "SET @skipper_idle = @@session.idle_transaction_timeout, "
+            f"SESSION idle_transaction_timeout = {_IDLE_SECONDS}",
+        )
         return super().seal_action(connection)
 
     def after_action(self, connection: sa.Connection) -> None:
@@ -228,9 +237,11 @@ class MySQL(Dialect):
 
     @contextmanager
     def migration_lock(self, connection: sa.Connection) -> Iterator[None]:
-        name = sa.func.concat("skipper_", sa.func.md5(sa.func.database()))
+        # A lock's name is short. MySQL 9.6 and later have no MD5() of their own by default.
+        database = str(connection.scalar(sa.select(sa.func.database()))).encode()
+        name = f"skipper_{hashlib.md5(database, usedforsecurity=False).hexdigest()}"
         if not connection.scalar(sa.select(sa.func.get_lock(name, _LOCK_SECONDS))):
-            raise StoreError("Another process is still creating skipper's tables. Try again.")
+            raise StoreUnavailable("Another process is still creating skipper's tables. Try again.")
         try:
             yield
             connection.exec_driver_sql("COMMIT")  # the next holder must see the new version
@@ -251,7 +262,7 @@ class SQLite(Dialect):
     def insert_new(table: sa.Table) -> sa.Insert:
         return sqlite.insert(table).on_conflict_do_nothing()
 
-    def begin(self) -> tuple[str, ...]:
+    def begin(self, impatient: bool) -> tuple[str, ...]:
         # A deferred transaction that reads and then writes fails at once if another wrote between.
         return ("BEGIN IMMEDIATE",)
 
@@ -324,19 +335,12 @@ class SQLite(Dialect):
                 time.sleep(0.01)
 
 
-def _prepare_if_direct(raw: Any, record: Any) -> None:
-    """A pooler makes up the process id that it greets its clients with."""
-    was_autocommit, raw.autocommit = raw.autocommit, True
-    if raw.execute("SELECT pg_backend_pid()").fetchone()[0] == raw.info.backend_pid:
-        raw.prepare_threshold, record.info[_PREPARES] = _PREPARE_AFTER, itertools.count(1)
-    raw.autocommit = was_autocommit
-
-
 def _driver(connection: sa.Connection) -> Any:
     return connection.connection.dbapi_connection
 
 
 def _on_mariadb(connection: sa.Connection, statement: str) -> None:
+    """MySQL has no limit on an idle transaction."""
     if getattr(connection.dialect, "is_mariadb", False):
         connection.exec_driver_sql(statement)
 
@@ -354,6 +358,6 @@ def dialect_of(url: sa.URL) -> Dialect:
     if url.get_backend_name() not in _KNOWN:
         raise ConfigurationError(
             f"The database URL starts with {url.drivername}://. "
-            "Use postgresql+psycopg://, mysql+pymysql:// or sqlite:///."
+            "Use postgresql://, mysql:// or sqlite:///."
         )
     return _KNOWN[url.get_backend_name()]

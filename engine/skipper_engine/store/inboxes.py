@@ -10,9 +10,11 @@ from skipper_engine import limits
 from skipper_engine.errors import LimitExceeded, RunFinished, RunNotFound
 from skipper_engine.status import FINAL, Status
 from skipper_engine.store import audit
+from skipper_engine.store.columns import refuse_if_held
 from skipper_engine.store.compiled import Compiled
-from skipper_engine.store.database import Database, Joined
+from skipper_engine.store.database import Database, Joined, T, Work
 from skipper_engine.store.dialects import Dialect
+from skipper_engine.store.impatience import is_impatient
 from skipper_engine.store.rows import Delivery, Due, Mail
 from skipper_engine.store.schema import THIS_RUN, inbox, runs
 
@@ -86,7 +88,7 @@ class Inboxes:
                 raise refusal or RunNotFound(f"The inbox of run {id!r} is damaged.")
             return Delivery(run.uid, first, None)
 
-        return self._database.transaction(work)
+        return self._transaction(id, work)
 
     def cancel(
         self,
@@ -107,6 +109,11 @@ class Inboxes:
                 audit.add(connection, {run.uid: signed})
             return self._ring(connection, run, now, wakes=True, cancel=notice) if notice else None
 
+        return self._transaction(id, work)
+
+    def _transaction(self, id: str, work: Work[T]) -> T:
+        if self._database.has_held_rows and is_impatient():
+            refuse_if_held(self._database, self._namespace, id)
         return self._database.transaction(work)
 
     def _lock(self, connection: sa.Connection, id: str, workflow: str | None) -> sa.Row[Any]:
@@ -128,7 +135,7 @@ class Inboxes:
             columns |= {"due_at": due_at, "sent_at": now}
         columns["inbox"] = run.inbox + 1
         _RING.execute(connection, columns, _namespace=self._namespace, _id=run.id)
-        return Due(run.id, run.queue, due_at) if wakes else None
+        return Due(run.id, run.queue, due_at, workflow=run.workflow) if wakes else None
 
 
 def _refusal(run: sa.Row[Any]) -> Exception | None:

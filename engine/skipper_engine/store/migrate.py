@@ -16,7 +16,9 @@ _alembic_lock = threading.Lock()
 
 
 def version(connection: sa.Connection) -> str | None:
-    if not sa.inspect(connection).has_table(VERSION_TABLE):
+    has_table = sa.inspect(connection).has_table(VERSION_TABLE)
+    connection.execution_options(skip_user_error_events=False)  # on MySQL, that has left it set
+    if not has_table:
         return None
     found: str | None = connection.scalar(sa.text(f"SELECT version_num FROM {VERSION_TABLE}"))
     return found
@@ -43,12 +45,17 @@ def script(url: sa.URL, since: str | None) -> str:
     return written.getvalue()
 
 
-def _alembic(target: str, **options: Any) -> None:
-    # Imported here because it takes a fifth of a second, and few processes ever need it.
+def load() -> tuple[Any, Any]:
+    """Alembic takes a fifth of a second to import, and few processes ever need it."""
     from alembic import command
     from alembic.config import Config
 
-    config = Config(attributes=options)
+    return command, Config
+
+
+def _alembic(target: str, **options: Any) -> None:
+    command, make_config = load()
+    config = make_config(attributes=options)
     scripts = str(Path(__file__).with_name("migrations"))
     config.set_main_option("script_location", scripts.replace("%", "%%"))
     with _alembic_lock:

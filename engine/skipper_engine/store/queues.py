@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 
 from skipper_engine.store.database import Database
+from skipper_engine.store.impatience import impatient
 from skipper_engine.store.schema import queues
 
 
@@ -23,7 +24,8 @@ class Queues:
             if connection.execute(extend).rowcount < len(names):
                 connection.execute(self._database.dialect.insert_new(queues), rows)
 
-        self._database.statement(work)
+        with impatient():
+            self._database.statement(work)
 
     def swept(self, now: int) -> set[str]:
         query = sa.select(queues.c.name).where(self._here, queues.c.until > now)

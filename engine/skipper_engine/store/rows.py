@@ -10,6 +10,10 @@ EVENT_MARK = "#"
 DELEGATED = "#"
 # What a run that a pause holds has in place of the action that it is stuck at.
 HELD = "#pause"
+# A run that is not blocked counts as stalled once it has had more tries than this in vain.
+BRIEF_STALLS = 5
+# What a list has in place of a blob that it has not loaded. No stored blob is empty.
+LEFT_OUT = b""
 
 
 @dataclass(slots=True)
@@ -65,7 +69,17 @@ class Glance(NamedTuple):
     applied: int
     reports: int
     cancel: bytes | None
+    leased: bool
+    lost: int
     pauses: int
+
+
+class Fence(NamedTuple):
+    """What tells one lease on a run from every other."""
+
+    id: str
+    uid: bytes
+    epoch: int
 
 
 class Child(NamedTuple):
@@ -118,6 +132,10 @@ class Due(NamedTuple):
     due_at: int
     sent_at: int | None = None
     leased: bool = False
+    # Its route may give the message a priority.
+    workflow: str = ""
+    # It is only to see whether a worker now has code that fits it, so other work comes first.
+    is_stalled: bool = False
 
 
 class Delivery(NamedTuple):
@@ -144,6 +162,8 @@ class Write:
     signed: dict[bytes, bytes] = field(default_factory=dict)
     # No earlier owner's action can be in flight, so a cancel that the writer knows of is heeded.
     heeds: bool = False
+    # No signal could change it, so of all news only a cancel or a child's end holds it up.
+    passes_signals: bool = False
     # Filled in by the store, if the word wakes the parent.
     woken: Due | None = None
 

@@ -1,18 +1,21 @@
 """Reading, claiming and writing one run."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import sqlalchemy as sa
 
 from skipper_engine.errors import CodecError, RunConflict
+from skipper_engine.limits import MIB
 from skipper_engine.status import Status
 from skipper_engine.store import audit
 from skipper_engine.store.births import Births
-from skipper_engine.store.columns import COLUMNS, GET, only_run
+from skipper_engine.store.columns import COLUMNS, GET, only_run, refuse_if_held
 from skipper_engine.store.compiled import Compiled
 from skipper_engine.store.database import Database, Joined
 from skipper_engine.store.families import Report
+from skipper_engine.store.impatience import WithinAMoment, is_impatient
 from skipper_engine.store.packets import Parcel, parcel
 from skipper_engine.store.rows import Glance, Run, Write
 from skipper_engine.store.schema import PAUSES, THIS_RUN, inbox, runs, segments
@@ -20,6 +23,11 @@ from skipper_engine.store.schema import PAUSES, THIS_RUN, inbox, runs, segments
 _GLANCE = sa.select(*(runs.c[name] for name in Glance._fields[:-1]), PAUSES).where(THIS_RUN)
 
 _IS_AT_REST = ~runs.c.leased & (runs.c.lost == 0)
+_LOST = runs.c.lost + sa.case((runs.c.leased, 1), else_=0)
+_ANY_NUMBER = 2**31 - 1
+_PAGE_BYTES = 4 * MIB
+# So few segments are read without asking for their sizes first.
+_FEW_SEGMENTS = 4
 
 # A lease is taken over only once a sweeper has armed its safety net, which gives an owner that
 # was merely locked out of the row a moment to renew it.
@@ -27,11 +35,12 @@ _CLAIM = (
     runs.update()
     # Plus zero, or a planner that thinks nothing is due would search the index of due runs.
     .where(THIS_RUN, runs.c.due_at + sa.literal_column("0") <= sa.bindparam("_now"))
-    .where(~runs.c.leased | runs.c.sent_at.is_not(None))
+    .where(~runs.c.leased | runs.c.sent_at.is_not(None), WithinAMoment())
+    .where(sa.bindparam("_most_lost", type_=sa.Integer) >= _LOST)
     # In order, because MySQL's assignments see the ones to their left.
     .ordered_values(
         (runs.c.heeded, runs.c.heeded | (_IS_AT_REST & runs.c.cancel.is_not(None))),
-        (runs.c.lost, runs.c.lost + sa.case((runs.c.leased, 1), else_=0)),
+        (runs.c.lost, _LOST),
         (runs.c.leased, True),
         (runs.c.epoch, runs.c.epoch + 1),
         (runs.c.due_at, sa.bindparam("_until")),
@@ -50,7 +59,10 @@ _CLAIM = (
 _CLAIM_AND_GET = _CLAIM.returning(*COLUMNS, PAUSES)
 
 _OWNED = runs.update().where(
-    THIS_RUN, runs.c.uid == sa.bindparam("_uid"), runs.c.epoch == sa.bindparam("_epoch")
+    THIS_RUN,
+    runs.c.uid == sa.bindparam("_uid"),
+    runs.c.epoch == sa.bindparam("_epoch"),
+    WithinAMoment(),
 )
 _UNCHANGED = _OWNED.where(runs.c.revision == sa.bindparam("_revision"))
 _WITH_NO_NEWS = _UNCHANGED.where(
@@ -58,10 +70,15 @@ _WITH_NO_NEWS = _UNCHANGED.where(
     runs.c.reports == sa.bindparam("_reports"),
     sa.bindparam("_pauses", type_=sa.BigInteger) == PAUSES,
 )
-_WRITE, _WRITE_IF_NO_NEWS = Compiled(runs, _UNCHANGED.values), Compiled(runs, _WITH_NO_NEWS.values)
-_ABANDON = _OWNED.where(runs.c.leased).values(
-    leased=False, lost=runs.c.lost + 1, revision=runs.c.revision + 1
+_WITH_ONLY_SIGNALS = _UNCHANGED.where(
+    runs.c.cancel.is_not_distinct_from(sa.bindparam("_cancel", type_=runs.c.cancel.type)),
+    runs.c.reports == sa.bindparam("_reports"),
 )
+_WRITE, _WRITE_IF_NO_NEWS = Compiled(runs, _UNCHANGED.values), Compiled(runs, _WITH_NO_NEWS.values)
+_WRITE_IF_ONLY_SIGNALS = Compiled(runs, _WITH_ONLY_SIGNALS.values)
+_RELEASE = _OWNED.where(runs.c.leased).values(leased=False, revision=runs.c.revision + 1)
+_ABANDON = _RELEASE.values(lost=runs.c.lost + 1)
+_RELEASE_IN_DOUBT = _RELEASE.values(lost=sa.case((runs.c.lost == 0, 1), else_=runs.c.lost))
 _SET_OUTCOME = inbox.update().where(
     inbox.c.uid == sa.bindparam("_uid"), inbox.c.seq == sa.bindparam("_seq")
 )
@@ -75,6 +92,7 @@ _SEGMENTS = (
     )
     .order_by(segments.c.number)
 )
+_SEGMENT_SIZES = _SEGMENTS.with_only_columns(sa.func.length(segments.c.history))
 
 
 class Runs:
@@ -83,6 +101,7 @@ class Runs:
         self._namespace = namespace
         self._births = Births(database, namespace)
         self.insert, self.insert_many = self._births.insert, self._births.insert_many
+        self.refuse_if_held = partial(refuse_if_held, database, namespace)
 
     def get(self, id: str) -> Run | None:
         return self._database.statement(lambda c: only_run(c.execute(GET, self._key(id))))
@@ -91,12 +110,24 @@ class Runs:
         row = self._database.statement(lambda c: c.execute(_GLANCE, self._key(id)).first())
         return Glance._make(row) if row else None
 
-    def segments(self, run: Run, first: int = 0) -> list[bytes]:
-        if run.segments <= first:
-            return []
-        key = {"uid": run.uid, "generation": run.generation, "first": first, "count": run.segments}
-        found = self._database.statement(lambda c: list(c.scalars(_SEGMENTS, key)))
-        if (count := first + len(found)) != run.segments:
+    def segments(self, run: Run, first: int = 0) -> Iterator[bytes]:
+        """A few megabytes at a time, so that a long history is never in memory twice."""
+        end, size = run.segments, 0
+        if end - first > _FEW_SEGMENTS:
+            for number, length in enumerate(
+                self._of_segments(_SEGMENT_SIZES, run, first, end), first
+            ):
+                if size and size + length > _PAGE_BYTES:
+                    yield from self._of_segments(_SEGMENTS, run, first, number)
+                    first, size = number, 0
+                size += length
+        if first < end:
+            yield from self._of_segments(_SEGMENTS, run, first, end)
+
+    def _of_segments(self, query: sa.Executable, run: Run, first: int, end: int) -> list[Any]:
+        key = {"uid": run.uid, "generation": run.generation, "first": first, "count": end}
+        found = self._database.statement(lambda c: list(c.scalars(query, key)))
+        if (count := first + len(found)) != end:
             raise CodecError(
                 f"The stored history can't be read: it has {count} of {run.segments} segments."
             )
@@ -105,10 +136,15 @@ class Runs:
     def repairs(self, run: Run) -> list[bytes]:
         return self._database.statement(partial(audit.read, run.uid))
 
-    def claim(self, id: str, now: int, until: int) -> Run | None:
-        """Lease the run if it is due. Of any number of racing claims, one wins."""
-        key = self._key(id)
-        values = {**key, "_now": now, "_until": until}
+    def claim(self, id: str, now: int, until: int, most_lost: int | None = None) -> Run | None:
+        """Lease the run if it is due. Of any number of racing claims, one wins.
+
+        A run is passed over if it has lost more leases in a row than `most_lost`.
+        """
+        key, most = self._key(id), _ANY_NUMBER if most_lost is None else most_lost
+        values = {**key, "_now": now, "_until": until, "_most_lost": most}
+        if self._database.has_held_rows and is_impatient():
+            self.refuse_if_held(id)
 
         def with_returning(connection: sa.Connection) -> Run | None:
             return only_run(connection.execute(_CLAIM_AND_GET, values))
@@ -121,13 +157,16 @@ class Runs:
             return self._database.statement(with_returning)
         return self._database.transaction(in_two_steps)
 
-    def write(self, run: Run, write: Write, *, if_no_news: bool) -> bool:
+    def write(self, run: Run, write: Write, *, if_no_news: bool, but_signals: bool = False) -> bool:
         """Commit, unless anyone claimed or wrote the run since `run` was read.
 
-        With `if_no_news`, also unless anyone sent it something.
+        With `if_no_news`, also unless anyone sent it something, or something `but_signals`.
         """
+        if write.word and self._database.has_held_rows and is_impatient():
+            self.refuse_if_held(run.parent_id)
+        conditional = _WRITE_IF_ONLY_SIGNALS if but_signals else _WRITE_IF_NO_NEWS
         row = self._parcel(write.columns)
-        work = partial(self._write, run, write, row, if_no_news)
+        work = partial(self._write, run, write, row, conditional if if_no_news else _WRITE)
         if row.held_back or write.touches_other_rows:
             return self._database.transaction(work)
         return self._database.statement(work)
@@ -137,8 +176,22 @@ class Runs:
         values = {**self._fence(run), **columns}
         return self._database.statement(lambda c: c.execute(_ABANDON, values).rowcount == 1)
 
+    def write_with_an_action(self, run: Run, write: Write) -> bool:
+        """In the transaction of a transactional action, which is not to wait for a held row."""
+
+        def work(connection: sa.Connection) -> bool:
+            with self._database.dialect.impatiently(connection):
+                return self._write(run, write, self._parcel(write.columns), _WRITE, connection)
+
+        return self._database.statement(work)
+
+    def release(self, run: Run, columns: dict[str, Any], is_in_doubt: bool) -> None:
+        """Give up a lease that is not to count as lost. In doubt, an action may have been made."""
+        update, values = _RELEASE_IN_DOUBT if is_in_doubt else _RELEASE, self._fence(run) | columns
+        self._database.statement(lambda c: c.execute(update, values))
+
     def _write(
-        self, run: Run, write: Write, row: Parcel, if_no_news: bool, connection: sa.Connection
+        self, run: Run, write: Write, row: Parcel, update: Compiled, connection: sa.Connection
     ) -> bool:
         values = {**row.values, "revision": run.revision + 1}
         if write.heeds and run.cancel:
@@ -148,7 +201,7 @@ class Runs:
             values["report"] = report.number
         if write.segments:
             values["segments"] = run.segments + len(write.segments)
-        if not (_WRITE_IF_NO_NEWS if if_no_news else _WRITE).execute(
+        if not update.execute(
             connection,
             values,
             **self._fence(run),
@@ -156,6 +209,7 @@ class Runs:
             _inbox=run.inbox,
             _reports=run.reports,
             _pauses=run.pauses,
+            _cancel=run.cancel,
         ):
             return False
         row.complete(connection, runs, namespace=self._namespace, id=run.id)

@@ -2,18 +2,23 @@
 
 from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
 from skipper_engine.status import FINAL, Status
 from skipper_engine.store.columns import COLUMNS
 from skipper_engine.store.database import Database
-from skipper_engine.store.rows import Due, Run
+from skipper_engine.store.impatience import impatient
+from skipper_engine.store.rows import BRIEF_STALLS, Due, Fence, Run
 from skipper_engine.store.schema import PAUSES, THIS_RUN, runs
 
 _HERE = runs.c.namespace == sa.bindparam("namespace")
-_DUE = sa.select(*(runs.c[name] for name in Due._fields)).where(_HERE)
+_IS_STALLED = sa.and_(
+    ~runs.c.leased,
+    runs.c.stalls > sa.case((runs.c.status == Status.BLOCKED.value, 0), else_=BRIEF_STALLS),
+)
+_DUE = sa.select(*runs.c[Due._fields[:-1]], _IS_STALLED.label("is_stalled")).where(_HERE)
 _LOCK_FREE = (
     sa.select(*runs.c["id", "uid", "epoch", "leased", "due_at", "sent_at"])
     .where(_HERE, runs.c.id.in_(sa.bindparam("ids", expanding=True)))
@@ -27,17 +32,24 @@ _BATCH = 500
 @lru_cache(maxsize=64)
 def _upcoming(queues: int) -> sa.Executable:
     # A window for each queue, so that each is read in index order and none crowds out another.
-    windows = [
-        _DUE.where(
-            runs.c.queue == sa.bindparam(f"queue{n}"), runs.c.due_at <= sa.bindparam("until")
-        )
+    return sa.union_all(*(_window(n).subquery().select() for n in range(queues)))
+
+
+def _window(number: int) -> sa.Select[Any]:
+    return (
+        _DUE.where(runs.c.queue == sa.bindparam(f"queue{number}"))
+        .where(runs.c.due_at <= sa.bindparam("until"))
         .where(~runs.c.leased | (runs.c.due_at <= sa.bindparam("expiring")))
         # With no tie-break, PostgreSQL would move each run that is sent behind its equals.
         .order_by(runs.c.due_at, runs.c.uid)
         .limit(sa.bindparam("most", type_=sa.Integer))
-        for n in range(queues)
-    ]
-    return sa.union_all(*(window.subquery().select() for window in windows))
+    )
+
+
+_TAKEABLE = _window(0).where(~_IS_STALLED).with_for_update(skip_locked=True)
+
+
+Held = TypeVar("Held", Run, Fence)
 
 
 class Schedule:
@@ -54,7 +66,17 @@ class Schedule:
             return []
         values = {"until": until, "expiring": expiring, "most": most}
         names = {f"queue{n}": queue for n, queue in enumerate(queues)}
-        return self._due(_upcoming(len(queues)), values | names)
+        with impatient():
+            return self._due(_upcoming(len(queues)), values | names)
+
+    def takeable(self, queue: str, until: int, expiring: int, most: int) -> list[Due]:
+        """As `upcoming`, less the stalled runs and the rows that others hold. It costs more."""
+        values = {"namespace": self._namespace, "queue0": queue, "until": until, "most": most}
+        values["expiring"] = expiring
+        has_locks = self._database.dialect.has_row_locks
+        run = self._database.transaction if has_locks else self._database.statement
+        with impatient():
+            return run(lambda c: [Due._make(row) for row in c.execute(_TAKEABLE, values)])
 
     def earliest(self, most: int) -> list[Due]:
         """The next runs of any queue, for a process that stands in for all workers."""
@@ -112,7 +134,7 @@ class Schedule:
 
         return [planned[id][1] for id, _ in self._reschedule(list(planned), change)]
 
-    def renew(self, leased: Collection[Run], until: int) -> list[Run]:
+    def renew(self, leased: Collection[Held], until: int) -> list[Held]:
         """Extend the leases that are still held. Gives the runs that it renewed."""
         held = {(run.uid, run.epoch): run for run in leased}
 
@@ -143,5 +165,6 @@ class Schedule:
         changed = []
         for start in range(0, len(ids), _BATCH):
             batch = ids[start : start + _BATCH]
-            changed += self._database.urgent_transaction(work)
+            with impatient():
+                changed += self._database.transaction(work)
         return [(row.id, (row.uid, row.epoch)) for row in changed]

@@ -1,10 +1,14 @@
 import json
 import os
+import sys
 
 import pymysql
 
-if not os.environ.get("SKIPPER_TESTS_MYSQLCLIENT"):
+# Django takes the first driver that it can import.
+if os.environ["SKIPPER_TESTS_DRIVER"] == "pymysql":
     pymysql.install_as_MySQLdb()
+elif os.environ["SKIPPER_TESTS_DRIVER"] == "psycopg2":
+    sys.modules["psycopg"] = None
 
 SECRET_KEY = "tests"
 ALLOWED_HOSTS = ["testserver"]

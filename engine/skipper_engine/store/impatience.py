@@ -1,0 +1,48 @@
+"""How long the store waits for a row that another transaction has locked.
+
+The app's calls wait as long as it takes. A worker's own work is impatient: it waits for a moment,
+and then gets `RowHeld`, so that a caller's long transaction never takes up a worker.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.ext.compiler import compiles
+
+POSTGRESQL_MOMENT = "500ms"
+# The least that MySQL takes.
+MYSQL_MOMENT_SECONDS = 1
+
+_impatient = ContextVar("skipper_impatient", default=False)
+is_impatient = _impatient.get
+
+
+@contextmanager
+def impatient() -> Iterator[None]:
+    token = _impatient.set(True)
+    try:
+        yield
+    finally:
+        _impatient.reset(token)
+
+
+class WithinAMoment(sa.ColumnElement[bool]):
+    """A condition that always holds, and limits the statement's wait for locks on PostgreSQL.
+
+    A lone statement has no transaction to set that in, and a pooler keeps no session's settings.
+    """
+
+    inherit_cache = True
+
+
+@compiles(WithinAMoment)
+def _elsewhere(*_: Any, **__: Any) -> str:
+    return "1 = 1"
+
+
+@compiles(WithinAMoment, "postgresql")
+def _on_postgresql(*_: Any, **__: Any) -> str:
+    return f"(SELECT set_config('lock_timeout', '{POSTGRESQL_MOMENT}', true)) <> ''"

@@ -1,0 +1,102 @@
+"""What a database server says of its sessions, which tells a slow statement from a silent line."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+# A session that has been idle for this long is not working for anyone who waits.
+IDLE_SECONDS = 3
+# Nor is one that has been sending or receiving for this long.
+_TRANSFER_SECONDS = 10
+# How far the server's account of a statement's age may be from ours. MySQL's is in whole seconds.
+_SLACK_SECONDS = 1.5
+
+_ON_POSTGRESQL = """
+    SELECT pid, state, wait_event_type = 'Client', extract(epoch FROM now() - state_change),
+        extract(epoch FROM now() - query_start), extract(epoch FROM now() - xact_start)
+    FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()
+"""
+_ON_MYSQL = "SELECT id, command, state, time FROM information_schema.processlist"
+_MYSQL_TRANSFERS = (
+    "Writing to net",
+    "Reading from net",
+    "Sending to client",
+    "Receiving from client",
+)
+
+
+class Session(NamedTuple):
+    id: int
+    is_busy: bool
+    statement_age: float
+    transaction_age: float
+
+
+class Sessions:
+    """One look at the server, through a connection that commits each statement."""
+
+    def __init__(self, connection: sa.Connection) -> None:
+        self._connection = connection
+        self._on_postgresql = connection.dialect.name == "postgresql"
+        self._all = self._postgresqls() if self._on_postgresql else self._mysqls()
+
+    def works_for(self, id: int, age: float) -> bool:
+        """Whether the server is at work on a call that began `age` seconds ago in that session."""
+        own = self._own(id)
+        if own and (own.is_busy or self._on_postgresql):
+            return own.is_busy
+        # A pooler makes its ids up, so any session whose times fit may be this call's. MySQL's
+        # ids are small numbers, which another session may have by chance.
+        return any(
+            session.is_busy
+            and session.transaction_age >= age - _SLACK_SECONDS
+            and session.statement_age <= age + _SLACK_SECONDS
+            for session in self._all
+        )
+
+    def end(self, id: int) -> None:
+        """Free the locks of a transaction that nobody can reach, where its session is certain."""
+        if self._on_postgresql and (own := self._own(id)) and own.transaction_age:
+            self._as_the_login(f"SELECT pg_terminate_backend({own.id:d})")
+
+    def _own(self, id: int) -> Session | None:
+        return next((session for session in self._all if session.id == id), None)
+
+    def _postgresqls(self) -> list[Session]:
+        return [
+            Session(
+                id,
+                _is_busy((state or "").startswith("idle"), is_transfer, float(since or 0)),
+                float(statement_age or 0),
+                float(transaction_age or 0),
+            )
+            for id, state, is_transfer, since, statement_age, transaction_age in (
+                self._as_the_login(_ON_POSTGRESQL)
+            )
+        ]
+
+    def _mysqls(self) -> list[Session]:
+        rows: Sequence[Any] = self._connection.exec_driver_sql(_ON_MYSQL).all()
+        return [
+            Session(
+                id,
+                _is_busy(command == "Sleep", state in _MYSQL_TRANSFERS, since),
+                since,
+                0 if command == "Sleep" else since,
+            )
+            for id, command, state, since in rows
+        ]
+
+    def _as_the_login(self, query: str) -> Sequence[Any]:
+        """A role that the app assumes can't see the sessions of the role that logged in."""
+        self._connection.exec_driver_sql("BEGIN; SET LOCAL ROLE NONE")
+        rows = self._connection.exec_driver_sql(query).all()
+        self._connection.exec_driver_sql("COMMIT")
+        return rows
+
+
+def _is_busy(is_idle: bool, is_transfer: bool, since: float) -> bool:
+    if is_idle:
+        return since < IDLE_SECONDS - 1  # MySQL rounds down to whole seconds
+    return not is_transfer or since < _TRANSFER_SECONDS

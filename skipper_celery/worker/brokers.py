@@ -1,0 +1,25 @@
+"""Where a timer can be an ETA task, which a worker takes at once and holds until it is due."""
+
+from typing import Any
+
+from celery import Celery
+from celery.utils.quorum_queues import detect_quorum_queues
+
+from skipper_engine.clock import SECOND
+
+# RabbitMQ's own delays start at a second, and some time passes before Celery measures this one.
+_SHORTEST_NATIVE_DELAY = SECOND + SECOND // 4
+
+
+def takes_an_eta(app: Celery, connection: Any, queue: str, delay: int) -> bool:
+    """False if such a message would hold up the app's other tasks meanwhile."""
+    driver = connection.transport.driver_type
+    if driver == "sqs":
+        return not queue.endswith(".fifo")  # a held message stops all the others of its group
+    if driver != "amqp":
+        return True
+    exchange = app.amqp.queues[queue].exchange
+    if detect_quorum_queues(app, driver)[0]:
+        return exchange.type != "direct" and delay >= _SHORTEST_NATIVE_DELAY
+    # From RabbitMQ 4 on a worker can't raise its prefetch, so each held message uses some of it.
+    return not connection.qos_semantics_matches_spec
