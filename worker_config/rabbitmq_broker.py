@@ -8,9 +8,8 @@ skipper_database_url = os.environ["SKIPPER_DATABASE_URL"]  # postgresql+psycopg:
 # Outlast an outage of any length. By default a worker exits after 100 attempts to reconnect.
 broker_connection_max_retries = None
 
-# Celery's default, and one to keep. On a quorum queue with a direct exchange, the timers that a
-# worker holds use up its prefetch and delay other tasks. A lost wake-up is sent again, so runs
-# don't need a replicated queue.
+# Celery's default. Quorum queues work too, but a lost wake-up is sent again, so runs don't need
+# a replicated queue.
 task_default_queue_type = "classic"
 
 # The default too. A timer stays unacknowledged for up to this many seconds, and a worker exits if

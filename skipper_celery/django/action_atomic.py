@@ -77,7 +77,8 @@ class ActionAtomic(Atomic):
         return bool(is_postgresql and wrapper.connection.info.transaction_status == _IN_ERROR)
 
     def _was_ended_before(self, error: Exception) -> bool:
-        if not (conflicts.is_conflict(error) or outages.is_outage(error)):  # those may end it too
+        is_mysqls_outage = self.connection.vendor == "mysql" and outages.is_outage(error)
+        if not (conflicts.is_conflict(error) or is_mysqls_outage):  # on MySQL, these end it too
             with suppress(db.Error):  # the action's own error says more
                 return self._has_lost_savepoint(self.connection.ops.savepoint_rollback_sql)
         return False

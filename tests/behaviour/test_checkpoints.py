@@ -3,7 +3,9 @@ from contextlib import suppress
 import pytest
 
 import skipper_celery as sk
+from skipper_engine.errors import StoreUnavailable
 from skipper_engine.runtime.executor import execute
+from skipper_engine.runtime.turn import Turn
 from tests.support.asserting import DAY, assert_blocked, outline, raising, status
 
 
@@ -282,3 +284,22 @@ def test_outside_a_workflow_an_action_is_a_function(shop):
         sk.idempotency_key()
     with pytest.raises(sk.DefinitionError, match="can't call sleep"):
         sk.sleep(1)
+
+
+def test_outages_in_a_row_count_as_no_lost_lease(h, shop, monkeypatch):
+    @sk.workflow
+    def order() -> None:
+        shop.step("a")
+
+    def is_full(*_, **__):
+        raise StoreUnavailable("The disk is full.")
+
+    run = order.handle("run").start()
+    with monkeypatch.context() as patch:
+        patch.setattr(Turn, "load", is_full)
+        h.advance(600)
+        assert run.describe().reason == "It goes on by itself. The disk is full."
+        assert h.engine.store.runs.get("run").epoch > 10
+    h.advance(10)
+
+    assert [entry.outcome for entry in run.history()] == ["ok"]

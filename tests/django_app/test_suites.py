@@ -1,9 +1,12 @@
 """Each test runs a suite from `inner`, in a project of its own."""
 
+import textwrap
+
 import pytest
 import sqlalchemy as sa
 
 from tests.django_app.conftest import Project, database_settings
+from tests.support.databases import DRIVERS, with_driver
 
 CASES = "tests.django_app.inner.django_cases"
 
@@ -103,3 +106,35 @@ def test_the_management_command(sqlite_project):
     assert "up to date" in sqlite_project.manage("skipper", "migrate", "--pythonpath", ".")
     assert "--status" in sqlite_project.manage("skipper", "list", "--help")
     assert "counted 0" in sqlite_project.manage("shell", "-c", script)
+
+
+@pytest.mark.parametrize(("kind", "driver"), [(k, d) for k in DRIVERS for d in DRIVERS[k]])
+def test_each_driver_on_an_unreliable_line(request, tmp_path, kind, driver):
+    project = Project(tmp_path, with_driver(request.getfixturevalue(f"{kind}_url"), driver))
+    project.pytest("infrastructure.py")
+
+    script = "from django.db import connection; print(connection.Database.__name__.lower())"
+    assert driver in project.manage("shell", "-c", script).split()
+
+
+@pytest.mark.parametrize("driver", DRIVERS["postgresql"])
+def test_skippers_connections_are_set_up_as_djangos_are(tmp_path, postgresql_url, driver):
+    outside = sa.create_engine(postgresql_url, poolclass=sa.NullPool)
+    with outside.begin() as connection:
+        connection.exec_driver_sql("CREATE SCHEMA shop")
+    script = textwrap.dedent("""
+        from django.db import connection
+        from django.db.backends.signals import connection_created
+        from tests.django_app.project.ledger.workflows import echo
+
+        def choose_the_schema(**_):
+            connection.cursor().execute("SET search_path TO %s", ["shop"])
+
+        connection_created.connect(choose_the_schema)
+        print("It gave", echo.handle().start_inline(7).result())
+    """)
+    (tmp_path / "script.py").write_text(f"import django; django.setup(){script}")
+
+    assert "It gave 7" in Project(tmp_path, with_driver(postgresql_url, driver)).python("script.py")
+    assert "skipper_runs" in sa.inspect(outside).get_table_names("shop")
+    assert tables(postgresql_url) == []

@@ -172,3 +172,24 @@ def test_an_owner_gets_its_grace_even_if_the_sweeper_waited_for_a_lock(world, mo
     (safety_net,) = world.sent
     assert safety_net.eta == world.time + policy.grace
     assert not execute(world.engine, "celery-0")
+
+
+def test_blocked_runs_that_try_again_never_go_ahead_of_healthy_work(world, monkeypatch):
+    monkeypatch.setenv("SHOP_HAS_A_BUG", "yes")
+    for number in range(2 * WINDOW):
+        shop.fragile.handle(f"blocked{number}").start()
+    world.work()
+    shop.nothing.handle("healthy", countdown=40).start()  # too far off to have a message
+    world.flush()
+    monkeypatch.delenv("SHOP_HAS_A_BUG")
+
+    world.time += 40 * SECOND
+    world.sweep(idle=True)
+    most_waiting = world.work()
+    world.sweep(idle=True)
+    most_waiting = max(most_waiting, world.work())
+
+    assert next(m.args[0] for m in world.sent if m.task == WAKE_TASK) == "healthy"
+    # That many at most are ever ahead of a task that comes meanwhile.
+    assert most_waiting < 15
+    assert world.unfinished() == 0
