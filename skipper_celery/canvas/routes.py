@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from celery.app.routes import MapRoute
+
 WORKFLOW_PREFIX = "skipper."
 _NO_SUCH_TASK = "no.such.task"
 
@@ -21,10 +23,17 @@ def queue_of(app: Any, name: str, options: dict[str, Any], args: Any, kwargs: An
 def own_route(app: Any, name: str) -> tuple[str | None, int | None]:
     """The queue and the priority that `task_routes` gives this task, and not to every task."""
     route = _lookup(app, name)
-    if not route or route == _lookup(app, _NO_SUCH_TASK):
+    if not route or (route == _lookup(app, _NO_SUCH_TASK) and not _is_singled_out(app, name)):
         return None, None
     queue = route.get("queue") or queue_with(app, route.get("routing_key"))
     return getattr(queue, "name", queue), route.get("priority")
+
+
+def _is_singled_out(app: Any, name: str) -> bool:
+    """Its own route may happen to equal the one for every task."""
+    maps = [router for router in app.amqp.routes if isinstance(router, MapRoute)]
+    patterns = [p for one in maps for p in one.patterns if not p.match(_NO_SUCH_TASK)]
+    return any(name in one.map for one in maps) or any(p.match(name) for p in patterns)
 
 
 def _lookup(app: Any, name: str) -> dict[str, Any]:

@@ -11,10 +11,11 @@ from skipper_celery.django import aliases, other_aliases, silence
 from skipper_celery.django.atomic import Atomic
 from skipper_engine.errors import DefinitionError
 from skipper_engine.store import conflicts, outages
+from skipper_engine.store.dialects import BEFORE_A_CHECKPOINT
 from skipper_engine.store.rows import Run
 
 _IN_ERROR = 3  # libpq's status of a transaction that can only be rolled back
-_NO_SUCH_SAVEPOINT = ("3B001", 1305)  # on PostgreSQL, and on MySQL
+_NO_SUCH_SAVEPOINT = ("3B001", "25P01", 1305)  # with psycopg 3, with psycopg2, and on MySQL
 _ENDED = (
     "A transactional action's transaction was ended: by a database error that it caught, or by SQL "
     "that commits, whose earlier writes stay. Leave the commit to Skipper, and let the error out."
@@ -58,7 +59,7 @@ class ActionAtomic(Atomic):
         if self.connection.vendor == "postgresql":
             # The checkpoint locks the run's row, which a worker that froze now would keep.
             with self.connection.cursor() as cursor:
-                cursor.execute("SET LOCAL idle_in_transaction_session_timeout = '20s'")
+                cursor.execute(f"SELECT {BEFORE_A_CHECKPOINT}")
 
     def _before_query(self, execute: Callable[..., Any], sql: Any, *more: Any) -> Any:
         # No sooner, because SET TRANSACTION has to come before any query.

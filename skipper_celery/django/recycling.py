@@ -20,7 +20,8 @@ def recover_from(error: Exception) -> bool:
     """Whether it came of a lost or read-only connection. If so, the next query gets a new one."""
     if outages.is_read_only(error):
         for wrapper in _outside_transactions():
-            wrapper.close()
+            if wrapper.autocommit:  # or else it has a transaction that the app manages by hand
+                wrapper.close()
         return True
     # The error counts too, because atomic() has reconnected by the time that it lets one out.
     is_lost = isinstance(error, db.InterfaceError) or outages.is_connection_lost(error)

@@ -9,10 +9,10 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import Any
 
+import celery
 from billiard import common
 from billiard.pool import SIG_SOFT_TIMEOUT, soft_timeout_sighandler
 from celery import signals
-from celery.concurrency import solo
 from celery.exceptions import SoftTimeLimitExceeded
 from celery.platforms import EX_FAILURE
 from celery.worker import state
@@ -38,18 +38,17 @@ def follow_hard_limits(pool: Any) -> None:
         signals.task_prerun.connect(note, weak=False, dispatch_uid="skipper_hard_limit")
 
 
-def follow_cold_shutdowns(pool: Any) -> None:
-    """Before Celery 5.7, one raises an error in a solo pool's task with no sign of its cause."""
-    terminate_job = pool.terminate_job
+def follow_cold_shutdowns(worker: Any) -> None:
+    """Before Celery 5.7, one raises errors in solo and green tasks before it sets its flag."""
+    wait = worker.wait_for_soft_shutdown
 
-    def announced(*args: Any, **kwargs: Any) -> None:
+    def wait_and_announce() -> None:
+        wait()  # it is the last step before the tasks are cancelled
         if not _is_set(state.should_terminate):
             state.should_terminate = EX_FAILURE
-        terminate_job(*args, **kwargs)
 
-    # Its one thread is in the task, so nothing but a signal's handler can try to end that.
-    if isinstance(pool, solo.TaskPool):
-        pool.terminate_job = announced
+    if celery.version_info < (5, 7):
+        worker.wait_for_soft_shutdown = wait_and_announce
 
 
 class CeleryInterrupts(Interrupts):

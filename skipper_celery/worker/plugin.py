@@ -126,10 +126,10 @@ class PoolStep(bootsteps.StartStopStep):  # type: ignore[misc]
     def start(self, worker: Any) -> None:
         global _quarantine
         interrupts.follow_hard_limits(worker.pool)
-        interrupts.follow_cold_shutdowns(worker.pool)
         if self._proxy:
-            self._proxy.start()
-        elif not isinstance(worker.pool, solo.TaskPool):
+            return self._proxy.start()
+        interrupts.follow_cold_shutdowns(worker)
+        if not isinstance(worker.pool, solo.TaskPool):
             _quarantine = _quarantine or Quarantine()
 
 

@@ -47,7 +47,9 @@ class Board:
         if folder := os.environ.get(_FOLDER):
             Path(folder).mkdir(0o700, exist_ok=True)  # a cleaner of old files may have been here
             with Path(folder, str(os.getpid())).open("w+b") as file:
-                file.truncate(_FILE_BYTES)
+                # Real bytes: on a full disk, a write to a hole would kill the process.
+                file.write(bytes(_FILE_BYTES))
+                file.flush()
                 self._memory = mmap.mmap(file.fileno(), _FILE_BYTES)
 
     def post(self, owner: int, leases: Collection[Lease]) -> None:

@@ -82,8 +82,9 @@ class Sweeper:
     def _serve(self, queue: str, first: list[Due], now: int, is_lost: IsLost) -> list[Due]:
         """Send what the queue's first runs need. Gives those that are in its windows."""
         window, lately = [run for run in first if not run.is_stalled], self._a_moment_before(now)
-        if len(first) == WINDOW and (len(window) < WINDOW or first[0].due_at <= lately):
-            # Stalled runs, or rows that a caller holds, may be hiding others.
+        has_stalled, is_behind = len(window) < len(first), window and window[0].due_at <= lately
+        if (len(first) == WINDOW and (has_stalled or is_behind)) or (has_stalled and is_behind):
+            # Stalled runs may be hiding others, and so may rows that a caller holds.
             window = self._engine.store.schedule.takeable(queue, *self._bounds(now))
         self._send(queue, window, WINDOW, now, is_lost)
         if any(run.due_at <= lately for run in window):

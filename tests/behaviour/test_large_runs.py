@@ -132,4 +132,5 @@ def test_lists_counts_and_purges_load_no_payloads(database_url, monkeypatch, fil
         with memory() as used:
             assert skipper.purge(1) == 20
         assert used.mib < 4
-        assert listed[2].result is None
+        with pytest.raises(sk.RunNotFound, match="since it was listed"):
+            _ = listed[2].result

@@ -4,6 +4,7 @@ import pytest
 
 import skipper_celery as sk
 from skipper_engine.client.cancelling import cancel
+from skipper_engine.errors import StoreUnavailable
 
 
 class Noisy(sk.Workflow):
@@ -82,3 +83,25 @@ def test_a_run_that_backs_off_or_blocks_gives_its_worker_back(h, storm, error, s
     h.drain()
 
     assert run.describe().status == status
+
+
+def test_an_ending_that_a_cancel_overtook_is_not_saved_after_an_outage(h, shop, monkeypatch):
+    @sk.workflow
+    def doomed() -> None:
+        shop.charge("card")
+        raise sk.NonRetryableError
+
+    runs, write = h.engine.store.runs, h.engine.store.runs.write
+
+    def troubled(run, change, **conditions):
+        if change.columns.get("ending"):
+            cancel(h.engine.store, "run", None, 0, "", False, False)
+        elif change.columns.get("status") == sk.Status.CANCELLED and not run.stalls:
+            raise StoreUnavailable("The disk is full.")
+        return write(run, change, **conditions)
+
+    monkeypatch.setattr(runs, "write", troubled)
+    run = doomed.handle("run").start()
+    h.advance(100)
+
+    assert (run.describe().status, shop.done) == (sk.Status.CANCELLED, ["charge card"])

@@ -5,6 +5,7 @@ import threading
 from dataclasses import replace
 from datetime import timedelta
 
+import celery
 import pytest
 from celery import Task
 from celery.exceptions import MaxRetriesExceededError, Retry, SoftTimeLimitExceeded
@@ -236,6 +237,7 @@ def test_the_id_and_the_count_survive_a_crash(h, app, calling, process):
     assert seen == [(seen[0][0], retries) for retries in (0, 1, 1, 2)]
 
 
+@pytest.mark.xfail(celery.version_info < (5, 6), reason="Celery keeps one call's limit for good")
 def test_a_limit_of_one_call_reaches_autoretry_and_no_other_call(h, app, calling):
     tries, elsewhere = [], []
 

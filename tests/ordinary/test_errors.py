@@ -195,7 +195,7 @@ def test_a_body_is_bounded_and_credentials_are_left_out(catching, server):
 
 def test_a_database_error_keeps_its_diagnostics(catching, postgresql_url):
     def insert_twice():
-        with psycopg.connect(postgresql_url.replace("+psycopg", "")) as connection:
+        with psycopg.connect("postgresql:" + postgresql_url.partition(":")[2]) as connection:
             connection.execute("CREATE TABLE t (n int CONSTRAINT once UNIQUE)")
             connection.execute("INSERT INTO t VALUES (1), (1)")
 

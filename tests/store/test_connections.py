@@ -14,6 +14,7 @@ from skipper_engine.store.rows import Write
 from skipper_engine.store.runs import GET
 from tests.store.helpers import add, fill, new_run, race, send, sql
 from tests.support import eventually
+from tests.support.databases import with_driver
 from tests.support.poolers import PgBouncerServer
 
 
@@ -88,7 +89,7 @@ def test_an_interrupted_transaction_is_undone(store):
 
 
 def test_the_reply_to_an_interrupted_query_reaches_nobody_else(mariadb_url, open_store):
-    store = open_store(mariadb_url)
+    store = open_store(with_driver(mariadb_url, "pymysql"))
 
     def work(connection):
         connection.connection.dbapi_connection._execute_command(3, "SELECT 'stale'")
@@ -132,7 +133,7 @@ def test_postgresql_needs_no_session_state(
         request.addfinalizer((stack := ExitStack()).close)
         pooler = stack.enter_context(PgBouncerServer(postgresql_server))
         url = pooler.url(sa.make_url(url).database)
-    store = open_store(url)
+    store = open_store(with_driver(url, "psycopg"))
     add(store)
     for _ in range(10):
         send(store)
@@ -148,7 +149,7 @@ def test_a_plan_for_a_tiny_table_is_not_kept_once_it_grows(postgresql_url, open_
         assert connection.execute(GET, store.runs._key("r")).one()
         return connection.exec_driver_sql(count).scalar() - before
 
-    store = open_store(postgresql_url)
+    store = open_store(with_driver(postgresql_url, "psycopg"))
     add(store)
     sql(store, "ALTER TABLE skipper_runs SET (autovacuum_enabled = false)")
     sql(store, "ANALYZE skipper_runs")

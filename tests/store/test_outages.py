@@ -1,5 +1,7 @@
 """A database that can only read, or that has no room; and rows that callers hold."""
 
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
@@ -98,6 +100,18 @@ def test_a_worker_does_not_wait_for_a_held_row(server_url, open_store, hold):
             attempt()
     with impatient():
         assert store.runs.write(child, Write({"state": b"new"}), if_no_news=True)
+
+
+def test_senders_that_wait_for_a_held_row_starve_no_other_call(server_url, open_store, app_engine):
+    store = open_store(server_url)
+    add(store)
+    with ThreadPoolExecutor(20) as threads, app_engine(server_url).begin() as connection:
+        send(CallerTransaction(store, connection))
+        waiting = [threads.submit(send, store) for _ in range(20)]
+        time.sleep(0.5)
+        add(store, "unrelated")
+
+    assert sorted(one.result().seq for one in waiting) == list(range(2, 22))
 
 
 def test_held_rows_leave_their_room_in_the_window_to_others(server_url, open_store, hold):

@@ -138,7 +138,7 @@ def test_a_new_generation_keeps_once_keys_and_unapplied_and_recent_signals(store
     renewal = Write({"generation": 1, "segments": 0}, forget=(3, 5))
     assert store.runs.write(run, renewal, if_no_news=True)
     assert [mail.seq for mail in store.inboxes.read(run.uid, 0, 9)] == [2, 3, 4]
-    assert sql(store, "SELECT history FROM skipper_segments") == [(b"kept",)]
+    assert [bytes(h) for (h,) in sql(store, "SELECT history FROM skipper_segments")] == [b"kept"]
 
 
 def test_ids_are_exact(store):

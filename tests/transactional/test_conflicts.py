@@ -1,6 +1,7 @@
 """A transaction that loses to another is made again, whatever the action's policy."""
 
 import sqlite3
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
@@ -150,3 +151,24 @@ def test_sqlite_takes_its_lock_first_even_if_the_app_defers_it(books):
     start(read_then_write).result()
 
     assert books.rows() == ["a"]
+
+
+@pytest.mark.parametrize(("database", "way"), [("postgresql", "engine")])
+def test_a_deferred_constraint_waits_for_a_lock_as_long_as_the_app_allows(h, books):
+    books.set_up(
+        "CREATE TABLE accounts (id INT PRIMARY KEY)",
+        "INSERT INTO accounts VALUES (1)",
+        "CREATE TABLE posts (account INT REFERENCES accounts INITIALLY DEFERRED)",
+    )
+
+    @sk.action(transactional=True)
+    def post() -> None:
+        books.sql("INSERT INTO posts VALUES (1)")
+        threading.Timer(1.5, holder.close).start()
+
+    holder = sa.create_engine(books.outside.url, poolclass=sa.NullPool).connect()
+    holder.exec_driver_sql("SELECT * FROM accounts FOR UPDATE")
+    run = start(post)
+    h.drain()
+
+    assert outcomes(run) == ["ok"]

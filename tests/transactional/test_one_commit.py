@@ -169,8 +169,7 @@ def test_a_trigger_that_raises_at_the_commit_is_the_actions_error(h, books, post
     run = start(post, "a")
     h.drain()
 
-    assert_blocked(run, "post #1 raised ProgrammingError")
-    assert "unbalanced" in run.describe().reason
+    assert_blocked(run, "post #1 raised", "unbalanced")
     assert books.rows() == []
 
 

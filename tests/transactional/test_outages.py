@@ -97,6 +97,21 @@ def test_an_error_that_the_action_raises_in_its_place_is_deliberate(h, books, sh
         pay(shop, post).result()
 
 
+@pytest.mark.parametrize("way", ["database_url"])
+def test_a_mistake_after_a_handled_timeout_is_no_outage(h, books, shop, database):
+    @sk.action(transactional=True)
+    def post() -> None:
+        try:
+            with sk.connection().begin_nested():
+                for statement in STATEMENTS[database]["statement timeout"]:
+                    books.sql(statement)
+        except sa.exc.DBAPIError:
+            books.sql("SELECT * FROM missing")
+
+    with pytest.raises(sk.RunBlocked, match="missing"):
+        pay(shop, post).result()
+
+
 def test_a_long_time_with_no_new_connection_needs_nobody(request, h, shop, database):
     server = request.getfixturevalue(f"{database}_server")
     url = server.as_an_ordinary_user(request.getfixturevalue(f"{database}_url"))

@@ -27,6 +27,16 @@ def test_an_annotation_that_names_one_of_skippers_tasks_applies(cluster):
     assert (wake.time_limit, probe.time_limit, wake.acks_late) == (90, None, False)
 
 
+@pytest.mark.parametrize(
+    ("pattern", "queue"),
+    [("skipper.workers.steps", "main"), ("skipper.*", "main"), ("other", "celery")],
+)
+def test_a_route_counts_even_if_it_equals_the_catch_all(cluster, pattern, queue):
+    cluster.configure(task_routes={pattern: {"queue": "main"}, "*": {"queue": "main"}})
+
+    assert shop.steps.handle().start("a").describe().queue == queue
+
+
 @pytest.mark.cluster(settings={"task_routes": ROUTES}, queues=["celery", "orders"])
 @pytest.mark.parametrize("broker", ["redis", "rabbitmq"])
 def test_a_workflows_route_applies_to_every_wake_up_and_a_catch_all_to_none(cluster, skipper):

@@ -10,7 +10,7 @@ from skipper_engine.client import views
 from skipper_engine.client.purging import Purge
 from skipper_engine.client.views import RunInfo
 from skipper_engine.codec import blob
-from skipper_engine.errors import CodecError
+from skipper_engine.errors import CodecError, RunNotFound
 from skipper_engine.status import FINAL, Status
 from skipper_engine.store.catalog import SMALL_BYTES, Filter, Place
 from skipper_engine.store.rows import LEFT_OUT, Run
@@ -84,7 +84,9 @@ class RunList:
         def rest() -> RunInfo:
             catalog = self._store.catalog
             missing = (name for name in _SHOWN if getattr(run, name) == LEFT_OUT)
-            loaded: dict[str, Any] = {n: catalog.payload(run, n) or LEFT_OUT for n in missing}
+            loaded: dict[str, Any] = {name: catalog.payload(run, name) for name in missing}
+            if not catalog.page(Filter(equal={"id": run.id, "uid": run.uid}), None, 1):
+                raise RunNotFound(f"Run {run.id!r} has been deleted since it was listed.")
             return views.describe(replace(run, **loaded))
 
         is_whole = LEFT_OUT not in (run.start, run.state, run.detail)

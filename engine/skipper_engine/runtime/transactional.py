@@ -55,7 +55,7 @@ def attempt(
         elif conflicts.is_conflict(error) and not (writing and outages.is_lock_timeout(cause)):
             is_overtaken = was_overtaken or (writing and not committing)
             raise RolledBack(RetryableError(_OVERTAKEN) if is_overtaken else cause) from error
-        elif _is_an_outage(cause) and not committing:
+        elif _is_an_outage(cause) and not (committing and _is_unanswered(cause)):
             # The checkpoint's own error would quote the history.
             raise RolledBack(_bare(cause) if writing else cause) from error
         elif writing and not _is_a_refusal(error):
@@ -75,6 +75,11 @@ def attempt(
 
 def _is_an_outage(error: Exception) -> bool:
     return isinstance(error, StoreUnavailable) or outages.is_outage(error)
+
+
+def _is_unanswered(error: Exception) -> bool:
+    is_lost = outages.is_connection_lost(error) or conflicts.is_disconnect(error)
+    return is_lost or isinstance(error, StoreError)
 
 
 def _was_overtaken(turn: Turn) -> bool:

@@ -218,15 +218,15 @@ class Turn:
         return True
 
     def begin_ending(self, ending: Ending, status: Status) -> bool:
-        before = self._progressed, self.after_loss
+        before, is_written = (self._progressed, self.after_loss), False
         self.record(ending)
         self.status, self._progressed, self.after_loss = status, True, False
         try:
-            return self.checkpoint(if_no_news=True, ending=ending.status)
-        except StoreUnavailable:
-            self.history.take_back_the_ending()  # a cancel may come before it can be saved
-            self._progressed, self.after_loss = before
-            raise
+            return (is_written := self.checkpoint(if_no_news=True, ending=ending.status))
+        finally:
+            if not is_written and self.history.unsaved:
+                self.history.take_back_the_ending()  # a cancel has come first, or still may
+                self._progressed, self.after_loss = before
 
     def park(self, status: Status, due_at: int | None, detail: Detail, **columns: Any) -> bool:
         self._progressed = True

@@ -90,6 +90,7 @@ class ServerConnections(Connections):
         super().__init__(engine, shared)
         self.watchdog = Watchdog(self._for_a_moment)
         self._kept = 0 if isinstance(engine.pool, sa.NullPool) else _KEPT
+        self._has_connected = False
         self._reset()
         if shared:
             _sharing.add(self)
@@ -150,6 +151,7 @@ class ServerConnections(Connections):
                 _drop(self._idle.pop())
 
     def _open(self) -> sa.Connection:
+        self._let_the_engine_connect_first()
         connection = sa.Connection(self._engine, self._engine.pool.recreate().connect())
         try:
             if self._shared:
@@ -159,6 +161,16 @@ class ServerConnections(Connections):
         except BaseException:
             _drop(connection)
             raise
+
+    def _let_the_engine_connect_first(self) -> None:
+        """SQLAlchemy then inspects the server, and only holds back threads of that one pool."""
+        pool = self._engine.pool
+        is_in_full_use = isinstance(pool, sa.QueuePool) and pool.checkedout() >= pool.size()
+        if not (
+            self._has_connected or (is_in_full_use and self._engine.dialect.server_version_info)
+        ):
+            _drop(self._engine.connect())
+        self._has_connected = True
 
     @contextmanager
     def _for_a_moment(self) -> Iterator[sa.Connection]:

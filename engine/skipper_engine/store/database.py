@@ -20,6 +20,8 @@ TRIES = 3
 # No new try begins later than this, so that a caller waits for one silent connection at most.
 RETRY_SECONDS = 8
 _HELD_SECONDS = 5
+# Between its tries at a held row, a caller leaves its connection to others for this long.
+_TURN_SECONDS = 0.05
 
 
 class Database:
@@ -177,6 +179,7 @@ class Database:
                     if not self.has_held_rows:
                         self._held_until = time.monotonic() + _HELD_SECONDS
                 else:
+                    time.sleep(_TURN_SECONDS)
                     may_retry, began = True, time.monotonic()
                 # A commit that gave no answer may have taken effect, so it is never repeated.
                 if committing or not may_retry:
@@ -191,7 +194,7 @@ class Database:
                 if not atomic:
                     return work(connection)
                 with self._rolled_back_on_error(connection):
-                    for statement in self.dialect.begin(impatient):
+                    for statement in self.dialect.begin():
                         connection.exec_driver_sql(statement)
                     result = work(connection)
                     committing.append(True)

@@ -23,6 +23,11 @@ _REPLAN_AFTER = 500
 # The server ends a transaction that is left idle for this long. Otherwise a process that froze
 # in the middle of one would keep its runs locked, and nobody could take them over.
 _IDLE_SECONDS = 20
+# For PostgreSQL's transaction of an action, whose checkpoint is about to lock its run's row.
+BEFORE_A_CHECKPOINT = (
+    f"set_config('idle_in_transaction_session_timeout', '{_IDLE_SECONDS}s', true), "
+    "set_config('skipper.lock_timeout', current_setting('lock_timeout'), true)"
+)
 # Without these, a query to a host that has vanished waits for two hours.
 _LIBPQ_DEFAULTS = {
     "connect_timeout": CONNECT_SECONDS,
@@ -53,7 +58,7 @@ class Dialect:
         """One that passes over a duplicate."""
         raise NotImplementedError
 
-    def begin(self, impatient: bool) -> tuple[str, ...]:
+    def begin(self) -> tuple[str, ...]:
         """What opens a transaction on a connection that otherwise commits each statement."""
         raise NotImplementedError
 
@@ -136,10 +141,10 @@ class PostgreSQL(Dialect):
     def insert_new(table: sa.Table) -> sa.Insert:
         return postgresql.insert(table).on_conflict_do_nothing()
 
-    def begin(self, impatient: bool) -> tuple[str, ...]:
-        limit = f"SET LOCAL lock_timeout = '{POSTGRESQL_MOMENT}'; " if impatient else ""
+    def begin(self) -> tuple[str, ...]:
         return (
-            f"BEGIN ISOLATION LEVEL READ COMMITTED; {limit}"
+            "BEGIN ISOLATION LEVEL READ COMMITTED; "
+            f"SET LOCAL lock_timeout = '{POSTGRESQL_MOMENT}'; "
             f"SET LOCAL idle_in_transaction_session_timeout = '{_IDLE_SECONDS}s'",
         )
 
@@ -171,11 +176,16 @@ class PostgreSQL(Dialect):
             connection.exec_driver_sql("DISCARD PLANS")
 
     def seal_action(self, connection: sa.Connection) -> bool:
-        found = connection.exec_driver_sql(
-            "SELECT current_setting('skipper.in_action', true), "
-            f"set_config('idle_in_transaction_session_timeout', '{_IDLE_SECONDS}s', true)"
+        query = f"SELECT current_setting('skipper.in_action', true), {BEFORE_A_CHECKPOINT}"
+        return bool(connection.exec_driver_sql(query).scalar())
+
+    @contextmanager
+    def impatiently(self, connection: sa.Connection) -> Iterator[None]:
+        yield
+        # The checkpoint has set its own limit, and deferred constraints may yet wait for locks.
+        connection.exec_driver_sql(
+            "SELECT set_config('lock_timeout', current_setting('skipper.lock_timeout'), true)"
         )
-        return bool(found.scalar())
 
     @contextmanager
     def migration_lock(self, connection: sa.Connection) -> Iterator[None]:
@@ -199,12 +209,11 @@ class MySQL(Dialect):
     def insert_new(table: sa.Table) -> sa.Insert:
         return table.insert().prefix_with("IGNORE")
 
-    def begin(self, impatient: bool) -> tuple[str, ...]:
+    def begin(self) -> tuple[str, ...]:
         # The default level locks gaps, which makes writers to different runs wait for each other.
         return "SET TRANSACTION ISOLATION LEVEL READ COMMITTED", "START TRANSACTION"
 
     def set_up(self, connection: sa.Connection) -> None:
-        # A call that is not impatient tries again when this has passed.
         connection.exec_driver_sql(f"SET SESSION innodb_lock_wait_timeout = {MYSQL_MOMENT_SECONDS}")
         _on_mariadb(connection, f"SET SESSION idle_transaction_timeout = {_IDLE_SECONDS}")
 
@@ -262,7 +271,7 @@ class SQLite(Dialect):
     def insert_new(table: sa.Table) -> sa.Insert:
         return sqlite.insert(table).on_conflict_do_nothing()
 
-    def begin(self, impatient: bool) -> tuple[str, ...]:
+    def begin(self) -> tuple[str, ...]:
         # A deferred transaction that reads and then writes fails at once if another wrote between.
         return ("BEGIN IMMEDIATE",)
 

@@ -1,7 +1,7 @@
 """How long the store waits for a row that another transaction has locked.
 
-The app's calls wait as long as it takes. A worker's own work is impatient: it waits for a moment,
-and then gets `RowHeld`, so that a caller's long transaction never takes up a worker.
+A statement waits for a moment. The app's calls then try again, for as long as it takes. A worker's
+own work is impatient, and gets `RowHeld`, so that a caller's transaction never takes up a worker.
 """
 
 from collections.abc import Iterator

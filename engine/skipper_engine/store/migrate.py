@@ -17,7 +17,7 @@ _alembic_lock = threading.Lock()
 
 def version(connection: sa.Connection) -> str | None:
     has_table = sa.inspect(connection).has_table(VERSION_TABLE)
-    connection.execution_options(skip_user_error_events=False)  # on MySQL, that has left it set
+    _tidy(connection)
     if not has_table:
         return None
     found: str | None = connection.scalar(sa.text(f"SELECT version_num FROM {VERSION_TABLE}"))
@@ -33,6 +33,12 @@ def upgrade(connection: sa.Connection) -> None:
     """The caller holds the database's migration lock, and commits."""
     if not is_current(connection):
         _alembic(HEAD, connection=connection)
+        _tidy(connection)
+
+
+def _tidy(connection: sa.Connection) -> None:
+    """On MySQL, looking for a table leaves the app's listeners for errors turned off."""
+    connection.execution_options(skip_user_error_events=False)
 
 
 def script(url: sa.URL, since: str | None) -> str:

@@ -16,7 +16,7 @@ _LOCK_TIMEOUT = ("55P03", 1205, 3572)
 _CONNECTION_LOST = ("08", "57P", "25P03", "25P04", 1047, 1053, 1927, 2002, 2003, 2006, 2013, 4031)
 _OUT_OF_CONNECTIONS = ("53300", 1040, 1135, 1203, 1226)
 _OUT_OF_ROOM = ("53", 3, 1021, 1037, 1041, 1114, "SQLITE_FULL", "SQLITE_NOMEM")
-_STORAGE_FAILED = ("58", 1026, 1030, 1180, "SQLITE_IOERR", "SQLITE_CANTOPEN")
+_STORAGE_FAILED = ("58", 1026, 1030, 1180, "SQLITE_IOERR")
 _STATEMENT_TIMEOUT = ("57014", 1317, 1969, 3024, "SQLITE_BUSY", "SQLITE_LOCKED")
 _ALL = (
     *_READ_ONLY,
@@ -28,6 +28,10 @@ _ALL = (
     *_STATEMENT_TIMEOUT,
 )
 _NO_ANSWER = "08006"
+# What a rollback meets when an earlier error has taken its transaction along.
+_AFTERMATH = ("3B001", 1305)
+# These come with the code of an outage, or with none, and never pass.
+_MISTAKES = ("number of parameters", "--secure-file-priv")
 
 
 def is_outage(error: BaseException) -> bool:
@@ -64,9 +68,12 @@ def as_store_error(error: BaseException) -> StoreError:
 def _says(error: BaseException, codes: tuple[str | int, ...]) -> bool:
     if class_names(error).isdisjoint(("DatabaseError", "InterfaceError", "DBAPIError")):
         return False
+    # The latest error decides. Those before it may have been handled.
+    coded = ((link, code) for link in chain(error) if (code := _code(link)))
+    link, found = next((one for one in coded if one[1] not in _AFTERMATH), (error, 0))
     prefixes = tuple(code for code in codes if isinstance(code, str))
-    found = map(_code, chain(error))
-    return any(c.startswith(prefixes) if isinstance(c, str) else c in codes for c in found)
+    is_listed = found.startswith(prefixes) if isinstance(found, str) else found in codes
+    return is_listed and not any(words in str(link) for words in _MISTAKES)
 
 
 def _code(error: BaseException) -> str | int | None:

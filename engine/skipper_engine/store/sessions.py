@@ -1,14 +1,13 @@
 """What a database server says of its sessions, which tells a slow statement from a silent line."""
 
 from collections.abc import Sequence
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 # A session that has been idle for this long is not working for anyone who waits.
 IDLE_SECONDS = 3
-# Nor is one that has been sending or receiving for this long.
-_TRANSFER_SECONDS = 10
 # How far the server's account of a statement's age may be from ours. MySQL's is in whole seconds.
 _SLACK_SECONDS = 1.5
 
@@ -26,9 +25,16 @@ _MYSQL_TRANSFERS = (
 )
 
 
+class Activity(IntEnum):
+    IDLE = 0
+    # It waits to send or to receive, which it does on a slow line and on a silent one alike.
+    TRANSFERRING = 1
+    WORKING = 2
+
+
 class Session(NamedTuple):
     id: int
-    is_busy: bool
+    activity: Activity
     statement_age: float
     transaction_age: float
 
@@ -41,23 +47,26 @@ class Sessions:
         self._on_postgresql = connection.dialect.name == "postgresql"
         self._all = self._postgresqls() if self._on_postgresql else self._mysqls()
 
-    def works_for(self, id: int, age: float) -> bool:
-        """Whether the server is at work on a call that began `age` seconds ago in that session."""
+    def activity(self, id: int, age: float) -> Activity:
+        """What the server does for a call that began `age` seconds ago in that session."""
         own = self._own(id)
-        if own and (own.is_busy or self._on_postgresql):
-            return own.is_busy
+        if own and (own.activity or self._on_postgresql):
+            return own.activity
         # A pooler makes its ids up, so any session whose times fit may be this call's. MySQL's
         # ids are small numbers, which another session may have by chance.
-        return any(
-            session.is_busy
-            and session.transaction_age >= age - _SLACK_SECONDS
-            and session.statement_age <= age + _SLACK_SECONDS
+        fitting = (
+            session.activity
             for session in self._all
+            if session.transaction_age >= age - _SLACK_SECONDS
+            and session.statement_age <= age + _SLACK_SECONDS
         )
+        return max(fitting, default=Activity.IDLE)
 
-    def end(self, id: int) -> None:
+    def end(self, id: int, age: float) -> None:
         """Free the locks of a transaction that nobody can reach, where its session is certain."""
-        if self._on_postgresql and (own := self._own(id)) and own.transaction_age:
+        own = self._own(id) if self._on_postgresql else None
+        # After a failover another session may have the id, but hardly so old a transaction too.
+        if own and own.transaction_age >= age - _SLACK_SECONDS:
             self._as_the_login(f"SELECT pg_terminate_backend({own.id:d})")
 
     def _own(self, id: int) -> Session | None:
@@ -67,7 +76,7 @@ class Sessions:
         return [
             Session(
                 id,
-                _is_busy((state or "").startswith("idle"), is_transfer, float(since or 0)),
+                _activity((state or "").startswith("idle"), is_transfer, float(since or 0)),
                 float(statement_age or 0),
                 float(transaction_age or 0),
             )
@@ -81,7 +90,7 @@ class Sessions:
         return [
             Session(
                 id,
-                _is_busy(command == "Sleep", state in _MYSQL_TRANSFERS, since),
+                _activity(command == "Sleep", state in _MYSQL_TRANSFERS, since),
                 since,
                 0 if command == "Sleep" else since,
             )
@@ -96,7 +105,7 @@ class Sessions:
         return rows
 
 
-def _is_busy(is_idle: bool, is_transfer: bool, since: float) -> bool:
-    if is_idle:
-        return since < IDLE_SECONDS - 1  # MySQL rounds down to whole seconds
-    return not is_transfer or since < _TRANSFER_SECONDS
+def _activity(is_idle: bool, is_transfer: bool, since: float) -> Activity:
+    if is_idle:  # a call may have many statements, and MySQL rounds down to whole seconds
+        return Activity.WORKING if since < IDLE_SECONDS - 1 else Activity.IDLE
+    return Activity.TRANSFERRING if is_transfer else Activity.WORKING

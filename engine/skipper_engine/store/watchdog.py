@@ -4,6 +4,7 @@ No driver's timeout will do, because it would also end a statement that is only 
 for a lock. So the watchdog asks the server, over a new connection, whether it is at work.
 """
 
+import selectors
 import socket
 import threading
 import time
@@ -16,11 +17,13 @@ import sqlalchemy as sa
 from skipper_engine import forks
 from skipper_engine.errors import StoreUnavailable
 from skipper_engine.logs import log
-from skipper_engine.store.sessions import IDLE_SECONDS, Sessions
+from skipper_engine.store.sessions import IDLE_SECONDS, Activity, Sessions
 
 _TICK_SECONDS = 0.5
-# One of Skipper's own calls is cut by then if the server can't be asked. A user's never is.
+# One of Skipper's own calls is cut by then unless the server is seen to work. A user's never is.
 _UNANSWERED_SECONDS = 12
+# A user's statement gets longer, because the driver may be slow to convert a large result.
+_USERS_SECONDS = 3 * IDLE_SECONDS
 
 
 class Line:
@@ -138,22 +141,30 @@ class Watchdog:
             )  # it is cut before anyone asks about it
             sessions, now = Sessions(connection), time.monotonic()
             for call in self.calls.intersection(calls):
-                if sessions.works_for(call.line.session, now - call.began):
+                activity = sessions.activity(call.line.session, now - call.began)
+                if activity == Activity.WORKING or (activity and call.is_users):
                     call.quiet = 0
-                else:
+                elif not activity and (call.quiet >= _USERS_SECONDS or not call.is_users):
                     self._cut(call, sessions)
 
     def _cut(self, call: Call, sessions: Sessions | None = None) -> None:
         """The driver then fails as it does when a server goes away."""
-        if call not in self.calls:
-            return
-        self.calls.discard(call)
-        call.was_cut = True
-        waited = time.monotonic() - call.began
-        log.warning("A database connection has been silent for %.0f s, and is dropped.", waited)
         with suppress(Exception), call.line.socket() as line:
+            if call not in self.calls or _has_unread_data(line):
+                call.quiet = 0
+                return
+            self.calls.discard(call)
+            call.was_cut, waited = True, time.monotonic() - call.began
+            log.warning("A database connection has been silent for %.0f s, and is dropped.", waited)
             try:
                 if sessions:
-                    sessions.end(call.line.session)
+                    sessions.end(call.line.session, waited)
             finally:
                 line.shutdown(socket.SHUT_RDWR)
+
+
+def _has_unread_data(line: socket.socket) -> bool:
+    """Then it is the driver that is behind, as with a large result."""
+    with selectors.DefaultSelector() as selector:
+        selector.register(line, selectors.EVENT_READ)
+        return bool(selector.select(0))
