@@ -18,7 +18,7 @@ from skipper_celery.frameworks import Framework
 from skipper_celery.operating import doctor
 from skipper_celery.operating.operations import Operations
 from skipper_celery.settings import Settings
-from skipper_celery.worker import plugin, proxy_heartbeat, spawning
+from skipper_celery.worker import lease_board, plugin, spawning
 from skipper_celery.worker.interrupts import CeleryInterrupts
 from skipper_celery.worker.waker import CeleryWaker
 from skipper_engine import context
@@ -193,5 +193,5 @@ class Skipper(Operations):
         engine.interrupts = _Turns(self)
         if not database.in_callers_hands:
             bare = Engine(engine.store, engine.policy, clock=engine.clock)
-            engine.heartbeat = Heartbeat(bare, partial(proxy_heartbeat.board.post, id(bare)))
+            engine.heartbeat = Heartbeat(bare, partial(lease_board.board.post, id(bare)))
         return engine

@@ -5,7 +5,7 @@ import time
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
-from celery import bootsteps, signals
+from celery import bootsteps
 from celery.app.annotations import MapAnnotation
 from celery.concurrency import prefork, solo
 from celery.worker import state
@@ -24,7 +24,6 @@ from skipper_engine.definitions.workflow import WORKFLOWS
 from skipper_engine.errors import StoreError
 from skipper_engine.logs import log
 from skipper_engine.runtime.executor import execute
-from skipper_engine.runtime.heartbeat import wait_for_handovers
 from skipper_engine.runtime.seams import Engine
 
 if TYPE_CHECKING:
@@ -35,9 +34,6 @@ if TYPE_CHECKING:
 _SKEW = SECOND // 4
 # Set in a worker that takes several turns at once in one process.
 _quarantine: Quarantine | None = None
-
-
-signals.worker_process_shutdown.connect(wait_for_handovers)  # a pool's child skips atexit
 
 
 def install(skipper: "Skipper") -> None:

@@ -124,16 +124,17 @@ def test_commits_are_durable(store):
     assert {query: sql(store, query)[0][0] for query in settings} == settings
 
 
-@pytest.mark.parametrize("pooled", [False, True])
+@pytest.mark.parametrize(("pooled", "shared"), [(False, False), (True, False), (True, True)])
 def test_postgresql_needs_no_session_state(
-    request, postgresql_server, postgresql_url, open_store, pooled
+    request, postgresql_server, postgresql_url, open_store, app_engine, pooled, shared
 ):
     url = postgresql_url
     if pooled:
         request.addfinalizer((stack := ExitStack()).close)
         pooler = stack.enter_context(PgBouncerServer(postgresql_server))
         url = pooler.url(sa.make_url(url).database)
-    store = open_store(with_driver(url, "psycopg"))
+    url = with_driver(url, "psycopg")
+    store = open_store(app_engine(url) if shared else url)
     add(store)
     for _ in range(10):
         send(store)

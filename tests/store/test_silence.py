@@ -2,16 +2,18 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import pytest
 import sqlalchemy as sa
 
 from skipper_engine.errors import StoreError
-from skipper_engine.store import connections, watchdog
+from skipper_engine.store import connections, database, watchdog
 from skipper_engine.store.callers import CallerTransaction
+from skipper_engine.store.impatience import impatient
 from skipper_engine.store.sessions import IDLE_SECONDS
 from tests.store.helpers import add, send
+from tests.support import eventually
 from tests.support.databases import DRIVERS, with_driver
 from tests.support.poolers import PgBouncerServer
 from tests.support.proxy import Proxy
@@ -43,6 +45,7 @@ def test_a_call_fails_if_new_connections_are_silent_too(
     server_url, driver, proxy, open_store, app_engine, monkeypatch
 ):
     monkeypatch.setattr(connections, "CONNECT_SECONDS", 2)
+    monkeypatch.setattr(database, "RETRY_SECONDS", 2)
     monkeypatch.setattr(watchdog, "_UNANSWERED_SECONDS", IDLE_SECONDS + 1)
     # The app's engine has no timeouts of any kind, and its ping would hang as well.
     engine = app_engine(proxy.url(with_driver(server_url, driver)), pool_pre_ping=True)
@@ -51,12 +54,20 @@ def test_a_call_fails_if_new_connections_are_silent_too(
     proxy.swallows = True
     proxy.silence()
 
-    with pytest.raises(StoreError):
+    with pytest.raises(StoreError, match="went silent"):
+        send(store)
+    with impatient(), pytest.raises(StoreError, match="still doesn't answer"):
         send(store)
     with pytest.raises(StoreError, match="no connection within"):
         send(store)
     proxy.swallows = False
     assert send(store).seq == 1
+
+    def claim():
+        with impatient(), suppress(StoreError):
+            return store.runs.claim("r", 20, 50)
+
+    eventually(claim)
 
 
 def test_a_callers_transaction_ends_and_frees_its_rows(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import journal
+from tests.support import eventually, journal
 from tests.support.proxy import Proxy
 from tests.workers import shop
 from tests.workers.runs import SHORT_LEASE, outcomes, outlast_the_lease
@@ -48,6 +48,20 @@ def test_a_read_only_spell_that_outlasts_the_lease(busy, celery_setup, server, s
     try:
         journal.release("busy", "b")
         celery_setup.worker.wait_for_log("Run 'busy' is set aside")
+        outlast_the_lease()
+    finally:
+        server.set_read_only(False)
+
+    assert_nothing_was_lost(busy)
+
+
+@pytest.mark.cluster(concurrency=1, settings={"worker_max_tasks_per_child": 1})
+def test_a_child_that_is_recycled_meanwhile_loses_no_result(busy, celery_setup, server):
+    server.set_read_only(True)
+    try:
+        journal.release("busy", "b")
+        celery_setup.app.send_task("plain", ["by the next child"])
+        eventually(lambda: journal.read("plain"))
         outlast_the_lease()
     finally:
         server.set_read_only(False)

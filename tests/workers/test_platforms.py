@@ -26,8 +26,10 @@ def nap() -> int:
     sk.sleep(60)
     return 7
 
-with Harness():
-    print(nap.handle().start().result())
+with Harness() as h:
+    run = nap.handle().start()
+    h.advance(60)
+    print(run.result())
 """
 
 

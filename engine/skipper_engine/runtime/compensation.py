@@ -11,7 +11,7 @@ from skipper_engine.history.documents import Detail
 from skipper_engine.history.log import History
 from skipper_engine.history.records import FINISHED, UNDO, Attempt, Ending, Key, Outcome, key_of
 from skipper_engine.history.steps import INQUIRY, STUCK, SUCCEEDED, Step
-from skipper_engine.runtime import awaiting, calls, children, doubts, overruns
+from skipper_engine.runtime import awaiting, calls, children, doubts, loading, overruns
 from skipper_engine.runtime.attempts import Call, settle
 from skipper_engine.runtime.by_hand import HandCall, UnclearUndo, UndosByHand
 from skipper_engine.runtime.fit import NOTHING
@@ -147,11 +147,9 @@ def _objection(turn: Turn, debtor: Debtor, step: Step) -> UnclearUndo | None:
 
 def _undo_child(flow: Flow, debtor: Debtor, step: Step) -> None:
     """The child's row is final, so its undos are steps of this run, with the child's keys."""
-    turn, runs = flow.turn, flow.turn.engine.store.runs
+    turn = flow.turn
     child = _descendant(turn, debtor, step)
-    history = turn.lease.patiently(
-        lambda: History(runs.segments(child), child.history, trim_for_ending)
-    )
+    history = loading.read(turn.lease, child, trim_for_ending)
     if history.unknown:
         raise from_a_newer_release(f"a child with a record ({history.unknown})")
     outran = debtor.outran_a_cancel or (child.id if child.cancel else None)

@@ -12,13 +12,12 @@ from skipper_engine.codec import failures
 from skipper_engine.definitions.workflow import Definition
 from skipper_engine.errors import CodecError, DefinitionError, RowHeld, StoreError, StoreUnavailable
 from skipper_engine.history.documents import Detail, Start
-from skipper_engine.history.records import MAIN, Ending, Outcome
+from skipper_engine.history.records import MAIN, Ending
 from skipper_engine.logs import log, turn_of
-from skipper_engine.runtime import alerts, delegated, doubts, ending, handover, methods
+from skipper_engine.runtime import alerts, delegated, doubts, ending, handover, methods, poison
 from skipper_engine.runtime.flow import Flow
 from skipper_engine.runtime.halts import (
     FIX_OR_ROLL_BACK,
-    RETRY_OR_RESOLVE,
     THE_CANCEL_WAITS,
     Block,
     LeaseLost,
@@ -36,8 +35,6 @@ from skipper_engine.store.rows import DELEGATED, Due, Run
 # The context outside any turn. A run that another starts inline begins from that, as it would on
 # a worker, so that no ContextVar passes from run to run.
 _callers_context: ContextVar[Context | None] = ContextVar("skipper_callers_context", default=None)
-# Two more than block it, so that one crash that is not its own doesn't keep it from being undone.
-_TOO_LARGE = limits.LOST_LEASES + 2
 
 
 def execute(engine: Engine, id: str) -> bool:
@@ -138,11 +135,11 @@ def _blocked_by(work: Callable[[Turn], None], turn: Turn) -> Block | None:
 
 
 def _advance(turn: Turn) -> None:
-    if turn.run.lost >= _TOO_LARGE:
-        return _give_up_unread(turn)
+    if turn.run.lost >= poison.TOO_LARGE:
+        return poison.give_up_unread(turn)
     turn.load()
     if turn.run.lost >= limits.LOST_LEASES:
-        raise _poisoned(turn)
+        raise poison.block(turn)
     definition, decided = turn.engine.workflow(turn.run.workflow), turn.history.ending
     # After a crash only a replay can tell what was in flight, or had passed the point of no return.
     if turn.is_forced and not decided and not turn.after_loss:
@@ -220,36 +217,6 @@ def _cancel_from_history(turn: Turn) -> None:
         replays = turn.run.lost < limits.LOST_LEASES
         cancelled = Ending(Status.CANCELLED.value, turn.now(), replays=replays)
         ending.end(turn, turn.engine.workflow(turn.run.workflow), cancelled, None)
-
-
-def _poisoned(turn: Turn) -> Block:
-    step = next((s for s in turn.history.steps.values() if s.last.outcome == Outcome.LOST), None)
-    where = f" in {step}" if step else ""
-    cause = Detail.read(turn.run.detail).error if turn.run.detail else None
-    last = f", last by {str(failures.summary(cause)).rstrip('.')}" if cause else ""
-    return Block(
-        f"The run was cut short {limits.LOST_LEASES} times in a row{where}{last}. It may be "
-        "killing its process, or running into a time limit or a memory limit. "
-        + (RETRY_OR_RESOLVE if step else "Fix the cause, then call retry()."),
-        heals=False,
-        step=step,
-    )
-
-
-def _give_up_unread(turn: Turn) -> None:
-    """Even reading what its undos need has killed the process."""
-    turn.start, ending = Start.read(turn.run.start), turn.run.ending or Status.CANCELLED.value
-    while (notice := turn.cancel) and notice.force and not notice.compensate:
-        if ending == Status.COMPLETED:
-            break  # its result is in the history
-        if turn.finish(Ending(ending, turn.now(), reason=notice.reason), if_no_news=True):
-            return
-    raise Block(
-        "Every worker that loads this run's history dies, so it may be too large for their memory. "
-        "Give them more and call retry(), or end the run, with nothing undone and its children "
-        "left running, with cancel(force=True, compensate=False).",
-        heals=False,
-    )
 
 
 def _abandon(turn: Turn, error: BaseException) -> None:

@@ -23,8 +23,12 @@ def give_back(turn: Turn, error: StoreUnavailable) -> None:
     message = "Run %r is set aside until the database takes its write. %s"
     (log.warning if is_news else log.info)(message, turn.run.id, error)
     parting = turn.parting(Detail(reason=f"It goes on by itself. {error}"))
-    lease, heartbeat = turn.lease, turn.engine.heartbeat
-    if heartbeat is None or not heartbeat.in_background(lease, lambda: _insist(lease, parting)):
+    keep(turn.lease, parting)
+
+
+def keep(lease: Lease, parting: Parting) -> None:
+    heartbeat = lease.engine.heartbeat
+    if heartbeat is None or not heartbeat.in_background(lease, parting, _insist):
         with suppress(StoreError):  # then its lease runs out
             _write(lease, parting)
 

@@ -4,6 +4,7 @@ import atexit
 import threading
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from typing import Any, TypeVar
 from weakref import WeakSet
 
 from skipper_engine import forks
@@ -13,6 +14,7 @@ from skipper_engine.logs import log
 from skipper_engine.runtime.lease import Lease
 from skipper_engine.runtime.seams import Engine
 
+T = TypeVar("T")
 Post = Callable[[Collection[Lease]], None]
 
 _MOST_IN_BACKGROUND = 100
@@ -28,6 +30,8 @@ def wait_for_handovers(**_: object) -> None:
 
 class Heartbeat:
     _thread: threading.Thread | None
+    # The leases whose turns are over, each with what its turn could not save.
+    _in_background: dict[Lease, Any]
 
     def __init__(self, engine: Engine, post: Post = lambda leases: None) -> None:
         """`post` is told of each change in the leases, for a process that may have to stand in."""
@@ -59,27 +63,34 @@ class Heartbeat:
     def has_room(self) -> bool:
         return len(self._in_background) < _MOST_IN_BACKGROUND
 
-    def in_background(self, lease: Lease, work: Callable[[], None]) -> bool:
-        """Keep a lease that is being renewed until a thread has done the work."""
+    def in_background(self, lease: Lease, unsaved: T, save: Callable[[Lease, T], None]) -> bool:
+        """Keep renewing a lease until a thread has saved what its turn could not."""
 
         def run() -> None:
             with self.renewing(lease):
                 try:
-                    work()
+                    save(lease, unsaved)
                 finally:
-                    self._in_background.discard(lease)
+                    self._in_background.pop(lease, None)
 
         if not self.has_room:
             return False
-        self._in_background.add(lease)
+        self._in_background[lease] = unsaved
         self._spawn(run)
         return True
+
+    def take_the_unsaved(self) -> dict[Lease, Any]:
+        """For another process to save. Then nothing here waits for it."""
+        unsaved, self._in_background = self._in_background, {}
+        return unsaved
 
     def wait_for_the_background(self) -> None:
         clock = self._engine.clock
         give_up = clock.now() + self._engine.policy.lease
         while self._in_background and clock.now() < give_up:
             clock.sleep(SECOND // 20)
+        for lease in list(self._in_background):
+            log.warning("Run %r was not saved, so its last action may run again.", lease.run.id)
 
     def _spawn(self, work: Callable[[], None]) -> None:
         threading.Thread(target=work, name="skipper-handover", daemon=True).start()
@@ -90,10 +101,11 @@ class Heartbeat:
     def after_fork(self) -> None:
         self._lock = threading.Lock()
         self._leases: set[Lease] = set()
-        self._in_background: set[Lease] = set()
+        self._in_background = {}
         self._thread = None
 
     def _run(self) -> None:
+        is_failing = False
         while True:
             # Several ticks to a grace period, so that a renewal that was locked out gets through.
             self._engine.clock.sleep(min(self._engine.policy.lease // 12, SECOND))
@@ -104,8 +116,10 @@ class Heartbeat:
                     return
             try:
                 self._renew(leases)
+                is_failing = False
             except StoreError as error:
-                log.warning("Leases were not renewed. %s", error)
+                (log.debug if is_failing else log.warning)("Leases were not renewed. %s", error)
+                is_failing = True
 
     def _renew(self, leases: list[Lease]) -> None:
         length = self._engine.policy.lease

@@ -1,13 +1,11 @@
 """A turn is one process's time with a run, from claim to release. It makes all the writes."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from skipper_engine import limits
 from skipper_engine.client.creating import new_run
 from skipper_engine.clock import FOREVER, SECOND
-from skipper_engine.definitions.workflow import WORKFLOWS
 from skipper_engine.errors import StoreUnavailable
 from skipper_engine.history.documents import CancelNotice, Detail, Start, State
 from skipper_engine.history.log import History, Packed
@@ -23,13 +21,12 @@ from skipper_engine.history.records import (
     Record,
 )
 from skipper_engine.logs import log
-from skipper_engine.runtime import seeds
+from skipper_engine.runtime import loading, seeds
 from skipper_engine.runtime.halts import Block, from_a_newer_release
 from skipper_engine.runtime.lease import Lease
 from skipper_engine.runtime.mailbox import Mailbox
 from skipper_engine.runtime.resting import Rest
 from skipper_engine.runtime.seams import Engine
-from skipper_engine.runtime.trimming import trim_for_ending
 from skipper_engine.status import Status
 from skipper_engine.store.rows import BRIEF_STALLS, DELEGATED, Due, Run, Word, Write
 
@@ -93,37 +90,10 @@ class Turn:
 
     def load(self) -> None:
         self.start = Start.read(self.run.start)
-        rest = self.engine.resting.take(self.run) if self.engine.resting else None
-        if rest and self._catches_up(rest):
-            self.rest, self.history = rest, rest.history
-        else:
-            self.history = self._history_for_an_ending() or self._read_history(None)
+        self.history, self.rest = loading.history_of(self.lease)
         if self.history.unknown:
             raise from_a_newer_release(f"a record ({self.history.unknown})")
         self.loaded = True
-
-    def _catches_up(self, rest: Rest) -> bool:
-        is_same_code = rest.definition is WORKFLOWS.get(self.run.workflow)
-        if not (is_same_code and self.run.history and self.run.segments >= rest.segments):
-            return False
-        first = rest.segments - (not rest.history.has_tail)
-        later = self.lease.patiently(lambda: list(self.engine.store.runs.segments(self.run, first)))
-        return rest.history.catch_up(later, self.run.history)
-
-    def _history_for_an_ending(self) -> History | None:
-        """If no code is to be replayed. It may be the history's size that kills the process."""
-        run = self.run
-        is_poisoned = run.lost >= limits.LOST_LEASES
-        if run.workflow.startswith(DELEGATED) or not (is_poisoned or (run.ending and run.cancel)):
-            return None
-        history = self._read_history(trim_for_ending)
-        return history if is_poisoned or (history.ending and not history.ending.replays) else None
-
-    def _read_history(self, trim: Callable[[Record], Record] | None) -> History:
-        run, segments = self.run, self.engine.store.runs.segments
-        if not run.segments:
-            return History((), run.history)
-        return self.lease.patiently(lambda: History(segments(run), run.history, trim))
 
     @property
     def cancel(self) -> CancelNotice | None:

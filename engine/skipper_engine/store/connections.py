@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -68,6 +69,9 @@ class Connections:
         """Surrounds a call that would hang if the connection were silent."""
         return nullcontext()
 
+    def note_unreachable(self) -> None:
+        """A call has waited long for the database, in vain."""
+
     def close_idle(self) -> None:
         """The idle ones are as old as one that has failed. This includes the engine's own."""
         if not in_memory(self._engine.url):  # that would erase the data
@@ -86,6 +90,8 @@ class Connections:
 class ServerConnections(Connections):
     """The store's are made like the engine's, but outside its pool, which users may exhaust."""
 
+    _is_unreachable: bool
+
     def __init__(self, engine: sa.Engine, shared: bool) -> None:
         super().__init__(engine, shared)
         self.watchdog = Watchdog(self._for_a_moment)
@@ -97,6 +103,8 @@ class ServerConnections(Connections):
             sa.event.listen(engine, "engine_disposed", _follow_disposal)
 
     def take(self, is_workers: bool) -> sa.Connection:
+        if is_workers and self._is_unreachable:
+            raise StoreUnavailable("The database still doesn't answer.")
         slots = self._slots[is_workers]
         if not slots.acquire(timeout=_QUEUE_SECONDS):
             raise StoreUnavailable(
@@ -128,6 +136,23 @@ class ServerConnections(Connections):
     def watching(self, connection: sa.Connection, **options: bool) -> AbstractContextManager[Any]:
         return self.watchdog.watching(connection.connection.dbapi_connection, **options)
 
+    def note_unreachable(self) -> None:
+        """Until a thread gets an answer, a worker's calls fail at once and so hold up no task."""
+        if not self._is_unreachable:
+            self._is_unreachable = True
+            threading.Thread(
+                target=self._await_an_answer, name="skipper-connect", daemon=True
+            ).start()
+
+    def _await_an_answer(self) -> None:
+        while self._is_unreachable:
+            began = time.monotonic()
+            with suppress(Exception), forks.held_off():
+                _drop(in_time(self._open))
+                began = time.monotonic()
+            # A quick refusal is an answer too.
+            self._is_unreachable = time.monotonic() - began > CONNECT_SECONDS / 2
+
     def close_idle(self) -> None:
         self._close_own()
         self._engine.dispose()
@@ -142,6 +167,7 @@ class ServerConnections(Connections):
 
     def _reset(self) -> None:
         self._pid = os.getpid()
+        self._is_unreachable = False
         self._idle: list[sa.Connection] = []
         self._slots = threading.Semaphore(_FOR_CALLERS), threading.Semaphore(_FOR_WORKERS)
 

@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar
 
 import sqlalchemy as sa
 
-from skipper_engine.errors import ConfigurationError, SkipperError
+from skipper_engine.errors import ConfigurationError, SkipperError, StoreUnavailable
 from skipper_engine.store import migrate, outages, urls
 from skipper_engine.store.connections import Connections, ServerConnections
 from skipper_engine.store.dialects import dialect_of
@@ -169,6 +169,9 @@ class Database:
             committing: list[bool] = []
             try:
                 return self._try(work, atomic, committing)
+            except StoreUnavailable:
+                self._note_if_slow(began)
+                raise
             except self._errors as error:
                 if not outages.is_lock_timeout(error):
                     tries -= 1
@@ -183,7 +186,13 @@ class Database:
                     may_retry, began = True, time.monotonic()
                 # A commit that gave no answer may have taken effect, so it is never repeated.
                 if committing or not may_retry:
+                    if outages.is_connection_lost(error):
+                        self._note_if_slow(began)
                     raise outages.as_store_error(error) from error
+
+    def _note_if_slow(self, began: float) -> None:
+        if time.monotonic() - began >= RETRY_SECONDS:
+            self.connections.note_unreachable()
 
     def _try(self, work: Work[T], atomic: bool, committing: list[bool]) -> T:
         impatient = is_impatient()

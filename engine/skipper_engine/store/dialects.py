@@ -162,11 +162,13 @@ class PostgreSQL(Dialect):
         )
 
     def set_up(self, connection: sa.Connection) -> None:
+        if connection.dialect.driver != "psycopg":
+            return
         raw = _driver(connection)
         # A pooler makes up the process id that it greets its clients with.
-        if connection.get_execution_options().get(_PREPARES) and (
-            raw.execute("SELECT pg_backend_pid()").fetchone()[0] == raw.info.backend_pid
-        ):
+        if raw.execute("SELECT pg_backend_pid()").fetchone()[0] != raw.info.backend_pid:
+            raw.prepare_threshold = None
+        elif connection.get_execution_options().get(_PREPARES):
             raw.prepare_threshold, connection.info[_PREPARES] = _PREPARE_AFTER, itertools.count(1)
 
     def before_use(self, connection: sa.Connection) -> None:

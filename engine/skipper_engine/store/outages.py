@@ -10,6 +10,8 @@ import sqlalchemy as sa
 from skipper_engine.errors import RowHeld, StoreError, StoreUnavailable
 from skipper_engine.store.conflicts import chain, class_names, is_conflict, is_disconnect, sqlstate
 
+SILENT = "The database connection went silent, so it was dropped."
+
 # PostgreSQL's SQLSTATEs and their classes, MySQL's and MariaDB's numbers, and SQLite's names.
 _READ_ONLY = ("25006", 1290, 1792, 1836, "SQLITE_READONLY")
 _LOCK_TIMEOUT = ("55P03", 1205, 3572)
@@ -57,7 +59,9 @@ def as_store_error(error: BaseException) -> StoreError:
 
     It has the driver's words only: SQLAlchemy's would quote the statement and users' data.
     """
-    words = f"The database failed: {getattr(error, 'orig', error)}"
+    words = f"The database failed: {getattr(error, 'orig', error)}".strip()
+    if SILENT in getattr(error, "__notes__", ()):
+        return StoreUnavailable(SILENT)  # the driver would blame the server
     if is_lock_timeout(error):
         return RowHeld("Another transaction has locked a run's row.")
     # Drivers raise an InterfaceError for a connection that they already know to be closed.

@@ -17,6 +17,7 @@ import sqlalchemy as sa
 from skipper_engine import forks
 from skipper_engine.errors import StoreUnavailable
 from skipper_engine.logs import log
+from skipper_engine.store.outages import SILENT
 from skipper_engine.store.sessions import IDLE_SECONDS, Activity, Sessions
 
 _TICK_SECONDS = 0.5
@@ -74,10 +75,10 @@ class Call:
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         self._watchdog.calls.discard(self)
-        if self.was_cut and self._raises and isinstance(error, Exception):
-            raise StoreUnavailable(
-                "The database connection went silent, so it was dropped with its transaction."
-            ) from error
+        if self.was_cut and isinstance(error, Exception):
+            if self._raises:
+                raise StoreUnavailable(f"{SILENT} Its transaction is lost.") from error
+            error.add_note(SILENT)
 
 
 class Watchdog:
