@@ -1,6 +1,7 @@
 """Where the store's connections come from, and which are fit to be used again."""
 
 import os
+import queue
 import threading
 import time
 import weakref
@@ -106,16 +107,20 @@ class ServerConnections(Connections):
         if is_workers and self._is_unreachable:
             raise StoreUnavailable("The database still doesn't answer.")
         slots = self._slots[is_workers]
-        if not slots.acquire(timeout=_QUEUE_SECONDS):
+        try:
+            slots.get(timeout=_QUEUE_SECONDS)
+        except queue.Empty:
             raise StoreUnavailable(
                 f"Skipper's connections to the database have all been busy for {_QUEUE_SECONDS} s."
-            )
+            ) from None
         try:
-            with suppress(IndexError):
-                return self._idle.pop()
+            return self._idle.pop()
+        except IndexError:
+            pass
+        try:
             return in_time(self._open)
         except BaseException:
-            slots.release()
+            slots.put(None)
             raise
 
     def using(self, connection: sa.Connection) -> AbstractContextManager[Any]:
@@ -128,7 +133,7 @@ class ServerConnections(Connections):
             else:
                 _drop(connection)
         finally:
-            self._slots[is_workers].release()
+            self._slots[is_workers].put(None)
 
     def take_for_users(self) -> sa.Connection:
         return in_time(self._engine.connect)
@@ -169,7 +174,7 @@ class ServerConnections(Connections):
         self._pid = os.getpid()
         self._is_unreachable = False
         self._idle: list[sa.Connection] = []
-        self._slots = threading.Semaphore(_FOR_CALLERS), threading.Semaphore(_FOR_WORKERS)
+        self._slots = _tokens(_FOR_CALLERS), _tokens(_FOR_WORKERS)
 
     def _close_own(self) -> None:
         with suppress(IndexError):
@@ -216,6 +221,14 @@ def _follow_disposal(engine: sa.Engine) -> None:
         # A forked child may dispose of the engine while it still has its parent's connections.
         if connections._engine is engine and connections._pid == os.getpid():
             connections._close_own()
+
+
+def _tokens(count: int) -> "queue.SimpleQueue[None]":
+    """They do a semaphore's job, and cost less."""
+    tokens: queue.SimpleQueue[None] = queue.SimpleQueue()
+    for _ in range(count):
+        tokens.put(None)
+    return tokens
 
 
 def _drop(connection: sa.Connection) -> None:

@@ -11,7 +11,7 @@ from skipper_engine.errors import ConfigurationError, SkipperError, StoreUnavail
 from skipper_engine.store import migrate, outages, urls
 from skipper_engine.store.connections import Connections, ServerConnections
 from skipper_engine.store.dialects import dialect_of
-from skipper_engine.store.impatience import is_impatient
+from skipper_engine.store.impatience import impatient, is_impatient
 
 T = TypeVar("T")
 Work = Callable[[sa.Connection], T]
@@ -123,7 +123,8 @@ class Database:
         self._run(self.dialect.prepare, atomic=False)
         if not self._run(migrate.is_current, atomic=False):
             migrate.load()  # not while a connection waits, which would look like silence
-            self._run(self._upgrade, atomic=True)
+            with impatient(False):  # another process may be at it
+                self._run(self._upgrade, atomic=True)
         self.is_ready = True
 
     def close(self) -> None:
@@ -195,8 +196,8 @@ class Database:
             self.connections.note_unreachable()
 
     def _try(self, work: Work[T], atomic: bool, committing: list[bool]) -> T:
-        impatient = is_impatient()
-        connection = self.connections.take(impatient)
+        is_workers = is_impatient()
+        connection = self.connections.take(is_workers)
         try:
             with self.connections.using(connection):
                 self.dialect.before_use(connection)
@@ -213,7 +214,7 @@ class Database:
             self._distrust(connection, error)
             raise
         finally:
-            self.connections.give_back(connection, impatient)
+            self.connections.give_back(connection, is_workers)
 
     def _distrust(self, connection: sa.Connection, error: BaseException) -> None:
         # After a switchover, connections to the old primary stay open and can only read.

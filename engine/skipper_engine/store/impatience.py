@@ -4,8 +4,6 @@ A statement waits for a moment. The app's calls then try again, for as long as i
 own work is impatient, and gets `RowHeld`, so that a caller's transaction never takes up a worker.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -20,13 +18,17 @@ _impatient = ContextVar("skipper_impatient", default=False)
 is_impatient = _impatient.get
 
 
-@contextmanager
-def impatient() -> Iterator[None]:
-    token = _impatient.set(True)
-    try:
-        yield
-    finally:
-        _impatient.reset(token)
+class impatient:
+    """A context manager. A generator would cost each statement several times as much."""
+
+    def __init__(self, is_on: bool = True) -> None:
+        self._is_on = is_on
+
+    def __enter__(self) -> None:
+        self._token = _impatient.set(self._is_on)
+
+    def __exit__(self, *_: object) -> None:
+        _impatient.reset(self._token)
 
 
 class WithinAMoment(sa.ColumnElement[bool]):
