@@ -83,6 +83,25 @@ def test_an_ordinary_action_is_retried_too(h, books, shop, database, trouble):
     assert outcomes(run) == ["ok", "retry", "ok"]
 
 
+@pytest.mark.parametrize("way", ["flask"])
+def test_an_ordinary_actions_read_only_connection_is_dropped(request, h, books, shop, database):
+    @sk.action
+    def post() -> None:
+        books.write("posted")
+        books.db.session.commit()
+
+    server = request.getfixturevalue(f"{database}_server")
+    books.skipper.migrate()
+    server.begin_sessions_read_only(books.engine.url.database, True)
+    books.engine.connect().close()  # it stays in the app's pool
+    server.begin_sessions_read_only(books.engine.url.database, False)
+
+    run = pay(shop, post)
+    h.advance(10)
+
+    assert (outcomes(run), books.rows()) == (["ok", "retry", "ok"], ["posted"])
+
+
 @pytest.mark.parametrize("way", ["database_url"])
 def test_an_error_that_the_action_raises_in_its_place_is_deliberate(h, books, shop, database):
     @sk.action(transactional=True)

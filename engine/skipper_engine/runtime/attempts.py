@@ -26,6 +26,7 @@ from skipper_engine.runtime.by_hand import UnclearUndo
 from skipper_engine.runtime.fit import NOTHING
 from skipper_engine.runtime.halts import RETRY_OR_RESOLVE, THE_CANCEL_WAITS, Block, LeaseLost
 from skipper_engine.status import Status
+from skipper_engine.store import outages
 from skipper_engine.store.rows import HELD, Run
 
 if TYPE_CHECKING:
@@ -287,6 +288,8 @@ class _Settling:
         previous = self._step.last if self._step else None
         is_awaited = bool(self._step) and self._holds_up_a_cancel()
         ruling = judging.rule(turn, call, self._step, raised, number, is_awaited)
+        if outages.is_read_only(ruling.error):  # the action may have used the app's shared engine
+            turn.engine.store.database.drop_stale_connections(ruling.error)
         if descriptions.has_unread_body(ruling.error):
             with suppress(Exception):  # then it is not kept
                 reading = partial(descriptions.buffer_body, ruling.error)
