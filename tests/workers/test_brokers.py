@@ -24,22 +24,21 @@ def on(broker, settings=None, **options):
 
 
 def on_sqs(queue):
-    settings = {"broker_transport_options": SQS, "task_default_queue": queue}
-    return on("redis", settings, env={"AWS_EC2_METADATA_DISABLED": "true"})
+    return on("redis", {"broker_transport_options": SQS, "task_default_queue": queue})
 
 
 @pytest.fixture
-def celery_broker(request, kind, shared_server, monkeypatch):
-    if kind.startswith("sqs"):
-        monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        server = shared_server(MotoServer)
-    elif kind == "sentinel":
-        server = SentinelServer(request.getfixturevalue("redis_server")).__enter__()
-        request.addfinalizer(server.__exit__)
+def celery_broker(request, kind, monkeypatch):
+    """Each has a URL of its own: kombu keeps a pool for each, which a test's end empties."""
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    if kind.startswith("sqs") or kind == "sentinel":
+        is_sqs = kind != "sentinel"
+        made = MotoServer() if is_sqs else SentinelServer(request.getfixturevalue("redis_server"))
+        with made as server:
+            yield CeleryTestBroker(ServerContainer(server, server.url))
     else:
         url = request.getfixturevalue("rabbitmq_url")
-        return CeleryTestBroker(ServerContainer(request.getfixturevalue("rabbitmq_server"), url))
-    return CeleryTestBroker(ServerContainer(server, server.url))
+        yield CeleryTestBroker(ServerContainer(request.getfixturevalue("rabbitmq_server"), url))
 
 
 SENTINEL = {"broker_transport_options": {"master_name": "main"}}
