@@ -96,9 +96,8 @@ class RunList:
         """Its detail, unless that only holds a large result."""
         if run.detail != LEFT_OUT:
             return run.detail
-        return (
-            None if run.status == Status.COMPLETED else self._store.catalog.payload(run, "detail")
-        )
+        has_a_reason = run.status != Status.COMPLETED
+        return self._store.catalog.payload(run, "detail") if has_a_reason else None
 
     def _has_the_reason(self, run: Run) -> bool:
         detail = views.shown_detail(replace(run, detail=self._detail_for_a_list(run)))

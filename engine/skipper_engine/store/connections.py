@@ -1,7 +1,6 @@
 """Where the store's connections come from, and which are fit to be used again."""
 
 import os
-import queue
 import threading
 import time
 import weakref
@@ -107,20 +106,16 @@ class ServerConnections(Connections):
         if is_workers and self._is_unreachable:
             raise StoreUnavailable("The database still doesn't answer.")
         slots = self._slots[is_workers]
-        try:
-            slots.get(timeout=_QUEUE_SECONDS)
-        except queue.Empty:
+        if not slots.acquire(timeout=_QUEUE_SECONDS):
             raise StoreUnavailable(
                 f"Skipper's connections to the database have all been busy for {_QUEUE_SECONDS} s."
-            ) from None
+            )
         try:
-            return self._idle.pop()
-        except IndexError:
-            pass
-        try:
+            with suppress(IndexError):
+                return self._idle.pop()
             return in_time(self._open)
         except BaseException:
-            slots.put(None)
+            slots.release()
             raise
 
     def using(self, connection: sa.Connection) -> AbstractContextManager[Any]:
@@ -133,7 +128,7 @@ class ServerConnections(Connections):
             else:
                 _drop(connection)
         finally:
-            self._slots[is_workers].put(None)
+            self._slots[is_workers].release()
 
     def take_for_users(self) -> sa.Connection:
         return in_time(self._engine.connect)
@@ -174,7 +169,7 @@ class ServerConnections(Connections):
         self._pid = os.getpid()
         self._is_unreachable = False
         self._idle: list[sa.Connection] = []
-        self._slots = _tokens(_FOR_CALLERS), _tokens(_FOR_WORKERS)
+        self._slots = threading.Semaphore(_FOR_CALLERS), threading.Semaphore(_FOR_WORKERS)
 
     def _close_own(self) -> None:
         with suppress(IndexError):
@@ -195,12 +190,13 @@ class ServerConnections(Connections):
 
     def _let_the_engine_connect_first(self) -> None:
         """SQLAlchemy then inspects the server, and only holds back threads of that one pool."""
-        pool = self._engine.pool
-        is_in_full_use = isinstance(pool, sa.QueuePool) and pool.checkedout() >= pool.size()
-        if not (
-            self._has_connected or (is_in_full_use and self._engine.dialect.server_version_info)
-        ):
-            _drop(self._engine.connect())
+        pool, has_begun = self._engine.pool, self._engine.dialect.server_version_info
+        would_queue = isinstance(pool, sa.QueuePool) and pool.checkedout() >= pool.size()
+        if not (self._has_connected or (has_begun and would_queue)):
+            first = self._engine.connect()
+            if not self._shared:
+                first.invalidate()  # few processes have a use for this pool
+            first.close()
         self._has_connected = True
 
     @contextmanager
@@ -221,14 +217,6 @@ def _follow_disposal(engine: sa.Engine) -> None:
         # A forked child may dispose of the engine while it still has its parent's connections.
         if connections._engine is engine and connections._pid == os.getpid():
             connections._close_own()
-
-
-def _tokens(count: int) -> "queue.SimpleQueue[None]":
-    """They do a semaphore's job, and cost less."""
-    tokens: queue.SimpleQueue[None] = queue.SimpleQueue()
-    for _ in range(count):
-        tokens.put(None)
-    return tokens
 
 
 def _drop(connection: sa.Connection) -> None:

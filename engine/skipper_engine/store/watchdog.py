@@ -98,9 +98,10 @@ class Watchdog:
         self.calls.add(call)
         if not self._is_running:
             with self._lock:
-                if not self._is_running:
-                    threading.Thread(target=self._run, name="skipper-watchdog", daemon=True).start()
-                    self._is_running = True
+                was_running, self._is_running = self._is_running, True
+            # Not under the lock: under gevent this yields, and the lock may be an unpatched one.
+            if not was_running:
+                threading.Thread(target=self._run, name="skipper-watchdog", daemon=True).start()
 
     def before_fork(self) -> None:
         pass
@@ -137,9 +138,8 @@ class Watchdog:
             self._connect() as connection,
             self.watching(connection.connection.dbapi_connection) as probe,
         ):
-            probe.quiet = (
-                _UNANSWERED_SECONDS - IDLE_SECONDS
-            )  # it is cut before anyone asks about it
+            # So that it is cut before anyone asks about it.
+            probe.quiet = _UNANSWERED_SECONDS - IDLE_SECONDS
             sessions, now = Sessions(connection), time.monotonic()
             for call in self.calls.intersection(calls):
                 activity = sessions.activity(call.line.session, now - call.began)
