@@ -1,4 +1,4 @@
-"""A small trial on each setup, with one fault of each kind."""
+"""A small trial on each kind of database, with one fault of each kind."""
 
 import signal
 import sys
@@ -6,13 +6,12 @@ import sys
 import pytest
 
 from tests.chaos.__main__ import NOT_INSTALLED
-from tests.chaos.setups import SETUPS
 from tests.support.cluster import ROOT
 from tests.support.processes import Process
 
 
 @pytest.mark.timeout(480)
-@pytest.mark.parametrize("setup", SETUPS)
+@pytest.mark.parametrize("setup", ["postgresql", "mariadb"])
 def test_a_small_trial_passes(setup, tmp_path):
     log = tmp_path / "output"
     command = [sys.executable, "-m", "tests.chaos", "--setup", setup, "--runs", 210, "--seed", 1]

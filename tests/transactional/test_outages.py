@@ -92,6 +92,7 @@ def test_an_ordinary_actions_read_only_connection_is_dropped(request, h, books, 
 
     server = request.getfixturevalue(f"{database}_server")
     books.skipper.migrate()
+    books.engine.pool.dispose()
     server.begin_sessions_read_only(books.engine.url.database, True)
     books.engine.connect().close()  # it stays in the app's pool
     server.begin_sessions_read_only(books.engine.url.database, False)
