@@ -20,7 +20,7 @@ from skipper_engine.runtime.heartbeat import wait_for_handovers
 from skipper_engine.runtime.lease import Lease
 
 # Spawned children inherit nothing else.
-FOLDER = "SKIPPER_LEASEFOLDER"
+FOLDER = "SKIPPER_LEASE_FOLDER"
 _MOST_LEASES = 200
 _FILE_BYTES = _MOST_LEASES * 1024
 

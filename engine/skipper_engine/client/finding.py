@@ -71,7 +71,7 @@ class RunList:
         """Delete the finished ones and their descendants, as `Operations.purge` describes."""
         finished = [status for status in self._wanted.statuses if status in FINAL]
         rows = RunList(self._store, replace(self._wanted, statuses=finished), self._reason)._rows()
-        purge = Purge(self._store.deleting, family_ended_by, dry_run, kept)
+        purge = Purge(self._store, family_ended_by, dry_run, kept)
         return purge.delete(rows, limit, progress)
 
     def _describe(self, run: Run) -> RunInfo:

@@ -13,8 +13,9 @@ from skipper_engine.errors import CodecError
 from skipper_engine.history.documents import Start
 from skipper_engine.runtime import seeds
 from skipper_engine.status import FINAL
-from skipper_engine.store.deleting import Deleting, Doomed
+from skipper_engine.store.deleting import Doomed
 from skipper_engine.store.rows import DELEGATED, Run
+from skipper_engine.store.store import Store
 
 _BATCH = 200
 
@@ -30,13 +31,14 @@ class Purge:
 
     def __init__(
         self,
-        deleting: Deleting,
+        store: Store,
         ended_by: int | None,
         dry_run: bool,
         kept: Callable[[str, str], object] | None,
     ) -> None:
         """With `ended_by`, a family stays unless each of its runs had ended by then."""
-        self._deleting = deleting
+        self._deleting = store.deleting
+        self._catalog = store.catalog
         self._ended_by = ended_by
         self._dry_run = dry_run
         self._kept = kept
@@ -107,7 +109,7 @@ class Purge:
         if parent.generation and parent.uid not in self._forgotten:
             self._forgotten[parent.uid] = 0
             with suppress(CodecError):
-                start = Start.read(self._deleting.start_of(parent) or b"")
+                start = Start.read(self._catalog.payload(parent, "start") or b"")
                 self._forgotten[parent.uid] = start.reports or 0
         return 0 < (child.report or 0) <= self._forgotten.get(parent.uid, 0)
 

@@ -82,9 +82,9 @@ class Database:
         return self._run(work, atomic=True)
 
     @property
-    def has_held_rows(self) -> bool:
-        """Whether a worker has lately waited for a row in vain, and others may be held with it."""
-        return time.monotonic() < self._held_until
+    def expects_held_rows(self) -> bool:
+        """Whether this is a worker's call, and one has lately waited for a row in vain."""
+        return time.monotonic() < self._held_until and is_impatient()
 
     @contextmanager
     def connection_for_users(self) -> Iterator[sa.Connection]:
@@ -180,7 +180,7 @@ class Database:
                     may_retry = self._is_passing(error) and tries > 0 and is_early
                 elif is_impatient():
                     may_retry = False
-                    if not self.has_held_rows:
+                    if not self.expects_held_rows:
                         self._held_until = time.monotonic() + _HELD_SECONDS
                 else:
                     time.sleep(_TURN_SECONDS)
@@ -254,7 +254,7 @@ class Joined:
     """A caller's open transaction. Its errors are the caller's to handle, so they pass as is."""
 
     in_callers_hands = True
-    has_held_rows = False
+    expects_held_rows = False
 
     def __init__(self, database: Database, connection: sa.Connection) -> None:
         self.dialect = database.dialect

@@ -36,12 +36,6 @@ class Deleting:
         query = sa.select(*OUTLINE).where(self._here, runs.c.id.in_(list(ids)))
         return [Run(*row) for row in self._all(query)] if ids else []
 
-    def start_of(self, run: Run) -> bytes | None:
-        rows = self._all(
-            sa.select(runs.c.start).where(self._here).filter_by(id=run.id, uid=run.uid)
-        )
-        return rows[0].start if rows else None
-
     def children(self, parents: Collection[bytes]) -> Iterator[str]:
         """The ids of the children of the runs with these uids, of every generation."""
         query = sa.select(*runs.c["id", "uid"]).where(runs.c.parent.in_(parents))

@@ -14,7 +14,6 @@ from skipper_engine.store.columns import refuse_if_held
 from skipper_engine.store.compiled import Compiled
 from skipper_engine.store.database import Database, Joined, T, Work
 from skipper_engine.store.dialects import Dialect
-from skipper_engine.store.impatience import is_impatient
 from skipper_engine.store.rows import Delivery, Due, Mail
 from skipper_engine.store.schema import THIS_RUN, inbox, runs
 
@@ -112,7 +111,7 @@ class Inboxes:
         return self._transaction(id, work)
 
     def _transaction(self, id: str, work: Work[T]) -> T:
-        if self._database.has_held_rows and is_impatient():
+        if self._database.expects_held_rows:
             refuse_if_held(self._database, self._namespace, id)
         return self._database.transaction(work)
 

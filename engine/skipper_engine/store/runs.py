@@ -15,7 +15,7 @@ from skipper_engine.store.columns import COLUMNS, GET, only_run, refuse_if_held
 from skipper_engine.store.compiled import Compiled
 from skipper_engine.store.database import Database, Joined
 from skipper_engine.store.families import Report
-from skipper_engine.store.impatience import WithinAMoment, is_impatient
+from skipper_engine.store.impatience import WithinAMoment
 from skipper_engine.store.packets import Parcel, parcel
 from skipper_engine.store.rows import Glance, Run, Write
 from skipper_engine.store.schema import PAUSES, THIS_RUN, inbox, runs, segments
@@ -143,7 +143,7 @@ class Runs:
         """
         key, most = self._key(id), _ANY_NUMBER if most_lost is None else most_lost
         values = {**key, "_now": now, "_until": until, "_most_lost": most}
-        if self._database.has_held_rows and is_impatient():
+        if self._database.expects_held_rows:
             self.refuse_if_held(id)
 
         def with_returning(connection: sa.Connection) -> Run | None:
@@ -162,7 +162,7 @@ class Runs:
 
         With `if_no_news`, also unless anyone sent it something, or something `but_signals`.
         """
-        if write.word and self._database.has_held_rows and is_impatient():
+        if write.word and self._database.expects_held_rows:
             self.refuse_if_held(run.parent_id)
         conditional = _WRITE_IF_ONLY_SIGNALS if but_signals else _WRITE_IF_NO_NEWS
         row = self._parcel(write.columns)
