@@ -11,6 +11,7 @@ from skipper_celery.skipper import Skipper
 from skipper_celery.workflows import Workflow, workflow
 from skipper_engine.client.checking import ReplayReport
 from skipper_engine.client.finding import RunList, RunPage
+from skipper_engine.client.machine_snapshot import Snapshot
 from skipper_engine.client.overview import Overview
 from skipper_engine.client.timeline import HistoryEntry
 from skipper_engine.client.views import RunInfo
@@ -38,12 +39,11 @@ from skipper_engine.errors import (
     SkipperError,
     StoreError,
 )
-from skipper_engine.futures import Future, as_completed, first, gather
+from skipper_engine.execution.futures import Future, as_completed, first, gather
 from skipper_engine.logs import add_run_id
 from skipper_engine.machine.builder import Builder, StateBuilder
 from skipper_engine.machine.events import Event
 from skipper_engine.machine.middleware import Middleware, TransitionContext
-from skipper_engine.machine.snapshot import Snapshot
 from skipper_engine.machine.transitions import (
     EventResult,
     InvalidTransitionPolicy,

@@ -14,9 +14,9 @@ from skipper_celery.flask_session import SessionTransaction
 from skipper_celery.frameworks import Framework
 from skipper_engine.definitions.action import WRITES_NEED_A_COMMIT
 from skipper_engine.errors import ConfigurationError
-from skipper_engine.runtime.seams import Engine
+from skipper_engine.host.engine import Engine
 from skipper_engine.store import deleting, schema
-from skipper_engine.store.callers import Caller
+from skipper_engine.store.app_transactions import Caller
 from skipper_engine.store.database import Database
 from skipper_engine.store.dialects import in_memory
 

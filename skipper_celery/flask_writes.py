@@ -16,7 +16,7 @@ from skipper_celery import hosts
 from skipper_engine.errors import ConfigurationError, DefinitionError
 from skipper_engine.logs import log
 from skipper_engine.store import compiled
-from skipper_engine.store.callers import Callback, Caller, CallerTransaction
+from skipper_engine.store.app_transactions import Callback, Caller, CallerTransaction
 from skipper_engine.store.store import Store
 
 # The attribute under which a session or a connection keeps what its transaction has written.

@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from skipper_engine.runtime.surroundings import Surroundings
+from skipper_engine.host.action_environment import ActionEnvironment
 from skipper_engine.store.database import Database
 
 T = TypeVar("T")
 
 
-class Framework(Surroundings):
+class Framework(ActionEnvironment):
     def settings(self) -> dict[str, Any]:
         """Skipper's settings, from the framework's own configuration."""
         return {}

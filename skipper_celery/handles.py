@@ -22,8 +22,7 @@ from skipper_celery.receipts import Receipt
 from skipper_celery.sending import Sender
 from skipper_celery.shapes import Runs, Starts
 from skipper_engine import context
-from skipper_engine.client import cancelling, reading, repairs, starting, views
-from skipper_engine.client.creating import StartOptions
+from skipper_engine.client import repairs, starting, views
 from skipper_engine.client.repairs import Signer
 from skipper_engine.client.timeline import HistoryEntry, Timeline, unused_signals
 from skipper_engine.client.views import RunInfo
@@ -31,10 +30,12 @@ from skipper_engine.clock import Duration, instant, nanos, positive_nanos
 from skipper_engine.codec.values import ValueCodec
 from skipper_engine.definitions.workflow import WORKFLOWS, Definition
 from skipper_engine.errors import DefinitionError
-from skipper_engine.futures import Future
+from skipper_engine.execution.futures import Future
 from skipper_engine.history.documents import SignalBody
+from skipper_engine.host.engine import Engine
 from skipper_engine.limits import checked_name
-from skipper_engine.runtime.seams import Engine
+from skipper_engine.runs import cancelling, reading
+from skipper_engine.runs.creating import StartOptions
 from skipper_engine.status import FINAL
 from skipper_engine.store.rows import Run
 
@@ -93,7 +94,7 @@ class Handle(Generic[W_co]):
 
         def is_over() -> bool:
             nonlocal run
-            seen = reading.glance(host.engine.store, self.id)
+            seen = reading.header(host.engine.store, self.id)
             if (seen.uid, seen.revision) != (run.uid, run.revision) and _is_over(seen):
                 run = reading.fetch(host.engine.store, self.id, self._workflow)
             return _is_over(run)

@@ -12,7 +12,7 @@ from celery import current_task
 from skipper_celery.frameworks import Framework
 from skipper_engine import context
 from skipper_engine.errors import ConfigurationError
-from skipper_engine.runtime.seams import Engine
+from skipper_engine.host.engine import Engine
 from skipper_engine.store.store import Store
 
 if TYPE_CHECKING:

@@ -5,22 +5,22 @@ from contextlib import suppress
 from typing import Any, cast
 
 from skipper_engine import context
-from skipper_engine.client import cancelling, reading
-from skipper_engine.client.creating import StartOptions
 from skipper_engine.codec import blob, failures
 from skipper_engine.codec.values import ValueCodec
 from skipper_engine.definitions import verdicts
 from skipper_engine.definitions.workflow import Definition
 from skipper_engine.errors import CodecError, RunFinished, RunNotFound, SkipperError, StoreError
-from skipper_engine.futures import Future
+from skipper_engine.execution.execution import Flow
+from skipper_engine.execution.futures import Future
 from skipper_engine.history.documents import SignalBody
-from skipper_engine.history.records import Outcome
-from skipper_engine.runtime import awaiting, calls, children
-from skipper_engine.runtime.flow import Flow
-from skipper_engine.runtime.halts import Block
+from skipper_engine.history.records import StepOutcome
+from skipper_engine.runs import cancelling, reading
+from skipper_engine.runs.creating import StartOptions
 from skipper_engine.status import FINAL
+from skipper_engine.steps import calls, children, joins
 from skipper_engine.store.impatience import impatient
 from skipper_engine.store.rows import EVENT_MARK, Delivery, Run
+from skipper_engine.turn.halts import Block
 
 
 def flow() -> Flow | None:
@@ -65,9 +65,9 @@ def post(
     definition: Definition,
     id: str,
     once: str | None,
-    mail: Callable[[], tuple[str, bytes]],
+    message: Callable[[], tuple[str, bytes]],
 ) -> Delivery:
-    engine, (name, body) = flow.turn.engine, flow.durably(lambda _: mail())
+    engine, (name, body) = flow.turn.engine, flow.durably(lambda _: message())
 
     def send() -> list[Any]:
         # With no key of the caller's, the call's own keeps a repeat after a crash from counting.
@@ -97,10 +97,10 @@ def post(
 
 def receipt(flow: Flow, definition: Definition, id: str, delivery: Delivery) -> Any:
     def look() -> bytes | None:
-        seen = reading.sighting(flow.turn.engine.store, id, delivery.uid, delivery.seq)
+        seen = reading.receipt_state(flow.turn.engine.store, id, delivery.uid, delivery.seq)
         if seen.outcome.outcome == "pending":
             return None
-        return blob.pack([seen.mail.name, reading.stored_signal_result(id, seen)])
+        return blob.pack([seen.message.name, reading.stored_signal_result(id, seen)])
 
     def decode(stored: bytes) -> Any:
         return reading.decode_signal_result(definition, *blob.unpack(stored))
@@ -142,17 +142,19 @@ def _poll(
     look: Callable[[], bytes | None],
     decode: Callable[[bytes], Any],
 ) -> Any:
-    def seen() -> tuple[Outcome, bytes] | None:
+    def seen() -> tuple[StepOutcome, bytes] | None:
         try:
             stored = look()
         except (StoreError, CodecError):
             raise
         except SkipperError as error:
             is_deliberate = verdicts.is_deliberate(error, flow.fail_on, verdicts.BUGS)
-            return Outcome.FAILED if is_deliberate else Outcome.UNEXPECTED, failures.encode(error)
-        return None if stored is None else (Outcome.OK, stored)
+            return StepOutcome.FAILED if is_deliberate else StepOutcome.UNEXPECTED, failures.encode(
+                error
+            )
+        return None if stored is None else (StepOutcome.OK, stored)
 
     def wait(flow: Flow) -> Any:
-        return calls.answer(flow, awaiting.poll(flow, what, blob.pack(subject), seen), decode)
+        return calls.answer(flow, joins.poll(flow, what, blob.pack(subject), seen), decode)
 
     return flow.durably(wait)

@@ -10,16 +10,17 @@ from skipper_celery.aio import AsyncHandle, AsyncReceipt, in_thread
 from skipper_celery.handles import Handle, start_options
 from skipper_celery.receipts import Receipt
 from skipper_celery.workflows import Workflow
+from skipper_engine.client import machine_history, machine_snapshot
+from skipper_engine.client.machine_history import MachineHistory
+from skipper_engine.client.machine_snapshot import Snapshot
 from skipper_engine.clock import Duration
 from skipper_engine.definitions.workflow import Definition, Options
 from skipper_engine.errors import DefinitionError
 from skipper_engine.history.documents import Start
-from skipper_engine.machine import chronicle, diagrams, snapshot
-from skipper_engine.machine.chronicle import Chronicle
+from skipper_engine.machine import diagrams
 from skipper_engine.machine.definition import Machine, MachineDefinition
 from skipper_engine.machine.events import Event
 from skipper_engine.machine.position import Position
-from skipper_engine.machine.snapshot import Snapshot
 from skipper_engine.machine.transitions import EventResult
 from skipper_engine.store.rows import EVENT_MARK
 
@@ -109,7 +110,7 @@ class MachineHandle(Handle[M_co], Generic[M_co, S, E, I]):
     def state(self) -> S:
         """As last saved. It reads one row, and replays nothing."""
         definition = self._machine("state")
-        look = partial(snapshot.current_state, definition=definition)
+        look = partial(machine_snapshot.current_state, definition=definition)
         return cast(S, self._read("state", look, definition.signature.result))
 
     def is_terminal(self) -> bool:
@@ -119,12 +120,14 @@ class MachineHandle(Handle[M_co], Generic[M_co, S, E, I]):
     def snapshot(self) -> Snapshot[S, E]:
         host = self._host("snapshot")
         run = self._fetch(host)
-        return chronicle.snapshot(self._sender.reads(host.engine), run, self._machine("snapshot"))
+        return machine_history.snapshot(
+            self._sender.reads(host.engine), run, self._machine("snapshot")
+        )
 
-    def chronicle(self) -> Chronicle | None:
+    def chronicle(self) -> MachineHistory | None:
         """A snapshot to page through, which needs no code. None if the run is not a machine."""
         host = self._host("chronicle")
-        return chronicle.for_display(self._sender.reads(host.engine), self._fetch(host))
+        return machine_history.for_display(self._sender.reads(host.engine), self._fetch(host))
 
     def mermaid(self) -> str:
         """A diagram of the transitions that this run has made."""

@@ -6,10 +6,10 @@ from skipper_celery import hosts, inside
 from skipper_celery.hosts import Host
 from skipper_celery.sending import Sender
 from skipper_engine import context
-from skipper_engine.client import reading
 from skipper_engine.clock import Duration, nanos
 from skipper_engine.definitions.workflow import Definition
 from skipper_engine.errors import RunBlocked
+from skipper_engine.runs import reading
 from skipper_engine.store.rows import Delivery
 from skipper_engine.store.store import Tables
 
@@ -76,14 +76,14 @@ class Receipt(Generic[R_co]):
             run = reading.fetch(host.engine.store, self.run_id, None)
             error = RunBlocked if seen.is_over else TimeoutError
             raise error(
-                f"Run {self.run_id!r} has not applied {seen.mail.label} yet. It is {run.status}. "
-                f"{reading.detail_of(run).reason or ''}".rstrip()
+                f"Run {self.run_id!r} has not applied {seen.message.label} yet. "
+                f"It is {run.status}. {reading.detail_of(run).reason or ''}".rstrip()
             )
         stored = reading.stored_signal_result(self.run_id, seen)
-        return cast(R_co, reading.decode_signal_result(self._definition, seen.mail.name, stored))
+        return cast(R_co, reading.decode_signal_result(self._definition, seen.message.name, stored))
 
     def __repr__(self) -> str:
         return f"<receipt for signal {self.number} of {self.run_id!r}>"
 
-    def _read(self, store: Tables) -> reading.Sighting:
-        return reading.sighting(store, self.run_id, self._delivery.uid, self.number)
+    def _read(self, store: Tables) -> reading.ReceiptState:
+        return reading.receipt_state(store, self.run_id, self._delivery.uid, self.number)

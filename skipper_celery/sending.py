@@ -9,9 +9,9 @@ from typing import Any, Protocol
 from skipper_engine import context
 from skipper_engine.clock import SECOND
 from skipper_engine.errors import DefinitionError
-from skipper_engine.runtime.seams import Engine
-from skipper_engine.store.callers import Caller, CallerTransaction
-from skipper_engine.store.rows import Due
+from skipper_engine.host.engine import Engine
+from skipper_engine.store.app_transactions import Caller, CallerTransaction
+from skipper_engine.store.rows import WakeUp
 from skipper_engine.store.store import Tables
 
 # A connection announces its commit beforehand, so the worker is asked to come a little later.
@@ -20,7 +20,7 @@ _alone: ContextVar[bool] = ContextVar("skipper_alone", default=False)
 
 
 class Wake(Protocol):
-    def __call__(self, *hints: Due | None) -> None: ...
+    def __call__(self, *hints: WakeUp | None) -> None: ...
 
 
 class Sender:
@@ -37,11 +37,11 @@ class Sender:
         else:
             caller = CallerTransaction(engine.store, self._source)
 
-        def send(due: list[Due], committed: bool) -> None:
+        def send(due: list[WakeUp], committed: bool) -> None:
             soonest = 0 if committed else engine.clock.now() + _COMMIT_TAKES
             engine.waker.wake([run._replace(due_at=max(run.due_at, soonest)) for run in due])
 
-        def wake(*hints: Due | None) -> None:
+        def wake(*hints: WakeUp | None) -> None:
             due = [hint for hint in hints if hint]
             if caller:
                 caller.wrote(self._ids, partial(send, due) if due else None)
@@ -101,4 +101,4 @@ def _ambient(engine: Engine, to_write: bool = False) -> Caller | None:
     # The handle may be one of another Skipper's, whose runs are stored elsewhere.
     if shared and shared.serves is engine.store:
         return shared
-    return engine.surroundings.join(engine) if to_write else engine.surroundings.caller(engine)
+    return engine.environment.join(engine) if to_write else engine.environment.caller(engine)

@@ -14,9 +14,9 @@ from skipper_engine.definitions.policies import (
 )
 from skipper_engine.definitions.verdicts import Classes, fail_on_of
 from skipper_engine.errors import ConfigurationError, did_you_mean
+from skipper_engine.host.engine import Policy
+from skipper_engine.host.observer import Observer
 from skipper_engine.limits import NAMESPACE_LENGTH, checked_name
-from skipper_engine.runtime.observer import Observer
-from skipper_engine.runtime.seams import Policy
 from skipper_engine.store.database import Database
 
 _PREFIX = "skipper_"

@@ -26,12 +26,12 @@ from skipper_engine.clock import SECOND, Duration, positive_nanos
 from skipper_engine.definitions.policies import CheckpointMode, Retry
 from skipper_engine.definitions.verdicts import FailOn
 from skipper_engine.errors import ConfigurationError
-from skipper_engine.runtime.heartbeat import Heartbeat
-from skipper_engine.runtime.resting import Resting
-from skipper_engine.runtime.seams import Engine
-from skipper_engine.runtime.standin import run_due
+from skipper_engine.execution.cache import Resting
+from skipper_engine.execution.draining import run_due
+from skipper_engine.host.engine import Engine
 from skipper_engine.store import migrate
 from skipper_engine.store.store import Store
+from skipper_engine.turn.heartbeat import Heartbeat
 
 if TYPE_CHECKING:
     import flask
@@ -184,7 +184,7 @@ class Skipper(Operations):
         chosen = self.settings
         database = chosen.database(self.framework)
         engine = Engine(Store(database, chosen.namespace), chosen.policy())
-        engine.surroundings = self.framework
+        engine.environment = self.framework
         engine.observer = chosen.observer()
         engine.resting = Resting()
         # The publisher's and the heartbeat's threads outlast their work. They get a weak app and a

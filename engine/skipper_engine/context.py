@@ -16,9 +16,9 @@ from skipper_engine.errors import CodecError, DefinitionError
 if TYPE_CHECKING:
     from skipper_engine.definitions.action import Action
     from skipper_engine.definitions.policies import Retry
+    from skipper_engine.execution.execution import Flow
     from skipper_engine.history.steps import Step
-    from skipper_engine.runtime.flow import Flow
-    from skipper_engine.store.callers import Caller
+    from skipper_engine.store.app_transactions import Caller
 
 # Gives what a test has put in the place of an action, if anything.
 Mocks = Callable[["Action[..., Any]"], Callable[..., Any] | None]

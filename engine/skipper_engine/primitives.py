@@ -13,10 +13,10 @@ from skipper_engine.client.timeline import HistoryEntry, signal_entry
 from skipper_engine.clock import Duration, after, instant, nanos, to_datetime
 from skipper_engine.definitions.members import VersionGate
 from skipper_engine.errors import DefinitionError
+from skipper_engine.execution.execution import Flow
 from skipper_engine.history.records import FINISHED
 from skipper_engine.limits import checked_name
-from skipper_engine.runtime import calls, marks, waits
-from skipper_engine.runtime.flow import Flow
+from skipper_engine.steps import calls, marks, waits
 
 T = TypeVar("T")
 
@@ -83,10 +83,10 @@ def unused_signals() -> list[HistoryEntry]:
     flow = context.current().flow("unused_signals")
     if flow.scope != FINISHED:
         flow.refuse("unused_signals() is only for on_finished. Until then, a wait applies them.")
-    mailbox = flow.turn.mailbox
+    mailbox = flow.turn.inbox
     # The numbers are recorded, so that a signal that comes later doesn't change a replay.
     numbers = flow.durably(
-        calls.call_engine, "#unused", None, lambda: [mail.seq for mail in mailbox.unused()]
+        calls.call_engine, "#unused", None, lambda: [message.seq for message in mailbox.unused()]
     )
     found = flow.durably(lambda _: mailbox.numbered(numbers))
     return [replace(signal_entry(m, flow.turn.run), outcome="unused", result=None) for m in found]

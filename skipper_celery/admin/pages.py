@@ -11,7 +11,7 @@ from skipper_celery.admin.rendering import page
 from skipper_celery.admin.visits import Visit, checking_input
 from skipper_engine.definitions.workflow import WORKFLOWS
 from skipper_engine.status import Status
-from skipper_engine.store.rows import DELEGATED
+from skipper_engine.store.rows import DELAYED
 
 
 def overview(visit: Visit) -> Response:
@@ -24,7 +24,7 @@ def overview(visit: Visit) -> Response:
         totals=totals,
         columns=[status for status in Status if totals[status]],
         paused={pause.workflow for pause in seen.paused},
-        delegated=DELEGATED,
+        delegated=DELAYED,
     )
 
 

@@ -12,8 +12,8 @@ from skipper_celery.admin.visits import AnyHandle, Visit, checking_input
 from skipper_celery.operating import notation
 from skipper_celery.operating.operations import Filters
 from skipper_engine.client.finding import RunPage
+from skipper_engine.client.machine_history import MachineHistory
 from skipper_engine.errors import did_you_mean
-from skipper_engine.machine.chronicle import Chronicle
 
 _TEXTS = ("search", "workflow", "action", "reason", "queue", "parent")
 _TIMES = ("created_after", "created_before")
@@ -52,7 +52,7 @@ def find_runs(visit: Visit) -> tuple[RunPage, int]:
         return found.page(limit, after), found.count()
 
 
-def history_of(handle: AnyHandle, machine: Chronicle | None, name: str) -> Sequence[Any]:
+def history_of(handle: AnyHandle, machine: MachineHistory | None, name: str) -> Sequence[Any]:
     if name == "timeline":
         return handle.timeline()
     if name == "unused_signals":
@@ -62,7 +62,7 @@ def history_of(handle: AnyHandle, machine: Chronicle | None, name: str) -> Seque
     return cast(Sequence[Any], getattr(machine, MACHINE_HISTORIES[name]))
 
 
-def standing(machine: Chronicle) -> dict[str, Any]:
+def standing(machine: MachineHistory) -> dict[str, Any]:
     return {"state": machine.current_state, "pending_timers": machine.pending_timers}
 
 

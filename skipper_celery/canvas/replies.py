@@ -12,7 +12,6 @@ from kombu.utils import json
 from skipper_celery import hosts
 from skipper_celery.canvas import crossing, guard, links, results, values
 from skipper_celery.handles import Handle
-from skipper_engine.client.creating import LINKS_OF
 from skipper_engine.definitions.action import ACTIONS, Action
 from skipper_engine.definitions.policies import NotAgain, Retry
 from skipper_engine.definitions.workflow import WORKFLOWS
@@ -23,6 +22,7 @@ from skipper_engine.errors import (
     RunFailed,
     RunNotFound,
 )
+from skipper_engine.runs.creating import LINKS_OF
 
 _KEPT = (
     *links.FOLLOWERS,

@@ -83,4 +83,4 @@ def _cancel_stored(app: Celery, ids: list[str]) -> None:
 def _stored(store: Store, ids: list[str]) -> list[str]:
     # Revoking a plain task is no reason to create the tables.
     has_tables = store.database.is_ready or store.database.version()
-    return store.catalog.existing(ids) if has_tables else []
+    return store.listing.existing(ids) if has_tables else []

@@ -18,7 +18,7 @@ from skipper_engine.errors import (
     did_you_mean,
 )
 from skipper_engine.status import Status
-from skipper_engine.store.rows import DELEGATED
+from skipper_engine.store.rows import DELAYED
 
 
 class Target(NamedTuple):
@@ -49,7 +49,7 @@ def targets(skipper: Skipper, verb: str, filters: Filters, passing: Filters) -> 
     for run in skipper.runs(**filters):
         if verb == "cancel":
             # To its parent, the cancel of a delayed action would be that action's failure.
-            yield from [] if run.workflow.startswith(DELEGATED) and run.parent else [run]
+            yield from [] if run.workflow.startswith(DELAYED) and run.parent else [run]
         elif run.blocked_by:
             # Not through the parent, whose retry would also reach children that don't match.
             yield from targets(skipper, verb, {**passing, "parent": run.id}, passing)

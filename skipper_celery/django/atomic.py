@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 from skipper_celery.django import aliases
 from skipper_celery.django.borrowed import DjangosConnection, is_in_transaction
-from skipper_engine.runtime.seams import Engine
-from skipper_engine.store.callers import Callback, Caller
+from skipper_engine.host.engine import Engine
+from skipper_engine.store.app_transactions import Callback, Caller
 
 
 class Atomic(Caller):

@@ -24,8 +24,8 @@ from skipper_engine import event_loop
 from skipper_engine.clock import ACTION_THREAD
 from skipper_engine.definitions.policies import Again
 from skipper_engine.errors import ConfigurationError
-from skipper_engine.runtime.seams import Engine
-from skipper_engine.store.callers import Caller
+from skipper_engine.host.engine import Engine
+from skipper_engine.store.app_transactions import Caller
 from skipper_engine.store.database import Database
 
 T = TypeVar("T")

@@ -14,7 +14,7 @@ _GUARDS = ("skipper_celery.guards.", "skipper_celery.canvas.guard")
 # These modules never call workflow code. The app's code under them is a listener or a validator.
 _PLUMBING = ("skipper_celery.", "skipper_engine.store.", "skipper_engine.codec.")
 # A pass through workflow code begins in these modules.
-_ENTRANCES = ("skipper_engine.machine.", "skipper_engine.runtime.methods")
+_ENTRANCES = ("skipper_engine.machine.", "skipper_engine.execution.methods")
 
 
 class Line(NamedTuple):

@@ -10,8 +10,8 @@ import sqlalchemy as sa
 from skipper_celery.guards import refusals
 from skipper_celery.guards.imports import after_import
 from skipper_engine import context
-from skipper_engine.runtime.halts import Suspend
 from skipper_engine.store import compiled
+from skipper_engine.turn.halts import Suspend
 
 _REFUSALS = (Suspend, context.Aborted)
 

@@ -15,10 +15,10 @@ from skipper_engine.clock import FOREVER, SECOND, instant, roughly
 from skipper_engine.definitions.action import ACTIONS
 from skipper_engine.definitions.workflow import WORKFLOWS
 from skipper_engine.errors import StoreError
-from skipper_engine.runtime.seams import Engine
+from skipper_engine.host.engine import Engine
 from skipper_engine.status import Status
 from skipper_engine.store import migrate
-from skipper_engine.store.catalog import Filter
+from skipper_engine.store.listing import Filter
 from skipper_engine.store.rows import Run
 
 _NAMED = 3
@@ -75,7 +75,7 @@ def _workers(engine: Engine) -> Iterator[Problem]:
             "Start `celery worker` for this app, with the same database and namespace.",
         )
         return
-    waiting = {queue: count for queue, count, _ in engine.store.catalog.backlogs(FOREVER)}
+    waiting = {queue: count for queue, count, _ in engine.store.listing.backlogs(FOREVER)}
     declared = {d.options.queue or engine.policy.queue for d in WORKFLOWS}
     declared |= {action.queue for action in ACTIONS if action.queue}
     for queue in sorted((declared | waiting.keys()) - swept):
@@ -89,13 +89,13 @@ def _workers(engine: Engine) -> Iterator[Problem]:
 
 def _runs(engine: Engine, limits: Limits) -> Iterator[Problem]:
     store, now = engine.store, engine.clock.now()
-    for queue, count, since in store.catalog.backlogs(now - OVERDUE):
+    for queue, count, since in store.listing.backlogs(now - OVERDUE):
         yield Problem(
             "overdue",
             f"Overdue runs in {queue!r}: {count:,}, the oldest by {roughly(now - since)}.",
             "Check that the broker is up and the queue has workers. If they are busy, add more.",
         )
-    if busy := store.catalog.busy_since(now - limits.long_action, now, _NAMED + 1):
+    if busy := store.listing.busy_since(now - limits.long_action, now, _NAMED + 1):
         yield _long_action(busy, limits.long_action)
     if groups := overview.retrying(store, now - limits.long_retry):
         first = instant("since", min(filter(None, (g.example.retrying_since for g in groups))))
@@ -107,7 +107,7 @@ def _runs(engine: Engine, limits: Limits) -> Iterator[Problem]:
             "They go on by themselves once the cause is gone, and `skipper retry` tries them at "
             "once. To have an action give up, set attempts= in its policy.",
         )
-    if blocked := store.catalog.count(Filter([Status.BLOCKED.value])):
+    if blocked := store.listing.count(Filter([Status.BLOCKED.value])):
         yield Problem(
             "blocked",
             f"Blocked runs: {blocked:,}.",

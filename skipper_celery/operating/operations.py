@@ -15,11 +15,11 @@ from skipper_engine.client.overview import Overview
 from skipper_engine.clock import Duration, instant, nanos
 from skipper_engine.definitions.action import action_of
 from skipper_engine.errors import did_you_mean
+from skipper_engine.host.engine import Engine
 from skipper_engine.limits import checked_name
 from skipper_engine.logs import log
-from skipper_engine.runtime.seams import Engine
 from skipper_engine.status import Status
-from skipper_engine.store.catalog import Filter
+from skipper_engine.store.listing import Filter
 
 
 class Filters(TypedDict, total=False):
@@ -129,7 +129,7 @@ def _find(engine: Engine, filters: Filters, ended_by: int | None = None) -> RunL
         name: _name_of(given[name], name) for name in given.keys() & {"workflow", "action", "queue"}
     }
     if "parent" in given:
-        parent = engine.store.runs.glance(checked_name("parent", given["parent"]))
+        parent = engine.store.runs.header(checked_name("parent", given["parent"]))
         # By uid, which is indexed. Only after a purge is there none to be had.
         equal |= {"parent": parent.uid} if parent else {"parent_id": given["parent"]}
     times = {n: instant(n, given[n]) for n in given.keys() & {"created_after", "created_before"}}

@@ -2,7 +2,7 @@
 
 from skipper_engine.client.timeline import HistoryEntry
 from skipper_engine.client.views import RunInfo
-from skipper_engine.runtime import overruns
+from skipper_engine.steps import overruns
 
 
 def is_overrun(workflow: str) -> bool:

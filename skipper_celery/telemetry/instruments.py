@@ -10,9 +10,9 @@ from opentelemetry.metrics import CallbackOptions, Observation
 from skipper_engine import forks
 from skipper_engine.clock import SECOND
 from skipper_engine.errors import StoreError
-from skipper_engine.runtime.seams import Engine
+from skipper_engine.host.engine import Engine
 from skipper_engine.status import Status
-from skipper_engine.store.catalog import Filter
+from skipper_engine.store.listing import Filter
 
 SCOPE = "skipper_celery"
 
@@ -40,7 +40,7 @@ class Instruments:
 
 def report_backlogs(engine: Engine) -> None:
     """Gauges that are read from the database, by a worker's main process and not its children."""
-    meter, pid, catalog = metrics.get_meter(SCOPE), os.getpid(), engine.store.catalog
+    meter, pid, catalog = metrics.get_meter(SCOPE), os.getpid(), engine.store.listing
     on_sqlite = not engine.store.database.dialect.has_row_locks
 
     def blocked() -> int:

@@ -17,9 +17,9 @@ from skipper_engine.context import InAction
 from skipper_engine.definitions.policies import Verdict
 from skipper_engine.errors import CodecError
 from skipper_engine.history.documents import SignalBody, Start
-from skipper_engine.runtime.observer import Observer
+from skipper_engine.host.observer import Observer
 from skipper_engine.status import FINAL, Status
-from skipper_engine.store.rows import DELEGATED, Mail, Run
+from skipper_engine.store.rows import DELAYED, InboxMessage, Run
 
 # Not the app's own propagator, whose baggage would be stored with every run.
 _W3C = TraceContextTextMapPropagator()
@@ -45,7 +45,7 @@ class OpenTelemetry(Observer):
     @contextmanager
     def turn(self, run: Run) -> Iterator[None]:
         kind, was_blocked = {"workflow": run.workflow}, run.status == Status.BLOCKED
-        if run.epoch == 1 and not run.workflow.startswith(DELEGATED):
+        if run.epoch == 1 and not run.workflow.startswith(DELAYED):
             self._count.started.add(1, kind)
         if run.lost and not was_blocked and not run.stalls:
             self._count.recovered.add(1, kind)
@@ -69,7 +69,7 @@ class OpenTelemetry(Observer):
                     span.set_status(StatusCode.ERROR, views.shown_detail(run).reason)
                 if run.status == Status.BLOCKED and not was_blocked and run.awaited is None:
                     self._count.blocked.add(1, kind)
-                if run.status in FINAL and not run.workflow.startswith(DELEGATED):
+                if run.status in FINAL and not run.workflow.startswith(DELAYED):
                     self._count.ended.add(1, kind | {"status": run.status})
 
     @contextmanager
@@ -96,10 +96,10 @@ class OpenTelemetry(Observer):
     def retrying(self, run: Run, action: str) -> None:
         self._count.retried.add(1, {"workflow": run.workflow, "action": action})
 
-    def received(self, mail: Mail) -> None:
-        sender = trace.get_current_span(_context_in(SignalBody, mail.body)).get_span_context()
+    def received(self, message: InboxMessage) -> None:
+        sender = trace.get_current_span(_context_in(SignalBody, message.body)).get_span_context()
         if sender.is_valid:
-            trace.get_current_span().add_link(sender, {"skipper.signal": mail.name})
+            trace.get_current_span().add_link(sender, {"skipper.signal": message.name})
 
     def timer_fired(self, run: Run, lateness: int) -> None:
         self._count.lateness.record(lateness / SECOND, {"workflow": run.workflow})

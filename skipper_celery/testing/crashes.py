@@ -6,10 +6,10 @@ from typing import Any, NamedTuple, cast
 
 from skipper_celery.worker.interrupts import CeleryInterrupts
 from skipper_engine import context
-from skipper_engine.runtime.executor import execute
-from skipper_engine.runtime.seams import Engine
-from skipper_engine.runtime.surroundings import Surroundings
-from skipper_engine.store.callers import Caller
+from skipper_engine.execution.executor import execute
+from skipper_engine.host.action_environment import ActionEnvironment
+from skipper_engine.host.engine import Engine
+from skipper_engine.store.app_transactions import Caller
 from skipper_engine.store.rows import Run, Write
 
 
@@ -45,7 +45,7 @@ class Crashes(CeleryInterrupts):
         runs = engine.store.runs
         self._write, self._abandon = runs.write, runs.abandon
         vars(runs).update(write=self._mortal_write, abandon=self._lose_lease)
-        engine.interrupts, engine.surroundings = self, _Mortal(engine.surroundings, self)
+        engine.interrupts, engine.environment = self, _Mortal(engine.environment, self)
 
     def after(self, name: str, recorded: bool) -> None:
         earlier, ahead = self.is_fatal, [{("after", name)}, {("after", "a commit")}]
@@ -110,8 +110,8 @@ class Crashes(CeleryInterrupts):
         return self._abandon(run, columns)
 
 
-class _Mortal(Surroundings):
-    def __init__(self, real: Surroundings, crashes: Crashes) -> None:
+class _Mortal(ActionEnvironment):
+    def __init__(self, real: ActionEnvironment, crashes: Crashes) -> None:
         self._real = real
         self._crashes = crashes
         vars(self).update(caller=real.caller, is_bug=real.is_bug, run_coroutine=real.run_coroutine)

@@ -11,12 +11,12 @@ from typing import Any
 from skipper_celery.guards.origins import Line, is_apps, line_of
 from skipper_celery.testing.reads import ReadWatch, collector
 from skipper_engine import context
+from skipper_engine.execution.execution import Flow
 from skipper_engine.history.records import Key
-from skipper_engine.runtime.flow import Flow
-from skipper_engine.runtime.replay import Replay
+from skipper_engine.steps.cursor import Cursor
 
 _RUN_USER_CODE = Flow.run_user_code.__code__
-_TAKE = Replay.take.__code__
+_TAKE = Cursor.take.__code__
 
 
 @dataclass

@@ -19,9 +19,9 @@ from skipper_engine.clock import Duration, after, instant, nanos, to_datetime
 from skipper_engine.definitions.action import ACTIONS, Action, action_of
 from skipper_engine.definitions.converters import CONVERTERS
 from skipper_engine.definitions.workflow import WORKFLOWS
+from skipper_engine.execution.draining import run_due
+from skipper_engine.host.engine import Engine, Policy
 from skipper_engine.machine.retiming import retime
-from skipper_engine.runtime.seams import Engine, Policy
-from skipper_engine.runtime.standin import run_due
 from skipper_engine.store.database import Database
 from skipper_engine.store.store import Store
 
@@ -53,7 +53,7 @@ class Harness:
         self._reads = ReadWatch()
 
     def _use(self, store: Store, policy: Policy) -> None:
-        self._engine = Engine(store, policy, clock=self._clock, surroundings=self.framework)
+        self._engine = Engine(store, policy, clock=self._clock, environment=self.framework)
         self.engine.mocks, self.engine.stand_ins = self.mocks.function_for, self.mocks.workflows
         self.crashes = Crashes(self.engine, self.mocks.raise_failure)
 

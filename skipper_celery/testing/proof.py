@@ -13,16 +13,16 @@ from skipper_celery.testing.crashes import Point
 from skipper_celery.testing.determinism import Watch
 from skipper_engine import context
 from skipper_engine.client import views
-from skipper_engine.client.reading import detail_of
 from skipper_engine.codec import failures
 from skipper_engine.definitions.verdicts import BUGS
 from skipper_engine.history.log import History
 from skipper_engine.history.records import Attempt, key_of
 from skipper_engine.history.steps import SUCCEEDED
 from skipper_engine.logs import log
-from skipper_engine.runtime import seeds
+from skipper_engine.runs import keys
+from skipper_engine.runs.reading import detail_of
 from skipper_engine.status import Status
-from skipper_engine.store.rows import DELEGATED, Run
+from skipper_engine.store.rows import DELAYED, Run
 
 if TYPE_CHECKING:
     from skipper_celery.testing.harness import Harness
@@ -99,14 +99,14 @@ class _Trial:
             return set()
         records = History(runs.segments(run), run.history).records
         done = (r for r in records if isinstance(r, Attempt) and r.outcome in SUCCEEDED)
-        return {seeds.idempotency_key(run, key_of(*record[:3])) for record in done}
+        return {keys.idempotency_key(run, key_of(*record[:3])) for record in done}
 
     def _observe(self) -> None:
         for run in self._harness.engine.store.schedule.every_run():
             info = views.describe(run)
             ending = (info.status.value, info.reason or info.result)
             # A delayed action may answer otherwise when repeated, as any action may.
-            is_action = run.workflow.startswith(DELEGATED)
+            is_action = run.workflow.startswith(DELAYED)
             self.seen[f"run {run.id!r}"] = info.status.value if is_action else ending
             if _is_blocked_by_a_bug(run):
                 self.bugs.append(f"Even with no crash, run {run.id!r} is blocked. {info.reason}")

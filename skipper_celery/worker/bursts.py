@@ -9,7 +9,7 @@ from weakref import WeakSet
 from celery.signals import worker_process_shutdown
 
 from skipper_engine import forks
-from skipper_engine.store.rows import Due
+from skipper_engine.store.rows import WakeUp
 
 # A wake-up this soon after the last is part of a burst, and may wait that long for others.
 GAP_SECONDS = 0.003
@@ -20,9 +20,9 @@ _bursts: "WeakSet[Burst]" = WeakSet()
 
 
 class Burst:
-    _gathered: list[Due]
+    _gathered: list[WakeUp]
 
-    def __init__(self, send: Callable[[list[Due]], None]) -> None:
+    def __init__(self, send: Callable[[list[WakeUp]], None]) -> None:
         self._send = send
         self.after_fork()
         forks.watch(self)
@@ -31,7 +31,7 @@ class Burst:
     def note_a_send(self) -> None:
         self._latest = time.monotonic()
 
-    def takes(self, run: Due) -> bool:
+    def takes(self, run: WakeUp) -> bool:
         """False if the caller is to send it at once."""
         with self._lock:
             if not self._gathered and time.monotonic() - self._latest > GAP_SECONDS:

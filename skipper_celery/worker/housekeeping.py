@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from skipper_engine import forks
 from skipper_engine.clock import SECOND
 from skipper_engine.errors import StoreError
+from skipper_engine.host.engine import Engine
 from skipper_engine.logs import log
-from skipper_engine.runtime.seams import Engine
 
 if TYPE_CHECKING:
     from skipper_celery.skipper import Skipper

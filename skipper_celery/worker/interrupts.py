@@ -18,7 +18,7 @@ from celery.platforms import EX_FAILURE
 from celery.worker import state
 
 from skipper_engine import context
-from skipper_engine.runtime.seams import Interrupts
+from skipper_engine.host.engine import Interrupts
 
 # When a green pool will raise its hard time limit in this task, by the monotonic clock.
 _hard_limit_at: ContextVar[float] = ContextVar("skipper_hard_limit_at", default=float("inf"))

@@ -22,9 +22,9 @@ from skipper_engine.clock import SECOND
 from skipper_engine.definitions.action import ACTIONS
 from skipper_engine.definitions.workflow import WORKFLOWS
 from skipper_engine.errors import StoreError
+from skipper_engine.execution.executor import execute
+from skipper_engine.host.engine import Engine
 from skipper_engine.logs import log
-from skipper_engine.runtime.executor import execute
-from skipper_engine.runtime.seams import Engine
 
 if TYPE_CHECKING:
     from skipper_celery.skipper import Skipper

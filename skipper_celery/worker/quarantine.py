@@ -14,8 +14,8 @@ from collections.abc import Callable
 
 from skipper_engine import limits
 from skipper_engine.clock import SECOND
-from skipper_engine.runtime.executor import claim, execute_leased
-from skipper_engine.runtime.seams import Engine
+from skipper_engine.execution.executor import claim, execute_leased
+from skipper_engine.host.engine import Engine
 from skipper_engine.store.rows import Run
 
 _TRUSTED = 1
@@ -54,7 +54,7 @@ class Quarantine:
                 return execute_leased(engine, run, inline=False)
         finally:
             self._leave(None)
-        seen = engine.store.runs.glance(id)
+        seen = engine.store.runs.header(id)
         is_due = seen and seen.due_at is not None and seen.due_at <= engine.clock.now()
         if seen and is_due and seen.lost + seen.leased > _TRUSTED:
             self._try_apart(engine, id, seen.lost + seen.leased)

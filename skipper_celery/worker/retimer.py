@@ -6,9 +6,9 @@ from collections.abc import Collection
 from skipper_engine import forks
 from skipper_engine.definitions.workflow import WORKFLOWS
 from skipper_engine.errors import StoreError
+from skipper_engine.host.engine import Engine
 from skipper_engine.logs import log
 from skipper_engine.machine.retiming import retime
-from skipper_engine.runtime.seams import Engine
 
 # The later passes are for what old workers parked while the deploy was still going on.
 _PAUSES_SECONDS = (0, 60, 540, 3000)

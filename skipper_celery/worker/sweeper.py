@@ -13,10 +13,10 @@ is served while no other run is overdue.
 from collections.abc import Callable, Sequence
 
 from skipper_engine.clock import FOREVER, SECOND
-from skipper_engine.runtime.seams import Engine
-from skipper_engine.runtime.standin import armed
-from skipper_engine.runtime.turn import LONGEST_STALL
-from skipper_engine.store.rows import Due
+from skipper_engine.execution.draining import armed
+from skipper_engine.host.engine import Engine
+from skipper_engine.store.rows import WakeUp
+from skipper_engine.turn.turn import LONGEST_STALL
 
 WINDOW = 200
 _STALLED_WINDOW = 12
@@ -25,7 +25,7 @@ _LONGEST_PROBE_PAUSE = 300 * SECOND
 
 # Takes the queue, the priority, the instant up to which messages count as lost, and the ETA.
 SendProbe = Callable[[str, int | None, int, int], None]
-IsLost = Callable[[Due], bool]
+IsLost = Callable[[WakeUp], bool]
 
 
 class Sweeper:
@@ -60,7 +60,7 @@ class Sweeper:
                 self._probe(queue, priority, now, since, idle)
 
     def probe_arrived(self, queue: str, lost_before: int, priority: int | None = None) -> None:
-        def is_lost(run: Due) -> bool:
+        def is_lost(run: WakeUp) -> bool:
             # It may have overtaken the messages of any other priority.
             return _expected_at(run) <= lost_before and self._priority_of(run.workflow) == priority
 
@@ -79,7 +79,7 @@ class Sweeper:
         missed_a_heartbeat = now + self._engine.policy.lease // 2
         return now + self._horizon, missed_a_heartbeat, WINDOW
 
-    def _serve(self, queue: str, first: list[Due], now: int, is_lost: IsLost) -> list[Due]:
+    def _serve(self, queue: str, first: list[WakeUp], now: int, is_lost: IsLost) -> list[WakeUp]:
         """Send what the queue's first runs need. Gives those that are in its windows."""
         window, lately = [run for run in first if not run.is_stalled], self._a_moment_before(now)
         has_stalled, is_behind = len(window) < len(first), window and window[0].due_at <= lately
@@ -93,7 +93,7 @@ class Sweeper:
         self._send(queue, stalled, _STALLED_WINDOW, now, is_lost)
         return window + stalled
 
-    def _send(self, queue: str, window: list[Due], size: int, now: int, is_lost: IsLost) -> None:
+    def _send(self, queue: str, window: list[WakeUp], size: int, now: int, is_lost: IsLost) -> None:
         needy = [run for run in window if run.sent_at is None or is_lost(run)]
         if not needy:
             return
@@ -105,7 +105,7 @@ class Sweeper:
             priority = self._priority_of(last.workflow)
             self._send_probe(queue, priority, self._a_moment_before(now), last.due_at)
 
-    def _arm(self, runs: list[Due], now: int) -> list[Due]:
+    def _arm(self, runs: list[WakeUp], now: int) -> list[WakeUp]:
         engine, move = self._engine, self._engine.store.schedule.move
         sent = move([(run, armed(engine, run, now)) for run in runs])
         leased = [run for run in sent if run.leased]
@@ -131,6 +131,6 @@ class Sweeper:
         return now - self.interval // 2
 
 
-def _expected_at(run: Due) -> int:
+def _expected_at(run: WakeUp) -> int:
     """When the run's message should have reached a worker."""
     return FOREVER if run.sent_at is None else max(run.sent_at, run.due_at)

@@ -18,9 +18,9 @@ from skipper_celery.worker.publisher import Message, Publisher
 from skipper_celery.worker.sweeper import WINDOW, Sweeper
 from skipper_engine.clock import SECOND
 from skipper_engine.errors import StoreError
-from skipper_engine.runtime.executor import execute
-from skipper_engine.runtime.seams import Engine, Waker
-from skipper_engine.store.rows import DELEGATED, Due
+from skipper_engine.execution.executor import execute
+from skipper_engine.host.engine import Engine, Waker
+from skipper_engine.store.rows import DELAYED, WakeUp
 
 WAKE_TASK = "skipper_celery.wake"
 PROBE_TASK = "skipper_celery.probe"
@@ -63,7 +63,7 @@ class CeleryWaker(Waker):
         self._timers.append(due_at)
         return True
 
-    def wake(self, runs: Sequence[Due]) -> None:
+    def wake(self, runs: Sequence[WakeUp]) -> None:
         if self.runs_here:
             self._run_here(runs)
             return
@@ -73,7 +73,7 @@ class CeleryWaker(Waker):
         self._send(runs, now, size=None)
         self._burst.note_a_send()
 
-    def _send(self, runs: Sequence[Due], now: int, size: int | None) -> None:
+    def _send(self, runs: Sequence[WakeUp], now: int, size: int | None) -> None:
         messages, due = [], defaultdict(list)
         for run in runs:
             queue, priority = run.queue, self._priority(run.workflow)
@@ -97,15 +97,15 @@ class CeleryWaker(Waker):
 
     def _route_of(self, workflow: str) -> tuple[str | None, int | None]:
         """A delayed action has the route of the task that it may be."""
-        is_an_action = workflow.startswith(DELEGATED)
-        task = workflow.removeprefix(DELEGATED) if is_an_action else WORKFLOW_PREFIX + workflow
+        is_an_action = workflow.startswith(DELAYED)
+        task = workflow.removeprefix(DELAYED) if is_an_action else WORKFLOW_PREFIX + workflow
         conf = self._app.conf
         queue, priority = routes.own_route(self._app, task) if conf.task_routes else (None, None)
         return queue, conf.task_default_priority if priority is None else priority
 
-    def _run_here(self, runs: Sequence[Due]) -> None:
+    def _run_here(self, runs: Sequence[WakeUp]) -> None:
         """Eager mode. Celery would ignore an ETA there, so only what is due now is run."""
-        waiting: deque[Due] = vars(self._eager).setdefault("waiting", deque())
+        waiting: deque[WakeUp] = vars(self._eager).setdefault("waiting", deque())
         is_outermost = not waiting
         waiting.extend(run for run in runs if run.due_at <= self._engine.clock.now())
         try:
@@ -119,7 +119,7 @@ class CeleryWaker(Waker):
                 waiting.clear()
 
 
-def _may_share(run: Due, now: int) -> bool:
+def _may_share(run: WakeUp, now: int) -> bool:
     """The sweeper's go singly, because its probe takes what was sent before it as claimed."""
     return run.due_at <= now and run.sent_at is None
 

@@ -8,7 +8,7 @@ import pytest
 
 import skipper_celery as sk
 from skipper_engine.clock import FOREVER, Overdue
-from skipper_engine.runtime.overruns import Overrun
+from skipper_engine.steps.overruns import Overrun
 from tests.admin.conftest import ORDER
 from tests.admin.shop import Verdict
 

@@ -4,8 +4,8 @@ import pytest
 
 import skipper_celery as sk
 from skipper_engine.errors import StoreUnavailable
-from skipper_engine.runtime.executor import execute
-from skipper_engine.runtime.turn import Turn
+from skipper_engine.execution.executor import execute
+from skipper_engine.turn.turn import Turn
 from tests.support.asserting import DAY, assert_blocked, outline, raising, status
 
 

@@ -3,7 +3,7 @@ import pytest
 import skipper_celery as sk
 from skipper_celery.testing import Harness
 from skipper_engine.client import repairs
-from skipper_engine.runtime.executor import execute
+from skipper_engine.execution.executor import execute
 from tests.machines.parts import Ev, S, Stop, stoppable
 from tests.support.asserting import A_WHILE, DAY, assert_blocked, outline, raising, status
 from tests.support.harnessed import Killed
@@ -174,8 +174,8 @@ def test_each_child_exists_once_though_their_start_is_interrupted(
     write, births = h.engine.store.runs.write, []
 
     def dying(run, change, **options):
-        births.extend(change.births)
-        if change.births and len(births) >= 50:
+        births.extend(change.new_runs)
+        if change.new_runs and len(births) >= 50:
             monkeypatch.undo()
             if committed:
                 write(run, change, **options)
@@ -308,7 +308,7 @@ def test_a_parent_does_not_block_on_a_child_that_has_just_been_repaired(h, shop,
     def parent() -> str:
         return shop.step.delay("a").result()
 
-    stuck = h.engine.store.families.stuck
+    stuck = h.engine.store.children.stuck
 
     def repaired_meanwhile(run):
         found = stuck(run)
@@ -318,7 +318,7 @@ def test_a_parent_does_not_block_on_a_child_that_has_just_been_repaired(h, shop,
         return found
 
     shop.during["a"] = raising(TypeError())
-    monkeypatch.setattr(h.engine.store.families, "stuck", repaired_meanwhile)
+    monkeypatch.setattr(h.engine.store.children, "stuck", repaired_meanwhile)
     assert parent.handle().start().result() == "by hand"
 
 

@@ -4,7 +4,7 @@ from itertools import permutations
 import pytest
 
 import skipper_celery as sk
-from skipper_engine.runtime.executor import execute
+from skipper_engine.execution.executor import execute
 from tests.support.asserting import A_WHILE, DAY, assert_blocked, raising, status
 
 

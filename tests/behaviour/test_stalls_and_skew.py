@@ -4,7 +4,7 @@ import pytest
 
 import skipper_celery as sk
 from skipper_engine.clock import SECOND
-from skipper_engine.runtime.executor import execute
+from skipper_engine.execution.executor import execute
 from tests.support.asserting import raising, status
 
 

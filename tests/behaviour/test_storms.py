@@ -3,8 +3,8 @@
 import pytest
 
 import skipper_celery as sk
-from skipper_engine.client.cancelling import cancel
 from skipper_engine.errors import StoreUnavailable
+from skipper_engine.runs.cancelling import cancel
 
 
 class Noisy(sk.Workflow):

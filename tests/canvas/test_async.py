@@ -6,7 +6,7 @@ import threading
 import pytest
 
 import skipper_celery as sk
-from skipper_engine.runtime.standin import run_due
+from skipper_engine.execution.draining import run_due
 from tests.machines.parts import Ev, S, Stop, stoppable
 from tests.support.asserting import DAY, assert_blocked, raising
 

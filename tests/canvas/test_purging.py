@@ -3,8 +3,8 @@
 import pytest
 
 import skipper_celery as sk
-from skipper_engine.runtime.executor import execute
-from skipper_engine.runtime.standin import run_due
+from skipper_engine.execution.draining import run_due
+from skipper_engine.execution.executor import execute
 
 
 @pytest.mark.parametrize("generations", [1, 2])

@@ -11,7 +11,7 @@ from kombu.utils import json
 
 import skipper_celery as sk
 from skipper_celery.testing import Harness
-from skipper_engine.runtime.standin import run_due
+from skipper_engine.execution.draining import run_due
 from tests.canvas.test_workflows_as_tasks import deliver
 from tests.support.asserting import DAY, assert_blocked, raising
 

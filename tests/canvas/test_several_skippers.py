@@ -14,7 +14,7 @@ from flask_sqlalchemy import SQLAlchemy
 import skipper_celery as sk
 from skipper_celery.testing import Harness
 from skipper_engine.errors import ConfigurationError
-from skipper_engine.runtime.standin import run_due
+from skipper_engine.execution.draining import run_due
 from tests.support.asserting import assert_blocked
 
 

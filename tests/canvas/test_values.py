@@ -13,7 +13,7 @@ from kombu.utils import json
 
 import skipper_celery as sk
 from skipper_celery.canvas import values
-from skipper_engine.runtime.standin import run_due
+from skipper_engine.execution.draining import run_due
 
 
 class Kind(Enum):

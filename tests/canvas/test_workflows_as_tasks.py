@@ -9,7 +9,7 @@ from kombu import Queue
 from kombu.exceptions import EncodeError, OperationalError
 
 import skipper_celery as sk
-from skipper_engine.runtime.standin import run_due
+from skipper_engine.execution.draining import run_due
 from tests.machines.parts import Ev, S, Stop, stoppable
 from tests.support.asserting import DAY, raising
 

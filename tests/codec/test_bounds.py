@@ -15,7 +15,7 @@ from skipper_engine.codec.bounds import MOST_ITEMS
 from skipper_engine.codec.values import ValueCodec
 from skipper_engine.errors import CodecError
 from skipper_engine.limits import MIB, VALUE_BYTES
-from skipper_engine.runtime.fields import Fields
+from skipper_engine.steps.fields import Fields
 from tests.codec.test_blobs import envelope
 
 # Some 40 MiB as a list: enough to show, and no harm if it is built.

@@ -9,7 +9,7 @@ import pytest
 from flask import request
 
 import skipper_celery as sk
-from skipper_engine.runtime.standin import run_due
+from skipper_engine.execution.draining import run_due
 
 
 class Door(Enum):

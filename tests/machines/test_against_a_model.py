@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pytest
 
 import skipper_celery as sk
-from skipper_engine.runtime.resting import Resting
+from skipper_engine.execution.cache import Resting
 from tests.machines.parts import Go, GoFast, Note, S, Stop
 from tests.support.harnessed import Killed
 

@@ -9,7 +9,7 @@ from celery import Celery
 import skipper_celery as sk
 from skipper_celery.testing import Harness
 from skipper_engine import limits
-from skipper_engine.runtime.executor import execute
+from skipper_engine.execution.executor import execute
 from tests.machines.parts import Ev, Go, Note, S, Stop, ignores, stays, stoppable, to
 from tests.support.asserting import A_WHILE, DAY, assert_blocked, outline, raising, status
 

@@ -7,8 +7,8 @@ from itertools import count, product
 import pytest
 
 import skipper_celery as sk
-from skipper_engine.runtime.executor import execute
-from skipper_engine.runtime.resting import Resting
+from skipper_engine.execution.cache import Resting
+from skipper_engine.execution.executor import execute
 from tests.machines.parts import S, Stop, stoppable, to
 from tests.support.asserting import A_WHILE, DAY, assert_blocked, status
 

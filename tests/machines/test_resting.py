@@ -11,10 +11,10 @@ import pytest
 
 import skipper_celery as sk
 from skipper_engine import context
+from skipper_engine.execution.cache import Resting
+from skipper_engine.execution.executor import execute
 from skipper_engine.history.log import History
-from skipper_engine.history.records import Outcome
-from skipper_engine.runtime.executor import execute
-from skipper_engine.runtime.resting import Resting
+from skipper_engine.history.records import StepOutcome
 from tests.machines.parts import Ev, Go, GoFast, Note, S, Stop, to
 from tests.store.helpers import statements
 from tests.support.asserting import raising
@@ -150,7 +150,7 @@ def test_it_is_dropped_if_a_person_has_revised_an_old_result(h, shop, machine):
     assert rest.history.catch_up([], stored.history)
     other = History([], stored.history)
     (step,) = other.steps.values()
-    other.add(step.last._replace(outcome=Outcome.RESOLVED.value))
+    other.add(step.last._replace(outcome=StepOutcome.RESOLVED.value))
     assert not rest.history.catch_up([], other.pack(final=False).tail)
 
 

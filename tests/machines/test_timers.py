@@ -6,8 +6,8 @@ import pytest
 from celery import Celery
 
 import skipper_celery as sk
+from skipper_engine.execution.cache import Resting
 from skipper_engine.machine import encoding
-from skipper_engine.runtime.resting import Resting
 from tests.machines.parts import Go, Note, S, ignores, stays, stoppable, to
 from tests.support.asserting import DAY, assert_blocked, raising
 

@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 
 import skipper_celery as sk
-from skipper_engine.runtime.executor import execute
+from skipper_engine.execution.executor import execute
 from tests.support.asserting import DAY, assert_blocked, raising, status
 
 

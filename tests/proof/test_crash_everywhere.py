@@ -13,7 +13,7 @@ import sqlalchemy as sa
 
 import skipper_celery as sk
 from skipper_celery.testing import Harness, NotCrashSafe
-from skipper_engine.runtime.replay import Replay
+from skipper_engine.steps.cursor import Cursor
 from tests.machines.parts import Ev, Go, S, Spy, Stop, stoppable, to
 from tests.support.asserting import DAY, status
 
@@ -218,7 +218,7 @@ def test_a_recorded_action_that_repeats_is_reported(h, shop, monkeypatch):
         shop.step("a")
 
     # An engine that takes no notice of what it loads.
-    monkeypatch.setattr(Replay, "__init__", forgetting(Replay.__init__))
+    monkeypatch.setattr(Cursor, "__init__", forgetting(Cursor.__init__))
     found = problems(lambda h: once.handle().start().result())
     assert any("step runs again after it was recorded" in problem for problem in found)
 

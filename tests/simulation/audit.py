@@ -2,10 +2,10 @@
 
 from itertools import count
 
-from skipper_engine.client import reading
 from skipper_engine.codec.failures import summary
 from skipper_engine.history.documents import Start
-from skipper_engine.store.rows import DELEGATED
+from skipper_engine.runs import reading
+from skipper_engine.store.rows import DELAYED
 from tests.simulation import machines, money
 from tests.simulation.invariants import token_of
 from tests.simulation.troubles import TYPO
@@ -125,7 +125,7 @@ def _ending(run):
 
 
 def _has_failed_on_purpose(run, reason):
-    if run.workflow.startswith(DELEGATED):
+    if run.workflow.startswith(DELAYED):
         # Its parent decides what follows from a bug.
         return TYPO in str(summary(reading.detail_of(run).error))
     return "Declined" in reason or (HURRIED in reason and TYPO not in reason)

@@ -5,8 +5,8 @@ from functools import partial
 from itertools import count
 
 import skipper_celery as sk
-from skipper_engine.client.reading import needs_a_person
 from skipper_engine.clock import SECOND
+from skipper_engine.runs.reading import needs_a_person
 from tests.simulation import invariants, person
 from tests.simulation.scheduler import MILLISECOND
 from tests.simulation.workflows import SAGAS, BatchedTab, Heedful, Leave, Listening, Order, Tab

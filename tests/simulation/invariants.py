@@ -1,10 +1,10 @@
 """What has to hold after every commit. Each check yields the kind of a failure, and its words."""
 
-from skipper_engine.client import reading
 from skipper_engine.history.documents import CancelNotice, SignalBody, Start
-from skipper_engine.history.records import MAIN, WAIT, Outcome, Wait
+from skipper_engine.history.records import MAIN, WAIT, StepOutcome, Wait
+from skipper_engine.runs import reading
 from skipper_engine.status import FINAL
-from skipper_engine.store.rows import DELEGATED
+from skipper_engine.store.rows import DELAYED
 from tests.simulation.troubles import TYPO
 from tests.simulation.workflows import HURRIED, is_rejected
 
@@ -23,7 +23,7 @@ def of_a_change(old, run, mail, runs):
         why = reading.detail_of(run).reason or ""
         if not any(cause in why for cause in _CAUSES_OF_A_BLOCK):
             yield "blocked", f"{run.id} has sound code, and is blocked. {why}"
-    if run.workflow.startswith(DELEGATED):
+    if run.workflow.startswith(DELAYED):
         return
     if mail and old and (old.applied, old.state) != (run.applied, run.state):
         yield from _signals_are_applied_once(run, mail)
@@ -50,7 +50,12 @@ def of_a_wait(run, wait, earlier, mail):
     if any(first < one.seq <= last and one.sent_at > wait.until for one in mail):
         yield "deadline", f"A wait of {run.id} has taken a signal from after its deadline."
     left = next((one for one in mail if one.seq > last), None)
-    if wait.outcome == Outcome.ELAPSED and left and left.sent_at <= wait.until and not run.cancel:
+    if (
+        wait.outcome == StepOutcome.ELAPSED
+        and left
+        and left.sent_at <= wait.until
+        and not run.cancel
+    ):
         yield "deadline", f"A wait of {run.id} has timed out in spite of {left.label}."
 
 

@@ -4,20 +4,20 @@ from collections import defaultdict
 from dataclasses import fields
 from typing import NamedTuple
 
-from skipper_engine.client import reading
 from skipper_engine.history.documents import Start
 from skipper_engine.history.log import History
-from skipper_engine.history.records import START, UNDO, Attempt, Outcome, Wait, key_of
+from skipper_engine.history.records import START, UNDO, Attempt, StepOutcome, Wait, key_of
 from skipper_engine.history.steps import INQUIRY, SUCCEEDED
-from skipper_engine.runtime.seeds import idempotency_key
-from skipper_engine.store.rows import Mail, Run
+from skipper_engine.runs import reading
+from skipper_engine.runs.keys import idempotency_key
+from skipper_engine.store.rows import InboxMessage, Run
 from tests.simulation import invariants
 from tests.simulation.processes import held_lease
 from tests.simulation.troubles import TYPO
 from tests.simulation.workflows import ship
 
 _RUNS = f"SELECT {', '.join(f.name for f in fields(Run)[:-1])} FROM skipper_runs ORDER BY id"
-_MAIL = f"SELECT {', '.join(Mail._fields)} FROM skipper_inbox WHERE uid = ? ORDER BY seq"
+_MAIL = f"SELECT {', '.join(InboxMessage._fields)} FROM skipper_inbox WHERE uid = ? ORDER BY seq"
 _SEGMENTS = "SELECT history FROM skipper_segments WHERE uid = ? AND generation = ? ORDER BY number"
 
 
@@ -65,7 +65,7 @@ class Observer:
 
     def mail(self, run):
         rows = self._sqlite.execute(_MAIL, (run.uid,)).fetchall() if run.inbox else []
-        return [Mail(*row) for row in rows]
+        return [InboxMessage(*row) for row in rows]
 
     def segments(self, run):
         rows = self._sqlite.execute(_SEGMENTS, (run.uid, run.generation)).fetchall()
@@ -135,7 +135,7 @@ class Observer:
                     self._world.fail(*failure)
             # A call that has given up in doubt may be made again, to learn what there is to undo.
             elif record.outcome in SUCCEEDED or (
-                record.outcome == Outcome.FAILED and not record.doubt
+                record.outcome == StepOutcome.FAILED and not record.doubt
             ):
                 self._note_result(run, history, record)
 
@@ -143,7 +143,7 @@ class Observer:
         key = Start.read(run.start).key or self._key(run, history, record)
         self.results.setdefault(key, Result(record, run.epoch))
         # What a person resolves, or an undo has to ask about, keeps the place of its first outcome.
-        if record.outcome != Outcome.OK or record.scope == UNDO:
+        if record.outcome != StepOutcome.OK or record.scope == UNDO:
             return
         if record.action.startswith("simulation.charge"):
             self.charges[run.id].append(key)
@@ -173,4 +173,4 @@ def _left_for(wait, history, mail):
 
 
 def _is_settled(record):
-    return record.outcome != Outcome.OPEN
+    return record.outcome != StepOutcome.OPEN

@@ -3,8 +3,8 @@
 from contextlib import suppress
 
 import skipper_celery as sk
-from skipper_engine.client import reading
 from skipper_engine.definitions.action import ACTIONS
+from skipper_engine.runs import reading
 
 
 def repair(world, run):

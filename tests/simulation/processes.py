@@ -8,10 +8,10 @@ from skipper_celery.settings import Settings
 from skipper_celery.worker.waker import CeleryWaker
 from skipper_engine.clock import SECOND, Clock, Overdue
 from skipper_engine.errors import StoreError
-from skipper_engine.runtime.heartbeat import Heartbeat
-from skipper_engine.runtime.resting import Resting
-from skipper_engine.runtime.seams import Engine, Policy
+from skipper_engine.execution.cache import Resting
+from skipper_engine.host.engine import Engine, Policy
 from skipper_engine.store.store import Store
+from skipper_engine.turn.heartbeat import Heartbeat
 from tests.simulation.line import Line
 from tests.simulation.scheduler import MILLISECOND
 

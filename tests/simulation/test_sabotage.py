@@ -7,34 +7,25 @@ import pytest
 import skipper_celery as sk
 from skipper_celery.worker.sweeper import Sweeper
 from skipper_engine import primitives
-from skipper_engine.client import creating, reading
 from skipper_engine.definitions import network, verdicts
+from skipper_engine.execution import compensation, ending, methods
+from skipper_engine.execution.execution import Flow
 from skipper_engine.history.documents import SignalOutcome
-from skipper_engine.history.records import Doubt, Outcome
+from skipper_engine.history.records import Doubt, StepOutcome
 from skipper_engine.machine import encoding, loop, position
-from skipper_engine.runtime import (
-    attempts,
-    awaiting,
-    calls,
-    compensation,
-    doubts,
-    ending,
-    marks,
-    methods,
-    signals,
-)
-from skipper_engine.runtime.flow import Flow
-from skipper_engine.runtime.halts import Block
-from skipper_engine.runtime.interjections import Interjections
-from skipper_engine.runtime.lease import Lease
-from skipper_engine.runtime.receiving import _Receiving
-from skipper_engine.runtime.replay import Replay
-from skipper_engine.runtime.turn import Turn
-from skipper_engine.runtime.waits import Waiting
+from skipper_engine.runs import creating, reading
+from skipper_engine.steps import attempts, calls, doubts, joins, marks, signals
+from skipper_engine.steps.cursor import Cursor
+from skipper_engine.steps.events import _Receiving
+from skipper_engine.steps.interjections import Interjections
+from skipper_engine.steps.waits import Waiting
 from skipper_engine.store import runs
 from skipper_engine.store.database import Database
 from skipper_engine.store.inboxes import Inboxes
 from skipper_engine.store.rows import Delivery
+from skipper_engine.turn.halts import Block
+from skipper_engine.turn.lease import Lease
+from skipper_engine.turn.turn import Turn
 from tests.simulation.database import SharedDatabase
 from tests.simulation.world import simulate
 
@@ -46,7 +37,7 @@ def around(patch, owner, name, replacement):
 
 def no_fencing(patch):
     def write(original, self, run, write, row, if_no_news, connection):
-        stored = connection.execute(runs._GLANCE, self._key(run.id)).one()
+        stored = connection.execute(runs._HEADER, self._key(run.id)).one()
         if stored.epoch != run.epoch:
             run = replace(run, epoch=stored.epoch, revision=stored.revision)
         return original(self, run, write, row, if_no_news, connection)
@@ -56,7 +47,7 @@ def no_fencing(patch):
 
 def no_inbox_counter(patch):
     def write(original, self, run, write, row, if_no_news, connection):
-        stored = connection.execute(runs._GLANCE, self._key(run.id)).one()
+        stored = connection.execute(runs._HEADER, self._key(run.id)).one()
         return original(self, replace(run, inbox=stored.inbox), write, row, if_no_news, connection)
 
     around(patch, runs.Runs, "_write", write)
@@ -75,8 +66,8 @@ def no_answers_from_history(patch):
         self._attempt(1)
         return original(self)
 
-    around(patch, Replay, "take", lambda original, *args: (original(*args)[0], None))
-    around(patch, attempts._Settling, "run", run)
+    around(patch, Cursor, "take", lambda original, *args: (original(*args)[0], None))
+    around(patch, attempts.AttemptLoop, "run", run)
 
 
 def no_checkpoints(patch):
@@ -120,7 +111,7 @@ def cancels_hide_a_handled_error(patch):
 
 
 def cancels_pass_a_delayed_shipment(patch):
-    patch.setattr(awaiting, "under_way", lambda turn, steps: [])
+    patch.setattr(joins, "under_way", lambda turn, steps: [])
 
 
 def eventual_saves_no_shipment(patch):
@@ -168,7 +159,7 @@ def keys_change_with_the_owner(patch):
     def key(original, run, key):
         return original(replace(run, generation=run.generation + 100 * run.lost), key)
 
-    around(patch, attempts.seeds, "idempotency_key", key)
+    around(patch, attempts.keys, "idempotency_key", key)
 
 
 def a_lost_lease_blocks(patch):
@@ -184,7 +175,7 @@ def notices_are_skipped(patch):
     def invoke(original, self, fn):
         return "" if self._call.action == "simulation.notify" else original(self, fn)
 
-    around(patch, attempts._Settling, "_invoke", invoke)
+    around(patch, attempts.AttemptLoop, "_invoke", invoke)
 
 
 def cancels_are_not_stored(patch):
@@ -219,7 +210,7 @@ def no_point_of_no_return(patch):
 
 def no_attempt_after_a_crash_without_an_undo(patch):
     def holds_up(original, turn, step):
-        return original(turn, step) and (step.undoable or step.last.outcome != Outcome.LOST)
+        return original(turn, step) and (step.undoable or step.last.outcome != StepOutcome.LOST)
 
     around(patch, doubts, "holds_up_a_cancel", holds_up)
 

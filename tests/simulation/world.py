@@ -12,7 +12,7 @@ from greenlet import getcurrent
 from skipper_celery import hosts
 from skipper_engine.clock import SECOND
 from skipper_engine.status import FINAL
-from skipper_engine.store.rows import DELEGATED
+from skipper_engine.store.rows import DELAYED
 from tests.simulation import audit
 from tests.simulation.broker import Broker
 from tests.simulation.clients import Clients
@@ -126,7 +126,7 @@ class World:
 
     def _audit(self):
         for run in self.observer.runs.values():
-            is_delayed = run.workflow.startswith(DELEGATED)
+            is_delayed = run.workflow.startswith(DELAYED)
             self.counts["delayed actions" if is_delayed else f"runs {run.status}"] += 1
             self.counts["child workflows"] += bool(run.parent and not is_delayed)
             self.counts["machines"] += run.workflow.endswith("Tab")

@@ -7,8 +7,8 @@ import pytest
 
 import skipper_celery as sk
 from skipper_celery.worker import bursts
-from skipper_engine.store import births
-from skipper_engine.store.births import Births
+from skipper_engine.store import inserts
+from skipper_engine.store.inserts import Inserts
 from tests.store.helpers import statements
 
 
@@ -46,13 +46,13 @@ def test_a_repeat_starts_only_what_is_new_and_a_conflict_nothing(skipper, messag
 @pytest.mark.parametrize(("rivals", "stored"), [(1, ["a", "b"]), (9, ["a"])])
 def test_an_id_that_is_taken_at_the_last_moment(skipper, messages, monkeypatch, rivals, stored):
     add.handle("a").start(rivals)
-    free, looks = Births._with_free_ids, []
+    free, looks = Inserts._with_free_ids, []
 
     def blind_at_first(self, new, *rest):
         looks.append(new)
         return free(self, new, *rest) if len(looks) > 1 else list(new)
 
-    monkeypatch.setattr(Births, "_with_free_ids", blind_at_first)
+    monkeypatch.setattr(Inserts, "_with_free_ids", blind_at_first)
     with pytest.raises(sk.RunConflict) if rivals == 9 else nullcontext():
         add.start_many({"a": (1,), "b": (2,)}, tags={"x": "y"})
     assert messages == sorted(skipper.runs().ids()) == stored
@@ -80,7 +80,7 @@ def test_bad_input_names_its_run_and_starts_nothing(h):
 def test_a_late_conflict_leaves_nothing_in_the_callers_transaction(
     skipper, database_url, app_engine, monkeypatch
 ):
-    monkeypatch.setattr(births, "_BATCH", 1)
+    monkeypatch.setattr(inserts, "_BATCH", 1)
     add.handle("b").start(9)
     with app_engine(database_url).begin() as connection, pytest.raises(sk.RunConflict):
         add.start_many({"a": (1,), "b": (2,)}, using=connection)

@@ -4,10 +4,10 @@ import pytest
 
 from skipper_engine import limits
 from skipper_engine.errors import LimitExceeded, RunFinished, RunNotFound
-from skipper_engine.store.rows import Due, Mail, Write
+from skipper_engine.store.rows import InboxMessage, WakeUp, Write
 from tests.store.helpers import add, race, send
 
-WAKE = Due("r", "q", 20, workflow="W")
+WAKE = WakeUp("r", "q", 20, workflow="W")
 
 
 def cancel(store, id="r"):
@@ -25,8 +25,8 @@ def test_signals_are_read_in_pages(store):
     for n in range(5):
         send(store, body=b"%d" % n, now=n)
     assert store.inboxes.read(run.uid, 1, 2) == [
-        Mail(2, "poke", 1, b"1", None),
-        Mail(3, "poke", 2, b"2", None),
+        InboxMessage(2, "poke", 1, b"1", None),
+        InboxMessage(3, "poke", 2, b"2", None),
     ]
 
 

@@ -8,7 +8,7 @@ import pytest
 import sqlalchemy as sa
 
 from skipper_engine.errors import RowHeld, StoreError, StoreUnavailable
-from skipper_engine.store.callers import CallerTransaction
+from skipper_engine.store.app_transactions import CallerTransaction
 from skipper_engine.store.impatience import impatient
 from skipper_engine.store.rows import Word, Write
 from tests.store.helpers import add, fill, new_run, send, sql

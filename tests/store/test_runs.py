@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from skipper_engine.errors import CodecError, StoreError
 from skipper_engine.store import schema
-from skipper_engine.store.rows import Glance, Write
+from skipper_engine.store.rows import RunHeader, Write
 from skipper_engine.store.store import Store
 from tests.store.helpers import add, new_run, race, send, sql
 
@@ -24,8 +24,8 @@ def test_every_column_comes_back(store):
     numbers = dict.fromkeys(("epoch", "revision", "inbox", "applied", "generation"), 2**40)
     run = add(store, due_at=2**63 - 1, sent_at=5, leased=True, action="pay", **blobs, **numbers)
     assert store.runs.get("r") == run
-    assert store.runs.glance("r") == Glance(*(getattr(run, name) for name in Glance._fields))
-    assert store.runs.get("other") is store.runs.glance("other") is None
+    assert store.runs.header("r") == RunHeader(*(getattr(run, name) for name in RunHeader._fields))
+    assert store.runs.get("other") is store.runs.header("other") is None
 
 
 def test_a_taken_id_gives_the_run_that_has_it(store):

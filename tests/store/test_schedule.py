@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from skipper_engine.store.callers import CallerTransaction
-from skipper_engine.store.catalog import Filter, Place
+from skipper_engine.store.app_transactions import CallerTransaction
+from skipper_engine.store.listing import Filter, Place
 from tests.store.helpers import add, fill, new_run, send, sql, statements
 
 
@@ -105,7 +105,7 @@ def test_lists_and_purges_read_an_index(store, wanted):
     name = store.database.engine.name
     sql(store, "ANALYZE TABLE skipper_runs" if name == "mysql" else "ANALYZE")
     with statements(store.database.engine) as seen:
-        page = store.catalog.page(wanted, Place(2000, "W", ""), 20)
+        page = store.listing.page(wanted, Place(2000, "W", ""), 20)
     assert (len(page), page[0].id) == (20, "1999")
     [(query, values)] = seen
     explain = "EXPLAIN QUERY PLAN " if name == "sqlite" else "EXPLAIN "

@@ -25,6 +25,6 @@ def engine_options():
 def books(request, h, database, way, engine_options):
     books = Books(request.getfixturevalue(f"{database}_url"), way, **engine_options)
     h.engine.store = books.skipper.engine.store
-    h.engine.surroundings = books.skipper.framework
+    h.engine.environment = books.skipper.framework
     yield books
     assert books.engine.pool.checkedout() == 0

@@ -10,8 +10,8 @@ from celery import signals
 from kombu.transport import pyamqp
 
 import skipper_celery as sk
-from skipper_engine.runtime.turn import Turn
 from skipper_engine.store.rows import Run
+from skipper_engine.turn.turn import Turn
 from tests.support import journal
 from tests.support.apps import make_app
 

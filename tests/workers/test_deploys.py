@@ -4,7 +4,7 @@ import pytest
 
 import skipper_celery as sk
 from skipper_engine.clock import SECOND
-from skipper_engine.store.rows import Due
+from skipper_engine.store.rows import WakeUp
 from tests.support import eventually, journal
 from tests.workers import shop
 from tests.workers.runs import reaches, row
@@ -30,7 +30,7 @@ def test_a_new_worker_with_fixed_code_heals_a_blocked_run_at_once(cluster, skipp
     broken.wait()
     # As after hours of backing off.
     stored = row(skipper, "run")
-    due = Due("run", stored.queue, stored.due_at, stored.sent_at)
+    due = WakeUp("run", stored.queue, stored.due_at, stored.sent_at)
     later = due._replace(due_at=stored.due_at + 500 * SECOND, sent_at=None)
     assert skipper.engine.store.schedule.move([(due, later)])
 

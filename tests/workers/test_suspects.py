@@ -66,7 +66,7 @@ def test_a_run_that_is_too_large_to_load_blocks_and_can_be_cancelled(celery_setu
                 with suppress(psutil.Error):
                     if child.memory_info().rss > most:
                         child.kill()
-            return skipper.engine.store.runs.glance("run").status == status
+            return skipper.engine.store.runs.header("run").status == status
 
         eventually(is_there, 120, interval=0.005)
 

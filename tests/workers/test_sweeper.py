@@ -10,7 +10,7 @@ from skipper_celery.worker.publisher import Publisher
 from skipper_celery.worker.sweeper import WINDOW
 from skipper_celery.worker.waker import PROBE_TASK, WAKE_TASK
 from skipper_engine.clock import SECOND, Clock
-from skipper_engine.runtime.executor import execute
+from skipper_engine.execution.executor import execute
 from tests.workers import shop
 
 INTERVAL = 2

@@ -12,20 +12,21 @@ from skipper_engine.codec import failures
 from skipper_engine.definitions.action import ACTIONS, find_action
 from skipper_engine.definitions.workflow import WORKFLOWS, Definition
 from skipper_engine.errors import CodecError, ConfigurationError, DefinitionError, StoreError
+from skipper_engine.execution import compensation, methods
+from skipper_engine.execution.execution import Flow
 from skipper_engine.history.documents import SignalBody
-from skipper_engine.history.records import MAIN, WAIT, Attempt, Key, Outcome
+from skipper_engine.history.records import MAIN, WAIT, Attempt, Key, StepOutcome
 from skipper_engine.history.steps import Step, label
+from skipper_engine.host.engine import Engine
+from skipper_engine.host.observer import Observer
 from skipper_engine.machine.position import FIELD, Position
-from skipper_engine.runtime import children, compensation, methods, overruns, waits
-from skipper_engine.runtime.fit import NOTHING
-from skipper_engine.runtime.flow import Flow
-from skipper_engine.runtime.halts import FIX_OR_ROLL_BACK, Block, LeaseLost, Released, ReplayAgain
-from skipper_engine.runtime.lease import Lease
-from skipper_engine.runtime.observer import Observer
-from skipper_engine.runtime.seams import Engine
-from skipper_engine.runtime.turn import Turn
 from skipper_engine.status import Status
-from skipper_engine.store.rows import DELEGATED, EVENT_MARK, Run
+from skipper_engine.steps import children, overruns, waits
+from skipper_engine.steps.matching import NOTHING
+from skipper_engine.store.rows import DELAYED, EVENT_MARK, Run
+from skipper_engine.turn.halts import FIX_OR_ROLL_BACK, Block, LeaseLost, Released, ReplayAgain
+from skipper_engine.turn.lease import Lease
+from skipper_engine.turn.turn import Turn
 
 Kind = Literal["blocks", "new call", "timer"]
 
@@ -93,10 +94,10 @@ def _findings(engine: Engine, run: Run) -> Iterator[tuple[Kind, str]]:
 
 
 def _inspect(turn: Turn, notes: list[tuple[Kind, str]]) -> None:
-    name = turn.run.workflow.removeprefix(DELEGATED)
+    name = turn.run.workflow.removeprefix(DELAYED)
     if turn.run.workflow == overruns.WORKFLOW:
         return
-    if turn.run.workflow.startswith(DELEGATED):
+    if turn.run.workflow.startswith(DELAYED):
         if (action := find_action(name)) is None:
             raise Block(f"There is no action {name!r}.")
         action.signature.decode(turn.start.input, turn.start.form)
@@ -123,13 +124,13 @@ def _inspect(turn: Turn, notes: list[tuple[Kind, str]]) -> None:
 
 
 def _check_mail(turn: Turn, definition: Definition) -> None:
-    while mail := turn.mailbox.peek():
-        arguments = SignalBody.read(mail.body).arguments
-        if mail.is_event:
-            definition.read_event(mail.name.removeprefix(EVENT_MARK), arguments)
+    while message := turn.inbox.peek():
+        arguments = SignalBody.read(message.body).arguments
+        if message.is_event:
+            definition.read_event(message.name.removeprefix(EVENT_MARK), arguments)
         else:
-            definition.method("signal", mail.name)[1].decode(arguments)
-        turn.mailbox.consume(None)
+            definition.method("signal", message.name)[1].decode(arguments)
+        turn.inbox.consume(None)
 
 
 class _FirstLook(waits.Waiting):
@@ -200,7 +201,9 @@ class _Checking(Flow):
         rest = "" if goes_on else " What follows it was not checked."
         self._notes.append(("new call", f"{label(name, key)} would run.{rest}"))
         if goes_on:
-            done = Attempt(key.scope, name, key.place, Outcome.OK.value, 0, 0, NOTHING, late=True)
+            done = Attempt(
+                key.scope, name, key.place, StepOutcome.OK.value, 0, 0, NOTHING, late=True
+            )
             self.turn.history.add(done)
         return goes_on
 

@@ -4,18 +4,18 @@ from collections.abc import Iterator
 from itertools import islice
 
 from skipper_engine.client.finding import RunList
-from skipper_engine.client.reading import detail_of, fetch
 from skipper_engine.history.documents import Repair, Start
 from skipper_engine.history.log import History
-from skipper_engine.history.records import UNDO, Attempt, Outcome, key_of
+from skipper_engine.history.records import UNDO, Attempt, StepOutcome, key_of
 from skipper_engine.history.steps import INQUIRY, STUCK, Step
-from skipper_engine.store.catalog import Filter
+from skipper_engine.runs.reading import detail_of, fetch
+from skipper_engine.store.listing import Filter
 from skipper_engine.store.rows import Run
 from skipper_engine.store.store import Store
 
 _MOST_RUNS = 1000
-_REPAIRED = frozenset({Outcome.RESET, Outcome.RESOLVED})
-_BLOCKING = STUCK | {Outcome.UNEXPECTED}
+_REPAIRED = frozenset({StepOutcome.RESET, StepOutcome.RESOLVED})
+_BLOCKING = STUCK | {StepOutcome.UNEXPECTED}
 
 
 def ambiguity(store: Store, id: str, action: str | None) -> str | None:

@@ -12,7 +12,7 @@ from skipper_engine.client.views import RunInfo
 from skipper_engine.codec import blob
 from skipper_engine.errors import CodecError, RunNotFound
 from skipper_engine.status import FINAL, Status
-from skipper_engine.store.catalog import SMALL_BYTES, Filter, Place
+from skipper_engine.store.listing import SMALL_BYTES, Filter, Place
 from skipper_engine.store.rows import LEFT_OUT, Run
 from skipper_engine.store.store import Store
 
@@ -50,7 +50,7 @@ class RunList:
     def count(self) -> int:
         if self._reason or not self._wanted.statuses:
             return sum(1 for _ in self._rows())
-        return self._store.catalog.count(self._wanted)
+        return self._store.listing.count(self._wanted)
 
     def page(self, limit: int = 50, after: str | None = None) -> RunPage:
         if type(limit) is not int or not 1 <= limit <= _LONGEST_PAGE:
@@ -82,7 +82,7 @@ class RunList:
         light = replace(run, detail=self._detail_for_a_list(run))
 
         def rest() -> RunInfo:
-            catalog = self._store.catalog
+            catalog = self._store.listing
             missing = (name for name in _SHOWN if getattr(run, name) == LEFT_OUT)
             loaded: dict[str, Any] = {name: catalog.payload(run, name) for name in missing}
             if not catalog.page(Filter(equal={"id": run.id, "uid": run.uid}), None, 1):
@@ -97,7 +97,7 @@ class RunList:
         if run.detail != LEFT_OUT:
             return run.detail
         has_a_reason = run.status != Status.COMPLETED
-        return self._store.catalog.payload(run, "detail") if has_a_reason else None
+        return self._store.listing.payload(run, "detail") if has_a_reason else None
 
     def _has_the_reason(self, run: Run) -> bool:
         detail = views.shown_detail(replace(run, detail=self._detail_for_a_list(run)))
@@ -108,7 +108,7 @@ class RunList:
     ) -> Iterator[Run]:
         payloads = payloads or ["detail"] * bool(self._reason)
         while self._wanted.statuses:
-            found = self._store.catalog.page(self._wanted, after, batch, payloads)
+            found = self._store.listing.page(self._wanted, after, batch, payloads)
             for run in found:
                 if not self._reason or self._has_the_reason(run):
                     yield run

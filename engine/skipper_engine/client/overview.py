@@ -12,9 +12,9 @@ from skipper_engine.client.finding import RunList
 from skipper_engine.client.pausing import Pause, paused
 from skipper_engine.client.views import RunInfo
 from skipper_engine.clock import SECOND, to_datetime
-from skipper_engine.runtime.seams import Engine
+from skipper_engine.host.engine import Engine
 from skipper_engine.status import Status
-from skipper_engine.store.catalog import Filter
+from skipper_engine.store.listing import Filter
 from skipper_engine.store.store import Store
 
 # A run that has been due for less is only in its queue.
@@ -54,7 +54,7 @@ class Overview:
 def overview(engine: Engine) -> Overview:
     store, now = engine.store, engine.clock.now()
     counts: dict[str, dict[Status, int]] = defaultdict(dict)
-    for workflow, status, count in sorted(store.catalog.counts()):
+    for workflow, status, count in sorted(store.listing.counts()):
         counts[workflow][Status(status)] = count
     late = [due for due in store.schedule.earliest(1) if due.due_at <= now - OVERDUE]
     run = store.runs.get(late[0].id) if late else None

@@ -6,10 +6,10 @@ from datetime import datetime
 from skipper_engine.clock import to_datetime
 from skipper_engine.definitions.workflow import WORKFLOWS
 from skipper_engine.errors import DefinitionError, did_you_mean
-from skipper_engine.runtime.seams import Engine
-from skipper_engine.store.catalog import Filter
+from skipper_engine.host.engine import Engine
+from skipper_engine.store.listing import Filter
 from skipper_engine.store.pauses import Paused
-from skipper_engine.store.rows import DELEGATED
+from skipper_engine.store.rows import DELAYED
 
 
 @dataclass(frozen=True)
@@ -35,9 +35,9 @@ def paused(engine: Engine) -> list[Pause]:
 
 def _check_known(engine: Engine, workflow: str) -> None:
     """A misspelt pause would stop nothing, and seem to have worked."""
-    if workflow.startswith(DELEGATED):
+    if workflow.startswith(DELAYED):
         raise DefinitionError(f"{workflow} is a delayed action. Pause the workflow that calls it.")
     known = [*(d.name for d in WORKFLOWS), *(p.workflow for p in engine.store.pauses.all())]
     stored = Filter(equal={"workflow": workflow})
-    if workflow not in known and not engine.store.catalog.page(stored, None, 1):
+    if workflow not in known and not engine.store.listing.page(stored, None, 1):
         raise DefinitionError(f"There is no workflow {workflow!r}.{did_you_mean(workflow, known)}")

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from skipper_engine.errors import CodecError
 from skipper_engine.history.documents import Start
-from skipper_engine.runtime import seeds
+from skipper_engine.runs import keys
 from skipper_engine.status import FINAL
 from skipper_engine.store.deleting import Doomed
-from skipper_engine.store.rows import DELEGATED, Run
+from skipper_engine.store.rows import DELAYED, Run
 from skipper_engine.store.store import Store
 
 _BATCH = 200
@@ -38,7 +38,7 @@ class Purge:
     ) -> None:
         """With `ended_by`, a family stays unless each of its runs had ended by then."""
         self._deleting = store.deleting
-        self._catalog = store.catalog
+        self._catalog = store.listing
         self._ended_by = ended_by
         self._dry_run = dry_run
         self._kept = kept
@@ -148,7 +148,7 @@ class Purge:
                     if owner:
                         self._open_below[owner] = open
                 elif run.uid not in self._counted:
-                    if self._dry_run and (run.parent or run.workflow.startswith(DELEGATED)):
+                    if self._dry_run and (run.parent or run.workflow.startswith(DELAYED)):
                         self._counted.add(run.uid)
                     yield Doomed(run.id, run.uid, run.parent, _reply_id(run))
 
@@ -173,11 +173,11 @@ class Purge:
 
 def _may_own(run: Run) -> bool:
     """An open run needs its own descendants, and a delayed action has none."""
-    return run.status in FINAL and not run.workflow.startswith(DELEGATED)
+    return run.status in FINAL and not run.workflow.startswith(DELAYED)
 
 
 def _reply_id(run: Run) -> str | None:
     """The id that `Turn.finish` gives the run of `Start.then`, which has no parent in its row."""
-    if run.workflow.startswith(DELEGATED):
+    if run.workflow.startswith(DELAYED):
         return None
-    return f"{run.id[:160]}/{seeds.uuid4(run, 'then', 0).hex}"
+    return f"{run.id[:160]}/{keys.uuid4(run, 'then', 0).hex}"

@@ -3,20 +3,20 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from skipper_engine.client.reading import definition_of, detail_of, fetch, needs_a_person, step_of
 from skipper_engine.clock import SECOND
 from skipper_engine.codec.values import ValueCodec
 from skipper_engine.definitions.action import ACTIONS
 from skipper_engine.errors import CodecError, DefinitionError, RunConflict, RunFinished
 from skipper_engine.history.documents import Repair, SignalOutcome
 from skipper_engine.history.log import History
-from skipper_engine.history.records import FINISHED, MIDDLEWARE, UNDO, Attempt, Outcome
+from skipper_engine.history.records import FINISHED, MIDDLEWARE, UNDO, Attempt, StepOutcome
 from skipper_engine.history.steps import RAISED, Step, is_inquiry
-from skipper_engine.runtime.by_hand import UndosByHand
-from skipper_engine.runtime.fit import NOTHING
-from skipper_engine.runtime.seams import Engine
+from skipper_engine.host.engine import Engine
+from skipper_engine.runs.reading import definition_of, detail_of, fetch, needs_a_person, step_of
 from skipper_engine.status import FINAL, Status
-from skipper_engine.store.rows import HELD, Due, Run, Word, Write
+from skipper_engine.steps.manual_undos import ManualUndos
+from skipper_engine.steps.matching import NOTHING
+from skipper_engine.store.rows import HELD, ChildReport, Run, WakeUp, Write
 
 # What a caller means who saw the run stuck at no call. With None, nothing would be checked.
 NO_STEP = ""
@@ -39,7 +39,7 @@ def retry(
 ) -> None:
     if named := _blocking_child(engine, parent := fetch(engine.store, id, workflow), meant):
         signer, steps = by.via(parent), {named.id: step_of(named, detail_of(named))}
-        for child in engine.store.families.stuck(parent):
+        for child in engine.store.children.stuck(parent):
             retry(engine, child.id, None, signer, steps.get(child.id))
             signer = Signer(by.who)  # the parents' histories get one entry for all
         return
@@ -55,7 +55,7 @@ def retry(
             return Write({})
         if step.child and step.is_workflow:
             raise RunConflict(f"{step} has ended in a run of its own, so only resolve() can help.")
-        return _append(engine, history, step, Outcome.RESET, None)
+        return _append(engine, history, step, StepOutcome.RESET, None)
 
     _repair(engine, id, workflow, plan, "retry", by)
 
@@ -76,7 +76,7 @@ def resolve(
         stored = NOTHING if _has_no_result(step) else _result_codec(run, step).checked(value)
         # Or else the action that was in flight at a crash is still ahead.
         was_in_flight = not (step.settled or step.late)
-        write = _append(engine, history, step, Outcome.RESOLVED, stored)
+        write = _append(engine, history, step, StepOutcome.RESOLVED, stored)
         write.columns |= {"lost": 0} if was_in_flight else {}
         return write
 
@@ -85,8 +85,8 @@ def resolve(
 
 def discard(engine: Engine, id: str, workflow: str | None, seq: int, by: Signer) -> None:
     def plan(run: Run) -> Write:
-        mail = engine.store.inboxes.read(run.uid, seq - 1, 1)
-        if not mail or mail[0].seq != seq or seq <= run.applied or mail[0].outcome:
+        message = engine.store.inboxes.read(run.uid, seq - 1, 1)
+        if not message or message[0].seq != seq or seq <= run.applied or message[0].outcome:
             raise RunConflict(f"Run {id!r} has no signal {seq} that is still to be applied.")
         write = Write({}, outcomes={seq: SignalOutcome(outcome="discarded").seal()})
         if not run.stalls and run.status != Status.WAITING:
@@ -131,10 +131,12 @@ def _repair(
             note = Repair(name=name, by=by.who, at=now, options=options).seal()
             write.signed = dict.fromkeys((*by.through, run.uid), note)
         is_due = write.columns["due_at"] == now
-        write.word = Word.REPAIRED if run.parent and is_due and needs_a_person(run) else None
+        write.report = (
+            ChildReport.REPAIRED if run.parent and is_due and needs_a_person(run) else None
+        )
         if engine.store.runs.write(run, write, if_no_news=True) or _took_effect(engine, run, now):
             hints = (
-                Due(id, run.queue, now, workflow=run.workflow) if is_due else None,
+                WakeUp(id, run.queue, now, workflow=run.workflow) if is_due else None,
                 write.woken,
             )
             engine.waker.wake([hint for hint in hints if hint])
@@ -182,9 +184,9 @@ def _stuck_step(engine: Engine, run: Run) -> tuple[History, Step | None]:
 
 
 def _append(
-    engine: Engine, history: History, step: Step, outcome: Outcome, value: bytes | None
+    engine: Engine, history: History, step: Step, outcome: StepOutcome, value: bytes | None
 ) -> Write:
-    if step.settled and step.key.scope != FINISHED and (undone := UndosByHand(history).since(step)):
+    if step.settled and step.key.scope != FINISHED and (undone := ManualUndos(history).since(step)):
         raise RunConflict(
             f"Since {step} failed, the workflow's code has called {undone}, so the run can't go on "
             "as if it had not failed. Cancel the run."

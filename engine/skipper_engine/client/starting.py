@@ -3,18 +3,18 @@
 from collections.abc import Mapping
 from functools import partial
 
-from skipper_engine.client.creating import StartOptions, check_same, check_same_links, run_of
 from skipper_engine.definitions.workflow import Definition
-from skipper_engine.runtime.executor import execute_leased
-from skipper_engine.runtime.seams import Engine
+from skipper_engine.execution.executor import execute_leased
+from skipper_engine.host.engine import Engine
+from skipper_engine.runs.creating import StartOptions, check_same, check_same_links, run_of
 from skipper_engine.status import Status
-from skipper_engine.store.rows import Due, Run
+from skipper_engine.store.rows import Run, WakeUp
 from skipper_engine.store.runs import Runs
 
 
 def start(
     engine: Engine, runs: Runs, definition: Definition, id: str, options: StartOptions, input: bytes
-) -> Due | None:
+) -> WakeUp | None:
     """Store the run for a worker. Gives the hint to send once that is committed."""
     run = run_of(engine, definition, id, options, input)
     hint = _hint(engine, run)
@@ -29,7 +29,7 @@ def start_many(
     definition: Definition,
     inputs: Mapping[str, bytes],
     options: StartOptions,
-) -> list[Due | None]:
+) -> list[WakeUp | None]:
     new = [run_of(engine, definition, id, options, input) for id, input in inputs.items()]
     hints = {run.id: _hint(engine, run) for run in new}
     new.sort(key=lambda run: run.id)  # so that two calls with the same ids can't deadlock
@@ -46,11 +46,11 @@ def _check_repeat(
     check_same_links(taken, options)
 
 
-def _hint(engine: Engine, run: Run) -> Due | None:
+def _hint(engine: Engine, run: Run) -> WakeUp | None:
     if not engine.waker.takes(run.due_at or 0):
         return None
     run.sent_at = run.created_at
-    return Due(run.id, run.queue, run.due_at or 0, workflow=run.workflow)
+    return WakeUp(run.id, run.queue, run.due_at or 0, workflow=run.workflow)
 
 
 def start_inline(

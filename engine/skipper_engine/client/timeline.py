@@ -7,7 +7,6 @@ from datetime import datetime
 from functools import partial
 from typing import Any, NamedTuple, overload
 
-from skipper_engine.client.reading import signal_outcome, signature_of
 from skipper_engine.client.views import shown_arguments, shown_result, shown_time
 from skipper_engine.clock import to_datetime
 from skipper_engine.codec import failures
@@ -19,11 +18,12 @@ from skipper_engine.errors import CodecError
 from skipper_engine.history import records
 from skipper_engine.history.documents import CancelNotice, Repair, SignalBody, Start
 from skipper_engine.history.log import History
-from skipper_engine.history.records import Attempt, Outcome, Wait
+from skipper_engine.history.records import Attempt, StepOutcome, Wait
 from skipper_engine.history.steps import FAILURES, RAISED, SUCCEEDED, Step, is_inquiry
-from skipper_engine.runtime.overruns import WORKFLOW as OVERRUN
+from skipper_engine.runs.reading import signal_outcome, signature_of
 from skipper_engine.status import Status
-from skipper_engine.store.rows import EVENT_MARK, Mail, Run
+from skipper_engine.steps.overruns import WORKFLOW as OVERRUN
+from skipper_engine.store.rows import EVENT_MARK, InboxMessage, Run
 from skipper_engine.store.store import Store
 
 _PAGE = 1000
@@ -108,8 +108,8 @@ class Timeline(Sequence[HistoryEntry]):
 
 def unused_signals(store: Store, run: Run) -> list[HistoryEntry]:
     """The signals and events that the run has not applied, oldest first."""
-    unused = (mail for mail in _inbox(store, run, run.applied) if mail.outcome is None)
-    return [signal_entry(mail, run) for mail in unused]
+    unused = (message for message in _inbox(store, run, run.applied) if message.outcome is None)
+    return [signal_entry(message, run) for message in unused]
 
 
 def attempts(log: History) -> Iterator[tuple[Attempt, Callable[[], HistoryEntry]]]:
@@ -123,24 +123,24 @@ def attempts(log: History) -> Iterator[tuple[Attempt, Callable[[], HistoryEntry]
             undone = by_position.get(str(record.place).partition("/")[0]) if is_undo else None
             yield record, partial(_attempt, record, log.steps[key], failed[key] + 1, undone)
             failed[key] += record.outcome in FAILURES
-            failed[key] *= record.outcome != Outcome.RESET
+            failed[key] *= record.outcome != StepOutcome.RESET
 
 
 def _lines(log: History, store: Store, run: Run) -> Iterator[_Line]:
     inbox = _inbox(store, run, (Start.read(run.start).applied or 0) if run.generation else 0)
-    mail = deque((m.seq, _Line(m.sent_at, partial(signal_entry, m, run))) for m in inbox)
+    message = deque((m.seq, _Line(m.sent_at, partial(signal_entry, m, run))) for m in inbox)
     calls = (entry for _, entry in attempts(log))
     for record in log.records:
         match record:
             case Attempt():
-                is_felt = record.outcome == Outcome.CANCELLED or record.scope == records.UNDO
+                is_felt = record.outcome == StepOutcome.CANCELLED or record.scope == records.UNDO
                 yield _Line(record.began, next(calls), is_felt)
             case Wait() if log.steps[records.key_of(*record[:3])].last is not record:
                 continue
             # Waits for children, and a machine's own, are only marks for replay.
             case Wait() if record.action != records.AWAIT and not record.scope.endswith(".w"):
                 yield _Line(
-                    record.began, partial(_wait, record), record.outcome == Outcome.CANCELLED
+                    record.began, partial(_wait, record), record.outcome == StepOutcome.CANCELLED
                 )
             case records.Version():
                 yield _Line(
@@ -153,17 +153,17 @@ def _lines(log: History, store: Store, run: Run) -> Iterator[_Line]:
             case records.Unknown():
                 yield _Line(None, partial(HistoryEntry, "unknown", record.kind))
             case records.Interjection():
-                found = next((one for one in mail if one[0] == record.signal), None)
+                found = next((one for one in message if one[0] == record.signal), None)
                 if found:
-                    mail.remove(found)
+                    message.remove(found)
                     yield found[1]
         if isinstance(record, Wait | records.Note):
-            while mail and mail[0][0] <= (record.applied or 0):
-                yield mail.popleft()[1]
-    yield from (line._replace(follows_a_cancel=True) for _, line in mail)
+            while message and message[0][0] <= (record.applied or 0):
+                yield message.popleft()[1]
+    yield from (line._replace(follows_a_cancel=True) for _, line in message)
 
 
-def _inbox(store: Store, run: Run, after: int) -> Iterator[Mail]:
+def _inbox(store: Store, run: Run, after: int) -> Iterator[InboxMessage]:
     while after < run.inbox and (page := store.inboxes.read(run.uid, after, _PAGE)):
         yield from page
         after = page[-1].seq
@@ -191,11 +191,11 @@ def _attempt(record: Attempt, step: Step, number: int, undone: Step | None) -> H
         # An undo gets its action's arguments, and only they tell two refunds apart.
         original = ACTIONS.get(undone.last.action)
         arguments = shown_arguments(undone.arguments, original.signature if original else None)
-    ran = record.outcome in FAILURES or record.outcome in (Outcome.OK, Outcome.LOST)
+    ran = record.outcome in FAILURES or record.outcome in (StepOutcome.OK, StepOutcome.LOST)
     return HistoryEntry(
         kind,
         name,
-        "failed" if record.outcome in RAISED else Outcome(record.outcome).name.lower(),
+        "failed" if record.outcome in RAISED else StepOutcome(record.outcome).name.lower(),
         to_datetime(record.began),
         to_datetime(record.began + record.took),
         shown_time(record.until),
@@ -223,38 +223,38 @@ def _wait(record: Wait) -> HistoryEntry:
     return HistoryEntry(
         "sleep" if record.sleep else "wait",
         record.place if type(record.place) is str else None,
-        Outcome(record.outcome).name.lower(),
+        StepOutcome(record.outcome).name.lower(),
         to_datetime(record.began),
-        None if record.outcome == Outcome.OPEN else to_datetime(record.began + record.took),
+        None if record.outcome == StepOutcome.OPEN else to_datetime(record.began + record.took),
         shown_time(record.until),
     )
 
 
-def signal_entry(mail: Mail, run: Run) -> HistoryEntry:
+def signal_entry(message: InboxMessage, run: Run) -> HistoryEntry:
     definition = WORKFLOWS.get(run.workflow)
-    signature = definition.signals.get(mail.name) if definition else None
-    outcome = signal_outcome(mail, run)
+    signature = definition.signals.get(message.name) if definition else None
+    outcome = signal_outcome(message, run)
     error = failures.summary(outcome.error) if outcome.error else None
-    name, result = mail.name.removeprefix(EVENT_MARK), shown_result(outcome.value, signature)
+    name, result = message.name.removeprefix(EVENT_MARK), shown_result(outcome.value, signature)
     arguments, by = {}, None
     try:
-        body = SignalBody.read(mail.body)
+        body = SignalBody.read(message.body)
         by = body.by
-        if mail.is_event:
+        if message.is_event:
             arguments = event_for_display(name, body.arguments)
         else:
             arguments = shown_arguments(body.arguments, signature)
-        if mail.is_event and definition:
+        if message.is_event and definition:
             name, arguments = definition.read_event(name, body.arguments)
             result = outcome.value and definition.read_event_result(outcome.value)
     except CodecError as damage:
         error = failures.describe(damage)
     return HistoryEntry(
-        "event" if mail.is_event else "signal",
+        "event" if message.is_event else "signal",
         name,
         outcome.outcome,
-        to_datetime(mail.sent_at),
-        signal=mail.seq,
+        to_datetime(message.sent_at),
+        signal=message.seq,
         arguments=arguments,
         result=result,
         error=error,

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Self
 
-from skipper_engine.client.reading import detail_of, signature_of, step_of
 from skipper_engine.clock import to_datetime
 from skipper_engine.codec import blob, failures
 from skipper_engine.codec.failures import Failure
@@ -16,6 +15,7 @@ from skipper_engine.definitions.workflow import WORKFLOWS
 from skipper_engine.errors import CodecError, DefinitionError
 from skipper_engine.history.documents import Detail, Start, State
 from skipper_engine.machine.position import Position
+from skipper_engine.runs.reading import detail_of, signature_of, step_of
 from skipper_engine.status import FINAL, Status
 from skipper_engine.store.rows import HELD, Run
 

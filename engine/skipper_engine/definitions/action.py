@@ -33,7 +33,7 @@ from skipper_engine.errors import DefinitionError, did_you_mean
 from skipper_engine.limits import checked_name
 
 if TYPE_CHECKING:
-    from skipper_engine.futures import Future
+    from skipper_engine.execution.futures import Future
 
 P = ParamSpec("P")
 R = TypeVar("R")

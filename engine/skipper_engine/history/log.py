@@ -19,8 +19,8 @@ from skipper_engine.history.records import (
     Interjection,
     Key,
     Note,
-    Outcome,
     Record,
+    StepOutcome,
     Version,
     Wait,
     key_of,
@@ -272,7 +272,7 @@ def _body_of(stored: bytes) -> dict[str, Any]:
 
 
 def _is_open_wait(record: Record) -> bool:
-    return isinstance(record, Wait) and record.outcome == Outcome.OPEN
+    return isinstance(record, Wait) and record.outcome == StepOutcome.OPEN
 
 
 def _continues(record: Record, last: Record) -> bool:

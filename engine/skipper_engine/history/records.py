@@ -33,7 +33,7 @@ def key_of(scope: str, action: str, place: int | str) -> Key:
     return _new(Key, (scope, action if type(place) is int else "", place))
 
 
-class Outcome(IntEnum):
+class StepOutcome(IntEnum):
     OK = 0  # `value` is the result
     FAILED = 1  # `value` is a deliberate error, which workflow code gets
     RETRY = 2  # `value` is the error; the next attempt is due at `until`
@@ -213,8 +213,8 @@ _LEFT_OUT = {
     for cls, defaults in _DEFAULTS.items()
 }
 _OUTCOMES = {
-    Attempt: frozenset(Outcome) - {Outcome.OPEN, Outcome.MET, Outcome.ELAPSED},
-    Wait: frozenset(range(Outcome.CANCELLED, Outcome.DROPPED + 1)),
+    Attempt: frozenset(StepOutcome) - {StepOutcome.OPEN, StepOutcome.MET, StepOutcome.ELAPSED},
+    Wait: frozenset(range(StepOutcome.CANCELLED, StepOutcome.DROPPED + 1)),
 }
 
 

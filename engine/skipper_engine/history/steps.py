@@ -5,26 +5,30 @@ from types import MappingProxyType
 from typing import Any
 
 from skipper_engine.codec.call_forms import Form
-from skipper_engine.history.records import START, UNDO, Attempt, Doubt, Key, Outcome, Wait
+from skipper_engine.history.records import START, UNDO, Attempt, Doubt, Key, StepOutcome, Wait
 
-SUCCEEDED = frozenset({Outcome.OK, Outcome.RESOLVED})
+SUCCEEDED = frozenset({StepOutcome.OK, StepOutcome.RESOLVED})
 # Workflow code gets the error of these.
-RAISED = frozenset({Outcome.FAILED, Outcome.UNEXPECTED})
-SETTLED = SUCCEEDED | RAISED | {Outcome.CANCELLED, Outcome.MET, Outcome.ELAPSED, Outcome.DROPPED}
-STUCK = frozenset({Outcome.STUCK, Outcome.UNSTORABLE})
-FAILURES = STUCK | RAISED | {Outcome.RETRY}
+RAISED = frozenset({StepOutcome.FAILED, StepOutcome.UNEXPECTED})
+SETTLED = (
+    SUCCEEDED
+    | RAISED
+    | {StepOutcome.CANCELLED, StepOutcome.MET, StepOutcome.ELAPSED, StepOutcome.DROPPED}
+)
+STUCK = frozenset({StepOutcome.STUCK, StepOutcome.UNSTORABLE})
+FAILURES = STUCK | RAISED | {StepOutcome.RETRY}
 # It ends the place of a step among the undos that makes a call again, to learn its outcome.
 INQUIRY = "?"
 
-_UNTRIED = frozenset({Outcome.CANCELLED, Outcome.STARTED, Outcome.DROPPED})
+_UNTRIED = frozenset({StepOutcome.CANCELLED, StepOutcome.STARTED, StepOutcome.DROPPED})
 # These records say all that is in doubt about their step. Others only add to it.
-_LAST_WORDS = frozenset({Outcome.FAILED, Outcome.CANCELLED, Outcome.DROPPED})
+_LAST_WORDS = frozenset({StepOutcome.FAILED, StepOutcome.CANCELLED, StepOutcome.DROPPED})
 # For the records that don't say.
 _USUAL_DOUBT: dict[int, int] = {
-    Outcome.LOST: Doubt.LOST_REPLY,
-    Outcome.UNSTORABLE: Doubt.LOST_REPLY,
-    Outcome.STUCK: Doubt.ERROR,
-    Outcome.RETRY: Doubt.CONNECTION,
+    StepOutcome.LOST: Doubt.LOST_REPLY,
+    StepOutcome.UNSTORABLE: Doubt.LOST_REPLY,
+    StepOutcome.STUCK: Doubt.ERROR,
+    StepOutcome.RETRY: Doubt.CONNECTION,
 }
 
 
@@ -66,7 +70,7 @@ class Step:
         self.handling = first.handling
         if isinstance(first, Attempt):
             self.late = first.late
-            if first.doubt is None and first.outcome in (Outcome.RETRY, Outcome.STUCK):
+            if first.doubt is None and first.outcome in (StepOutcome.RETRY, StepOutcome.STUCK):
                 self.began_in_format_1 = True
         self.add(first)
 
@@ -79,7 +83,7 @@ class Step:
             self.arguments, self.form = record.arguments, record.form or Step.form
         if record.undos:
             self.undos = [*self.undos, *(undo for undo in record.undos if undo not in self.undos)]
-        if record.child or outcome == Outcome.RESET:
+        if record.child or outcome == StepOutcome.RESET:
             self.child = record.child  # a delayed action that is retried gets a new run
         # A child workflow's end says whether it has left anything to undo.
         is_a_childs_end = record.report is not None and self.is_workflow
@@ -90,14 +94,14 @@ class Step:
             return
         doubt = _USUAL_DOUBT.get(outcome, Doubt.NONE) if record.doubt is None else record.doubt
         self.doubt = doubt if outcome in _LAST_WORDS else max(self.doubt, doubt)
-        self.was_left_in_doubt |= bool(doubt) and outcome in (*STUCK, Outcome.UNEXPECTED)
+        self.was_left_in_doubt |= bool(doubt) and outcome in (*STUCK, StepOutcome.UNEXPECTED)
         self.overrun = record.overrun or self.overrun
         if outcome in FAILURES:
             self.failing_since = self.failing_since if self.failures else record.began
             self.failures += 1
             self.excused += record.excused
             self.error = record.value
-        elif outcome == Outcome.RESET:
+        elif outcome == StepOutcome.RESET:
             self.failures = self.excused = 0
 
     @property

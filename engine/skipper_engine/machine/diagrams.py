@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from skipper_engine.client.machine_snapshot import Snapshot
 from skipper_engine.clock import in_words
 from skipper_engine.machine.definition import MachineDefinition
 from skipper_engine.machine.graph import Graph, Node
-from skipper_engine.machine.snapshot import Snapshot
 from skipper_engine.machine.targets import targets_of
 from skipper_engine.machine.transitions import Trigger
 

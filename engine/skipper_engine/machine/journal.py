@@ -4,8 +4,8 @@ from skipper_engine.history.records import Note
 from skipper_engine.machine import encoding
 from skipper_engine.machine.encoding import Dictionary, Entry, Phase
 from skipper_engine.machine.transitions import Trigger
-from skipper_engine.runtime.halts import from_a_newer_release
-from skipper_engine.runtime.turn import Turn
+from skipper_engine.turn.halts import from_a_newer_release
+from skipper_engine.turn.turn import Turn
 
 
 class Journal:
@@ -71,7 +71,7 @@ class Journal:
         if entry is self._unwritten:
             notes += encoding.start_notes(entry, self.dictionary)
             if entry.seq is not None:
-                self._turn.mailbox.consume(None)
+                self._turn.inbox.consume(None)
         if entry.progress != self._written:
             notes += encoding.progress_notes(entry, self.dictionary)
         for note in notes:

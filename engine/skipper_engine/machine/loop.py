@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 from skipper_engine import context
 from skipper_engine.clock import after, instant, nanos
 from skipper_engine.errors import CodecError
+from skipper_engine.execution.execution import Flow
+from skipper_engine.execution.methods import is_bug
 from skipper_engine.history.documents import SignalBody
 from skipper_engine.logs import log
 from skipper_engine.machine import encoding, position, results
@@ -18,12 +20,10 @@ from skipper_engine.machine.position import TIMEOUT, Position, Timer
 from skipper_engine.machine.rounds import Deadline, Rounds
 from skipper_engine.machine.stepping import Stepping
 from skipper_engine.machine.transitions import Outcome, Trigger
-from skipper_engine.runtime import receiving
-from skipper_engine.runtime.flow import Flow
-from skipper_engine.runtime.halts import Block, ContinueAsNew, Released, misfit
-from skipper_engine.runtime.methods import is_bug
 from skipper_engine.status import Status
-from skipper_engine.store.rows import EVENT_MARK, Mail
+from skipper_engine.steps import events
+from skipper_engine.store.rows import EVENT_MARK, InboxMessage
+from skipper_engine.turn.halts import Block, ContinueAsNew, Released, misfit
 
 if TYPE_CHECKING:
     from skipper_engine.machine.definition import MachineDefinition
@@ -93,7 +93,7 @@ class Loop:
             if entry.outcome and entry.outcome.enters:
                 self._start_timers(entry)
         except ContinueAsNew:
-            if is_live and not flow.replay.owes_steps:
+            if is_live and not flow.replay.has_unmatched_steps:
                 flow.next_at = entry.at
                 flow.durably(self._complete, Outcome.TRANSITION, self.graph.initial)
             raise
@@ -133,7 +133,7 @@ class Loop:
         event = self._answering
         if event and event.seq and resting is not None:
             stored = results.receipt(outcome or event.outcome or Outcome.UNKNOWN, resting)
-            flow.turn.mailbox.outcomes[event.seq] = stored
+            flow.turn.inbox.outcomes[event.seq] = stored
 
     def _answer_late(self, flow: Flow) -> None:
         """For an event that was waiting on an immediate transition that newer code has dropped."""
@@ -161,7 +161,7 @@ class Loop:
         stayed = entry.trigger is not Trigger.AUTOMATIC
         if node and (node.terminal or (stayed and node.immediate is not None)):
             raise misfit(f"the run had stayed in {node.state.name}, which it now leaves at once.")
-        receiving.recall(flow)
+        events.recall(flow)
         if entry.trigger is Trigger.TIMEOUT:
             self._count_round(entry.number)  # it has fired, whatever the count says today
         if entry.trigger is not Trigger.EVENT:
@@ -177,7 +177,7 @@ class Loop:
             return self._begin(Trigger.INITIAL, flow.turn.start.at), None
         latest = journal.entries[-1].at
         if self.node.immediate is not None:
-            receiving.recall(flow)
+            events.recall(flow)
             flow.go_live(adds_record=False)
             return self._begin(Trigger.AUTOMATIC, latest), None
         self._check_hooks(self.node)
@@ -185,7 +185,7 @@ class Loop:
         if self._rounds.is_looping and flow.cancellation():
             timer = None  # the loop may always have another deadline from before the cancel
         try:
-            arrival = receiving.receive(flow, timer.due_at if timer else None, self._timing)
+            arrival = events.receive(flow, timer.due_at if timer else None, self._timing)
         except Released:
             resting = flow.turn.engine.resting
             flow.resume = self.run if resting and resting.suits(flow) else None
@@ -229,10 +229,10 @@ class Loop:
                     f"has fired as {old!r}. Give it id={old!r}."
                 )
 
-    def _open(self, mail: Mail) -> tuple[str, bytes, Event]:
-        name = mail.name.removeprefix(EVENT_MARK)
+    def _open(self, message: InboxMessage) -> tuple[str, bytes, Event]:
+        name = message.name.removeprefix(EVENT_MARK)
         try:
-            payload = SignalBody.read(mail.body).arguments
+            payload = SignalBody.read(message.body).arguments
             return name, payload, self.definition.vocabulary.decode(name, payload)
         except UnknownName:
             # Another worker may know it, but a cancel is not to wait for that.
@@ -241,10 +241,10 @@ class Loop:
         except CodecError as error:
             problem, status = f"which doesn't fit the code: {error}", Status.BLOCKED
         raise Block(
-            f"Event {mail.seq} is {name}, {problem} Deploy code that can read it, or call "
-            f"discard({mail.seq}).",
+            f"Event {message.seq} is {name}, {problem} Deploy code that can read it, or call "
+            f"discard({message.seq}).",
             status=status,
-            signal=mail.seq,
+            signal=message.seq,
         )
 
     def _start_timers(self, entry: Entry) -> None:

@@ -11,10 +11,10 @@ from skipper_engine.clock import after
 from skipper_engine.definitions.workflow import WORKFLOWS
 from skipper_engine.errors import CodecError, DefinitionError
 from skipper_engine.history.documents import Start, State
+from skipper_engine.host.engine import Engine
 from skipper_engine.machine import position
 from skipper_engine.machine.definition import MachineDefinition
 from skipper_engine.machine.position import Position
-from skipper_engine.runtime.seams import Engine
 from skipper_engine.store.rows import Run, Write
 
 _BATCH = 100

@@ -24,11 +24,11 @@ from typing import NamedTuple
 from uuid import UUID
 
 from skipper_engine.clock import SECOND
+from skipper_engine.execution.execution import Flow
 from skipper_engine.history.records import MIDDLEWARE
 from skipper_engine.history.steps import Step
 from skipper_engine.machine.encoding import Phase, scope_of
-from skipper_engine.runtime.flow import Flow
-from skipper_engine.runtime.halts import FIX_OR_ROLL_BACK, Block
+from skipper_engine.turn.halts import FIX_OR_ROLL_BACK, Block
 
 _MOST_ALIKE = 10
 # A fixed zero gets more, because its action may be making progress that no result shows.

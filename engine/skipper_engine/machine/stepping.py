@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from skipper_engine.definitions.functions import check_done, truth_of
 from skipper_engine.errors import NonRetryableError
+from skipper_engine.execution.execution import Flow
 from skipper_engine.history.records import MAIN
 from skipper_engine.logs import log
 from skipper_engine.machine.encoding import Entry, Phase, scope_of
@@ -20,9 +21,8 @@ from skipper_engine.machine.transitions import (
     Transition,
     Trigger,
 )
-from skipper_engine.runtime import calls, waits
-from skipper_engine.runtime.flow import Flow
-from skipper_engine.runtime.halts import misfit
+from skipper_engine.steps import calls, waits
+from skipper_engine.turn.halts import misfit
 
 if TYPE_CHECKING:
     from skipper_engine.machine.loop import Loop

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from skipper_engine.errors import DefinitionError
 from skipper_engine.store import conflicts, outages
-from skipper_engine.store.callers import Callback, CallerTransaction
+from skipper_engine.store.app_transactions import Callback, CallerTransaction
 from skipper_engine.store.database import Database
 from skipper_engine.store.rows import Run
 from skipper_engine.store.store import Store

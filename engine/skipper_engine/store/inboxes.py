@@ -14,7 +14,7 @@ from skipper_engine.store.columns import refuse_if_held
 from skipper_engine.store.compiled import Compiled
 from skipper_engine.store.database import Database, Joined, T, Work
 from skipper_engine.store.dialects import Dialect
-from skipper_engine.store.rows import Delivery, Due, Mail
+from skipper_engine.store.rows import Delivery, InboxMessage, WakeUp
 from skipper_engine.store.schema import THIS_RUN, inbox, runs
 
 _LOCK = (
@@ -30,7 +30,7 @@ _THIS_INBOX = inbox.c.uid == sa.bindparam("uid")
 _ONCE = sa.select(inbox.c.seq).where(_THIS_INBOX, inbox.c.once == sa.bindparam("once"))
 _ONCE_LATEST = _ONCE.with_for_update(read=True)  # a caller's snapshot may be older than the key
 _READ = (
-    sa.select(*(inbox.c[name] for name in Mail._fields))
+    sa.select(*(inbox.c[name] for name in InboxMessage._fields))
     .where(_THIS_INBOX, inbox.c.seq > sa.bindparam("after"))
     .order_by(inbox.c.seq)
     .limit(sa.bindparam("most", type_=sa.Integer))
@@ -49,10 +49,12 @@ class Inboxes:
 
     def read(
         self, uid: bytes, after: int, most: int, names: Collection[str] | None = None
-    ) -> list[Mail]:
+    ) -> list[InboxMessage]:
         query = _READ if names is None else _READ.where(inbox.c.name.in_(names))
         values = {"uid": uid, "after": after, "most": most}
-        return self._database.statement(lambda c: [Mail(*r) for r in c.execute(query, values)])
+        return self._database.statement(
+            lambda c: [InboxMessage(*r) for r in c.execute(query, values)]
+        )
 
     def signal(
         self,
@@ -96,10 +98,10 @@ class Inboxes:
         revise: Callable[[int, bytes | None, str | None], bytes | None],
         now: int,
         signed: bytes | None = None,
-    ) -> Due | None:
+    ) -> WakeUp | None:
         """Store the request that `revise` makes of its number, an earlier one and the ending."""
 
-        def work(connection: sa.Connection) -> Due | None:
+        def work(connection: sa.Connection) -> WakeUp | None:
             run = self._lock(connection, id, workflow)
             if run.status in FINAL:
                 raise RunFinished(f"Run {id!r} has already ended as {run.status}.")
@@ -126,7 +128,7 @@ class Inboxes:
 
     def _ring(
         self, connection: sa.Connection, run: sa.Row[Any], now: int, wakes: bool, **columns: Any
-    ) -> Due | None:
+    ) -> WakeUp | None:
         """Raise the counter. An owner sees that at its next write, so it needs no message."""
         due_at = now if run.due_at is None else min(run.due_at, now)
         wakes = wakes and not run.leased and (due_at != run.due_at or run.sent_at is None)
@@ -134,7 +136,7 @@ class Inboxes:
             columns |= {"due_at": due_at, "sent_at": now}
         columns["inbox"] = run.inbox + 1
         _RING.execute(connection, columns, _namespace=self._namespace, _id=run.id)
-        return Due(run.id, run.queue, due_at, workflow=run.workflow) if wakes else None
+        return WakeUp(run.id, run.queue, due_at, workflow=run.workflow) if wakes else None
 
 
 def _refusal(run: sa.Row[Any]) -> Exception | None:

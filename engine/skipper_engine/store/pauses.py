@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from skipper_engine.status import Status
 from skipper_engine.store.database import Database
-from skipper_engine.store.rows import DELEGATED, HELD, Run
+from skipper_engine.store.rows import DELAYED, HELD, Run
 from skipper_engine.store.schema import THIS_RUN, pauses, runs
 
 _MAY_BE_LEASED = (Status.RUNNING.value, Status.COMPENSATING.value, Status.BLOCKED.value)
@@ -45,7 +45,7 @@ class Pauses:
     def holding(self, run: Run) -> str | None:
         """The paused workflow that the run belongs to. A delayed action belongs to its parent's."""
         workflow: object = run.workflow
-        if run.workflow.startswith(DELEGATED):
+        if run.workflow.startswith(DELAYED):
             parent = {"namespace": self._namespace, "id": run.parent_id, "uid": run.parent}
             workflow = sa.select(runs.c.workflow).filter_by(**parent).scalar_subquery()
         query = sa.select(pauses.c.workflow).where(self._here, pauses.c.workflow == workflow)
@@ -73,7 +73,7 @@ class Pauses:
         parent = sa.select(parents.c.workflow).where(
             parents.c.namespace == runs.c.namespace, parents.c.id == runs.c.parent_id
         )
-        is_delayed = runs.c.workflow.startswith(DELEGATED) & (parent.scalar_subquery() == workflow)
+        is_delayed = runs.c.workflow.startswith(DELAYED) & (parent.scalar_subquery() == workflow)
         query = sa.select(runs.c.id).where(runs.c.namespace == self._namespace, wanted)
         query = query.where(runs.c.status.in_(statuses), (runs.c.workflow == workflow) | is_delayed)
         return self._database.statement(lambda c: list(c.scalars(query)))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 # It starts the name of a state machine's event in the inbox. No method's name can.
 EVENT_MARK = "#"
 # With an action's name, it makes the workflow name of a run that only calls that action.
-DELEGATED = "#"
+DELAYED = "#"
 # What a run that a pause holds has in place of the action that it is stuck at.
 HELD = "#pause"
 # A run that is not blocked counts as stalled once it has had more tries than this in vain.
@@ -57,7 +57,7 @@ class Run:
     pauses: int = 0
 
 
-class Glance(NamedTuple):
+class RunHeader(NamedTuple):
     """The small columns of a run, for those who poll."""
 
     uid: bytes
@@ -97,7 +97,7 @@ class Child(NamedTuple):
     detail: bytes | None
 
 
-class Word(Enum):
+class ChildReport(Enum):
     """What a child has to tell its parent."""
 
     COMPLETED = auto()
@@ -106,7 +106,7 @@ class Word(Enum):
     REPAIRED = auto()
 
 
-class Mail(NamedTuple):
+class InboxMessage(NamedTuple):
     """One row of `skipper_inbox`."""
 
     seq: int
@@ -124,7 +124,7 @@ class Mail(NamedTuple):
         return f"{'event' if self.is_event else 'signal'} {self.seq}"
 
 
-class Due(NamedTuple):
+class WakeUp(NamedTuple):
     """A run that is due, or will be."""
 
     id: str
@@ -143,7 +143,7 @@ class Delivery(NamedTuple):
 
     uid: bytes
     seq: int
-    wake: Due | None
+    wake: WakeUp | None
 
 
 @dataclass(slots=True)
@@ -156,8 +156,8 @@ class Write:
     # For a new generation: drops the old history, and signals up to this number and this instant.
     forget: tuple[int, int] | None = None
     # New runs, with their tags.
-    births: list[tuple[Run, dict[str, str]]] = field(default_factory=list)
-    word: Word | None = None
+    new_runs: list[tuple[Run, dict[str, str]]] = field(default_factory=list)
+    report: ChildReport | None = None
     # For a repair: who made it, for the history of each of these runs.
     signed: dict[bytes, bytes] = field(default_factory=dict)
     # No earlier owner's action can be in flight, so a cancel that the writer knows of is heeded.
@@ -165,8 +165,10 @@ class Write:
     # No signal could change it, so of all news only a cancel or a child's end holds it up.
     passes_signals: bool = False
     # Filled in by the store, if the word wakes the parent.
-    woken: Due | None = None
+    woken: WakeUp | None = None
 
     @property
     def touches_other_rows(self) -> bool:
-        return any((self.segments, self.outcomes, self.forget, self.births, self.word, self.signed))
+        return any(
+            (self.segments, self.outcomes, self.forget, self.new_runs, self.report, self.signed)
+        )

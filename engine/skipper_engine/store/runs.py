@@ -10,17 +10,17 @@ from skipper_engine.errors import CodecError, RunConflict
 from skipper_engine.limits import MIB
 from skipper_engine.status import Status
 from skipper_engine.store import audit
-from skipper_engine.store.births import Births
+from skipper_engine.store.children import Report
 from skipper_engine.store.columns import COLUMNS, GET, only_run, refuse_if_held
 from skipper_engine.store.compiled import Compiled
 from skipper_engine.store.database import Database, Joined
-from skipper_engine.store.families import Report
 from skipper_engine.store.impatience import WithinAMoment
-from skipper_engine.store.packets import Parcel, parcel
-from skipper_engine.store.rows import Glance, Run, Write
+from skipper_engine.store.inserts import Inserts
+from skipper_engine.store.mysql_chunks import Parcel, parcel
+from skipper_engine.store.rows import Run, RunHeader, Write
 from skipper_engine.store.schema import PAUSES, THIS_RUN, inbox, runs, segments
 
-_GLANCE = sa.select(*(runs.c[name] for name in Glance._fields[:-1]), PAUSES).where(THIS_RUN)
+_HEADER = sa.select(*(runs.c[name] for name in RunHeader._fields[:-1]), PAUSES).where(THIS_RUN)
 
 _IS_AT_REST = ~runs.c.leased & (runs.c.lost == 0)
 _LOST = runs.c.lost + sa.case((runs.c.leased, 1), else_=0)
@@ -99,16 +99,16 @@ class Runs:
     def __init__(self, database: Database | Joined, namespace: str) -> None:
         self._database = database
         self._namespace = namespace
-        self._births = Births(database, namespace)
-        self.insert, self.insert_many = self._births.insert, self._births.insert_many
+        self._inserts = Inserts(database, namespace)
+        self.insert, self.insert_many = self._inserts.insert, self._inserts.insert_many
         self.refuse_if_held = partial(refuse_if_held, database, namespace)
 
     def get(self, id: str) -> Run | None:
         return self._database.statement(lambda c: only_run(c.execute(GET, self._key(id))))
 
-    def glance(self, id: str) -> Glance | None:
-        row = self._database.statement(lambda c: c.execute(_GLANCE, self._key(id)).first())
-        return Glance._make(row) if row else None
+    def header(self, id: str) -> RunHeader | None:
+        row = self._database.statement(lambda c: c.execute(_HEADER, self._key(id)).first())
+        return RunHeader._make(row) if row else None
 
     def segments(self, run: Run, first: int = 0) -> Iterator[bytes]:
         """A few megabytes at a time, so that a long history is never in memory twice."""
@@ -162,7 +162,7 @@ class Runs:
 
         With `if_no_news`, also unless anyone sent it something, or something `but_signals`.
         """
-        if write.word and self._database.expects_held_rows:
+        if write.report and self._database.expects_held_rows:
             self.refuse_if_held(run.parent_id)
         conditional = _WRITE_IF_ONLY_SIGNALS if but_signals else _WRITE_IF_NO_NEWS
         row = self._parcel(write.columns)
@@ -196,7 +196,7 @@ class Runs:
         values = {**row.values, "revision": run.revision + 1}
         if write.heeds and run.cancel:
             values["heeded"] = True
-        report = Report(connection, self._namespace, run, write.word) if write.word else None
+        report = Report(connection, self._namespace, run, write.report) if write.report else None
         if report:
             values["report"] = report.number
         if write.segments:
@@ -223,8 +223,8 @@ class Runs:
             rows = [{"_uid": run.uid, "_seq": s, "outcome": o} for s, o in write.outcomes.items()]
             connection.execute(_SET_OUTCOME, rows)
         audit.add(connection, write.signed)
-        for born, labels in write.births:
-            if self._births.insert_on(connection, born, labels):
+        for born, labels in write.new_runs:
+            if self._inserts.insert_on(connection, born, labels):
                 raise RunConflict(f"Run {born.id!r} was started elsewhere at the same moment.")
         if report:
             write.woken = report.deliver(write.columns["updated_at"])

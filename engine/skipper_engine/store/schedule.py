@@ -10,7 +10,7 @@ from skipper_engine.status import FINAL, Status
 from skipper_engine.store.columns import COLUMNS
 from skipper_engine.store.database import Database
 from skipper_engine.store.impatience import impatient
-from skipper_engine.store.rows import BRIEF_STALLS, Due, Fence, Run
+from skipper_engine.store.rows import BRIEF_STALLS, Fence, Run, WakeUp
 from skipper_engine.store.schema import PAUSES, THIS_RUN, runs
 
 _HERE = runs.c.namespace == sa.bindparam("namespace")
@@ -18,7 +18,7 @@ _IS_STALLED = sa.and_(
     ~runs.c.leased,
     runs.c.stalls > sa.case((runs.c.status == Status.BLOCKED.value, 0), else_=BRIEF_STALLS),
 )
-_DUE = sa.select(*runs.c[Due._fields[:-1]], _IS_STALLED.label("is_stalled")).where(_HERE)
+_DUE = sa.select(*runs.c[WakeUp._fields[:-1]], _IS_STALLED.label("is_stalled")).where(_HERE)
 _LOCK_FREE = (
     sa.select(*runs.c["id", "uid", "epoch", "leased", "due_at", "sent_at"])
     .where(_HERE, runs.c.id.in_(sa.bindparam("ids", expanding=True)))
@@ -57,7 +57,7 @@ class Schedule:
         self._database = database
         self._namespace = namespace
 
-    def upcoming(self, queues: Sequence[str], until: int, expiring: int, most: int) -> list[Due]:
+    def upcoming(self, queues: Sequence[str], until: int, expiring: int, most: int) -> list[WakeUp]:
         """The first `most` runs of each queue that are due by `until`, in one indexed query.
 
         Leased runs count only if their lease ends by `expiring`.
@@ -69,21 +69,21 @@ class Schedule:
         with impatient():
             return self._due(_upcoming(len(queues)), values | names)
 
-    def takeable(self, queue: str, until: int, expiring: int, most: int) -> list[Due]:
+    def takeable(self, queue: str, until: int, expiring: int, most: int) -> list[WakeUp]:
         """As `upcoming`, less the stalled runs and the rows that others hold. It costs more."""
         values = {"namespace": self._namespace, "queue0": queue, "until": until, "most": most}
         values["expiring"] = expiring
         has_locks = self._database.dialect.has_row_locks
         run = self._database.transaction if has_locks else self._database.statement
         with impatient():
-            return run(lambda c: [Due._make(row) for row in c.execute(_TAKEABLE, values)])
+            return run(lambda c: [WakeUp._make(row) for row in c.execute(_TAKEABLE, values)])
 
-    def earliest(self, most: int) -> list[Due]:
+    def earliest(self, most: int) -> list[WakeUp]:
         """The next runs of any queue, for a process that stands in for all workers."""
         query = _DUE.where(runs.c.due_at.is_not(None)).order_by(runs.c.due_at, runs.c.id)
         return self._due(query.limit(most), {})
 
-    def stalled(self, queues: Collection[str], after: int, until: int) -> list[Due]:
+    def stalled(self, queues: Collection[str], after: int, until: int) -> list[WakeUp]:
         """Runs that are backing off until a worker has code that fits them."""
         query = _DUE.where(runs.c.queue.in_(queues), runs.c.due_at.between(after, until))
         return self._due(query.where(runs.c.stalls > 0, ~runs.c.leased), {})
@@ -123,7 +123,7 @@ class Schedule:
         rows: Sequence[Any] = self._database.statement(lambda c: c.execute(query, here).all())
         return [Run(*row) for row in rows]
 
-    def move(self, moves: Sequence[tuple[Due, Due]]) -> list[Due]:
+    def move(self, moves: Sequence[tuple[WakeUp, WakeUp]]) -> list[WakeUp]:
         """Give each run its new due_at and sent_at, unless it has changed since it was read."""
         planned = {old.id: (old, new) for old, new in moves}
 
@@ -144,9 +144,11 @@ class Schedule:
         renewed = self._reschedule([run.id for run in leased], change)
         return [held[fence] for _, fence in renewed]
 
-    def _due(self, query: sa.Executable, values: dict[str, Any]) -> list[Due]:
+    def _due(self, query: sa.Executable, values: dict[str, Any]) -> list[WakeUp]:
         values = {"namespace": self._namespace, **values}
-        return self._database.statement(lambda c: [Due(*row) for row in c.execute(query, values)])
+        return self._database.statement(
+            lambda c: [WakeUp(*row) for row in c.execute(query, values)]
+        )
 
     def _reschedule(
         self, ids: list[str], change: Callable[[sa.Row[Any]], tuple[int, int | None] | None]

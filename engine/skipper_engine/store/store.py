@@ -1,10 +1,10 @@
 """The store: one namespace of one database."""
 
-from skipper_engine.store.catalog import Catalog
+from skipper_engine.store.children import Children
 from skipper_engine.store.database import Database, Joined
 from skipper_engine.store.deleting import Deleting
-from skipper_engine.store.families import Families
 from skipper_engine.store.inboxes import Inboxes
+from skipper_engine.store.listing import Listing
 from skipper_engine.store.pauses import Pauses
 from skipper_engine.store.queues import Queues
 from skipper_engine.store.runs import Runs
@@ -24,9 +24,9 @@ class Store(Tables):
         super().__init__(database, namespace)
         self.database = database
         self.namespace = namespace
-        self.families = Families(database, namespace)
+        self.children = Children(database, namespace)
         self.schedule = Schedule(database, namespace)
-        self.catalog = Catalog(database, namespace)
+        self.listing = Listing(database, namespace)
         self.deleting = Deleting(database, namespace)
         self.pauses = Pauses(database, namespace)
         self.queues = Queues(database, namespace)

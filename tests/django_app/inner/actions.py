@@ -6,7 +6,7 @@ from django.db.transaction import atomic
 from django.utils import timezone, translation
 
 import skipper_celery as sk
-from skipper_engine.runtime.standin import run_due
+from skipper_engine.execution.draining import run_due
 from tests.django_app.inner.tools import needs_a_server, stored
 from tests.django_app.project.celery import app, skipper
 from tests.django_app.project.ledger import workflows as ledger

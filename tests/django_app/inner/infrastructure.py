@@ -5,7 +5,7 @@ from django.db import connection, connections
 from django.db.transaction import atomic
 
 import skipper_celery as sk
-from skipper_engine.runtime.standin import run_due
+from skipper_engine.execution.draining import run_due
 from tests.django_app.inner.tools import stored
 from tests.django_app.project.celery import skipper
 from tests.django_app.project.ledger.models import Entry, labels

@@ -11,7 +11,7 @@ from django.db.transaction import TransactionManagementError, atomic
 from django.test import Client
 
 import skipper_celery as sk
-from skipper_engine.runtime.standin import run_due
+from skipper_engine.execution.draining import run_due
 from tests.django_app.inner.tools import end_connections, needs_a_server, stored
 from tests.django_app.project.celery import skipper
 from tests.django_app.project.ledger.models import Entry, labels

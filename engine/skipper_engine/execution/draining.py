@@ -1,0 +1,29 @@
+"""Doing the workers' job in the calling thread, for tests and for eager mode."""
+
+from skipper_engine.execution.executor import execute
+from skipper_engine.host.engine import Engine
+from skipper_engine.store.rows import WakeUp
+
+_BATCH = 200
+
+
+def run_due(engine: Engine) -> int | None:
+    """Run until nothing is due. Gives the instant at which something next will be."""
+    while upcoming := engine.store.schedule.earliest(_BATCH):
+        now = engine.clock.now()
+        if not any([_take(engine, run, now) for run in upcoming if run.due_at <= now]):  # noqa: C419
+            return upcoming[0].due_at
+    return None
+
+
+def armed(engine: Engine, run: WakeUp, now: int) -> WakeUp:
+    """The run once a message is on its way. An owner that is only late gets time to show it."""
+    first_noticed = run.leased and run.sent_at is None
+    due_at = max(run.due_at, now + engine.policy.grace) if first_noticed else run.due_at
+    return run._replace(due_at=due_at, sent_at=now)
+
+
+def _take(engine: Engine, run: WakeUp, now: int) -> bool:
+    if run.leased and run.sent_at is None:
+        return bool(engine.store.schedule.move([(run, armed(engine, run, now))]))
+    return execute(engine, run.id)

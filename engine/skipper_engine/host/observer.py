@@ -1,0 +1,34 @@
+"""What the engine tells its host as it works. Replay tells it nothing. This one ignores it all."""
+
+from contextlib import AbstractContextManager, nullcontext
+
+from skipper_engine.context import InAction
+from skipper_engine.store.rows import InboxMessage, Run
+
+_NOTHING = nullcontext()
+
+
+class Observer:
+    def starting(self, workflow: str, id: str) -> str | None:
+        """Gives the trace that the new run is to carry."""
+        return None
+
+    def trace(self) -> str | None:
+        """The caller's place in its trace, for a signal to carry."""
+        return None
+
+    def turn(self, run: Run) -> AbstractContextManager[None]:
+        """Surrounds a turn. `run` is kept up to date with what is committed."""
+        return _NOTHING
+
+    def attempt(self, run: Run, inside: InAction) -> AbstractContextManager[None]:
+        return _NOTHING
+
+    def retrying(self, run: Run, action: str) -> None:
+        pass
+
+    def received(self, message: InboxMessage) -> None:
+        pass
+
+    def timer_fired(self, run: Run, lateness: int) -> None:
+        pass

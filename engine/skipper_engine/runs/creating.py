@@ -1,0 +1,89 @@
+"""The row of a new run."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from skipper_engine.clock import after
+from skipper_engine.definitions.workflow import Definition
+from skipper_engine.errors import CodecError, RunConflict
+from skipper_engine.history.documents import Start
+from skipper_engine.host.engine import Engine
+from skipper_engine.status import Status
+from skipper_engine.store.rows import Run
+
+
+@dataclass(frozen=True)
+class StartOptions:
+    queue: str | None = None
+    countdown: int = 0
+    eta: int | None = None
+    timeout: int | None = None
+    tags: Mapping[str, str] = field(default_factory=dict)
+    # For a child workflow: whether its actions are undone with its parent's once it has completed.
+    undo_with_parent: bool = True
+    # For a child workflow: whether its parent has anything to undo.
+    has_stakes: bool = False
+    # An action and its arguments, to be run on its own once the run has ended.
+    then: tuple[str, bytes] | None = None
+
+
+def run_of(
+    engine: Engine, definition: Definition, id: str, options: StartOptions, input: bytes
+) -> Run:
+    now = engine.clock.now()
+    at = after(now, options.countdown) if options.eta is None else max(now, options.eta)
+    timeout = options.timeout or definition.options.timeout
+    start = definition.new_start(input, at)
+    start.tags, start.deadline = dict(options.tags), after(at, timeout) if timeout else None
+    start.has_stakes = options.has_stakes or None
+    start.then, start.then_input = options.then or (None, None)
+    definition.check_start(start)
+    queue = options.queue or definition.options.queue or engine.waker.queue_for(definition.name)
+    return new_run(engine, id, definition.name, queue or engine.policy.queue, start)
+
+
+def new_run(engine: Engine, id: str, workflow: str, queue: str, start: Start) -> Run:
+    start.trace = engine.observer.starting(workflow, id)
+    uid, now = engine.clock.new_uid(id), min(engine.clock.now(), start.at)
+    return Run(id, uid, workflow, queue, Status.PENDING.value, now, now, start.seal(), start.at)
+
+
+def check_same(definition: Definition, taken: Run, input: bytes) -> None:
+    """Raises unless starting `taken` again would only be a repeat."""
+    if taken.workflow != definition.name:
+        raise RunConflict(f"The id {taken.id!r} belongs to a run of {taken.workflow}. Use another.")
+    start = Start.read(taken.start)
+    if not _equal(definition, start.first_input or start.input, input):
+        raise RunConflict(
+            f"Run {taken.id!r} was already started with other input. Use another id for a new run."
+        )
+
+
+# By the name of a `then` action: what its arguments ask for, less what differs between repeats.
+LINKS_OF: dict[str, Callable[[bytes], object]] = {}
+
+
+def check_same_links(taken: Run, options: StartOptions) -> None:
+    """Raises if a repeated start asks for other things to follow the run, which would be lost."""
+
+    def links(action: str | None, arguments: bytes | None) -> object:
+        return LINKS_OF.get(action, bytes)(arguments) if action and arguments else None
+
+    start = Start.read(taken.start)
+    if links(start.then, start.then_input) != links(*options.then or (None, None)):
+        raise RunConflict(
+            f"Run {taken.id!r} was already started with other links: its link, link_error, chain "
+            "or chord differs from this start's. Give the same ones, or use another id for a new "
+            "run. To reach the run without starting it, use its handle."
+        )
+
+
+def _equal(definition: Definition, stored: bytes, given: bytes) -> bool:
+    def values(input: bytes) -> dict[str, Any]:
+        return dict(definition.signature.decode(input).arguments)
+
+    try:
+        return stored == given or values(stored) == values(given)
+    except CodecError:
+        return False

@@ -1,1 +1,0 @@
-"""Executing a run. `executor` is the place to start reading."""

@@ -1,0 +1,182 @@
+"""Matching the calls that code makes to the steps that history holds. No I/O."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator
+from itertools import chain
+
+from skipper_engine.errors import DefinitionError
+from skipper_engine.history.log import History
+from skipper_engine.history.records import AWAIT, WAIT, Key, StepOutcome, key_of
+from skipper_engine.history.steps import Step, label
+from skipper_engine.turn.halts import misfit
+
+
+def is_skippable(step: Step) -> bool:
+    return step.optional or not step.key.action
+
+
+class Cursor:
+    """One pass over the steps of one scope."""
+
+    def __init__(
+        self, history: History, scope: str, left_for: Callable[[], str] | None = None
+    ) -> None:
+        """`left_for` says what the run went on to, if it has been through this whole scope."""
+        steps = history.scopes.get(scope, [])
+        self._history = history
+        self.scope = scope
+        self._left_for = left_for
+        self.latest: tuple[str, Key] | None = None
+        self._ordinals: dict[str, int] = {}
+        self._names: set[str] = set()
+        # The steps that no call has taken yet.
+        self._unnamed = {step.key: step for step in steps if step.key.action and not step.optional}
+        self._named = {step.key: step for step in steps if not step.key.action}
+        # By action: unnamed steps that followed a repaired error. They are known by what they are.
+        self._optional: defaultdict[str, list[Step]] = defaultdict(list)
+        for step in steps:
+            if step.optional and step.key.action not in ("", AWAIT):
+                self._optional[step.key.action].append(step)
+        # Code may leave these waits out, and what signals did during them must not be lost.
+        self.skippable_waits = deque(s for s in steps if s.last.action == WAIT and is_skippable(s))
+        self._last = next((s for s in reversed(steps) if not (s.late or s.optional)), None)
+        # By action: the arguments on each side of calls that differed from their record.
+        self._asked: defaultdict[str, set[bytes]] = defaultdict(set)
+        self._stored: defaultdict[str, set[bytes | None]] = defaultdict(set)
+
+    @property
+    def behind(self) -> bool:
+        """The run has been past this point before."""
+        return bool(self._unnamed or self._left_for or self._last)
+
+    @property
+    def has_unmatched_steps(self) -> bool:
+        """Unnamed steps lie ahead. Unlike named ones, code may not leave them out."""
+        return bool(self._unnamed or self._left_for)
+
+    @property
+    def passed_by(self) -> set[Step]:
+        """The optional steps that the code has not come back to."""
+        return set(chain.from_iterable(self._optional.values()))
+
+    def take(
+        self,
+        action: str,
+        name: str | None,
+        arguments: bytes | None = None,
+        fits: Callable[[Step], bool] = lambda step: True,
+    ) -> tuple[Key, Step | None]:
+        """`fits` says whether an optional step is this very call."""
+        if name is None and action in self._optional and (made := self._optional_for(action, fits)):
+            self.latest = action, made.key
+            return made.key, made
+        key = self._next_key(action, name)
+        step = self._history.steps.get(key)
+        self.latest = action, key
+        if step is None and not (self._unnamed or self._named or self._stored):
+            return key, None  # new ground, with no record left to compare it with
+        if name is None and arguments is not None and not (step and step.arguments == arguments):
+            self._check_shift(key, step, arguments)
+        elif step and name is not None:
+            self._check_name(key, step, action)
+        if step:
+            (self._unnamed if name is None else self._named).pop(key, None)
+            if step is self._last:
+                self._last = None
+        elif arguments is not None:
+            self._check_repeat(key, action, arguments)
+            if (
+                self._last
+                and not self._last.settled
+                and not self._unnamed
+                and len(self._named) == 1
+            ):
+                self._last = None  # newer code may have replaced the named call that was stuck
+        return key, step
+
+    def catch_up(self, doing: str) -> None:
+        """For what may only happen at the end of history."""
+        if self.has_unmatched_steps:
+            raise misfit(f"it {doing} where the run had gone on to {self.expected()}.")
+        self._last = None
+
+    def expected(self) -> str:
+        step = next(iter(self._unnamed.values()), self._last)
+        return self._left_for() if self._left_for and not step else str(step)
+
+    def close(self) -> None:
+        if self._unnamed:
+            raise misfit(f"it moves on where the run had gone on to {self.expected()}.")
+
+    def skippable_waits_until(self, step: Step | None) -> Iterator[Step]:
+        """Each such wait once, in its recorded order: code may have dropped or moved it."""
+        waits = self.skippable_waits
+        while waits and (step is None or waits[0].position <= step.position):
+            yield waits.popleft()
+
+    def _optional_for(self, action: str, fits: Callable[[Step], bool]) -> Step | None:
+        """Of two records that fit the call, it gets the earlier, as it did the first time."""
+        steps, ordinal = self._history.steps, self._ordinals.get(action, 0)
+        while (due := steps.get(key_of(self.scope, action, ordinal))) and due.optional:
+            ordinal += 1
+        self._ordinals[action] = ordinal
+        found = next(filter(fits, self._optional[action]), None)
+        if found is None or (due and due.position < found.position and fits(due)):
+            return None
+        self._optional[action].remove(found)
+        return found
+
+    def leftovers(self) -> list[Step]:
+        """The optional steps that no call has taken yet, in their order."""
+        if not self._optional:
+            return []
+        return sorted(chain(*self._optional.values()), key=lambda step: step.position)
+
+    @property
+    def may_be_behind(self) -> bool:
+        """Also if a repair has left steps ahead that were no handler's, which may yet be taken."""
+        return self.behind or not all(step.handling for step in self.leftovers())
+
+    def _next_key(self, action: str, name: str | None) -> Key:
+        if name is None:
+            ordinal = self._ordinals.get(action, 0)
+            self._ordinals[action] = ordinal + 1
+            return key_of(self.scope, action, ordinal)
+        if name in self._names:
+            raise DefinitionError(
+                f"The name {name!r} is used for two calls in one run, or one step of a machine. "
+                "Make each name unique, in a loop by adding the item's id."
+            )
+        self._names.add(name)
+        return key_of(self.scope, action, name)
+
+    def _check_shift(self, key: Key, step: Step | None, arguments: bytes) -> None:
+        """Other arguments are an edit, unless they are those of another call's record."""
+        asked, stored = self._asked[key.action], self._stored[key.action]
+        if arguments in stored or (step and step.arguments in asked):
+            raise misfit(
+                f"calls of {key.action} were added, removed or reordered, as the arguments of "
+                f"{label(key.action, key)} show. Put the change behind sk.version()."
+            )
+        if step:
+            asked.add(arguments)
+            stored.add(step.arguments)
+
+    def _check_name(self, key: Key, step: Step, action: str) -> None:
+        if step.last.action != action:
+            raise misfit(f"it calls {label(action, key)} where the run had {step}.")
+        if step.last.outcome == StepOutcome.DROPPED and step.child is None:
+            raise misfit(f"it reaches {step}, which the run has left behind.")
+
+    def _check_repeat(self, key: Key, action: str, arguments: bytes) -> None:
+        """A call that has gained, changed or lost its name must not be taken for a new one."""
+        if not key.action:
+            unused = chain(self._unnamed.values(), self._named.values())
+        else:
+            unused = chain(self._named.values() if self.behind else ())
+        for old in unused:
+            if old.arguments == arguments and old.last.action == action:
+                raise misfit(
+                    f"{label(action, key)} would repeat {old}, which had the same arguments. "
+                    "Keep the call as it was, or put the change behind sk.version()."
+                )

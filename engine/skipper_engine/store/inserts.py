@@ -1,0 +1,159 @@
+"""Storing new runs."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import cache, partial
+from operator import attrgetter
+from typing import Any
+
+import sqlalchemy as sa
+
+from skipper_engine.errors import SkipperError
+from skipper_engine.store.columns import COLUMNS, GET, only_run
+from skipper_engine.store.compiled import Compiled
+from skipper_engine.store.database import Database, Joined
+from skipper_engine.store.dialects import Dialect
+from skipper_engine.store.mysql_chunks import Parcel, parcel
+from skipper_engine.store.rows import Run
+from skipper_engine.store.schema import PAUSES, pauses, runs, tags
+
+_NAMES = [column.name for column in COLUMNS]
+_VALUES = attrgetter(*_NAMES)
+_AMONG = sa.select(*COLUMNS).where(
+    runs.c.namespace == sa.bindparam("_namespace"),
+    runs.c.id.in_(sa.bindparam("ids", expanding=True)),
+)
+_BATCH = 500
+
+
+@cache
+def _inserts(dialect: Dialect) -> tuple[Compiled, Compiled]:
+    """The usual one, and one that does nothing while any workflow is paused."""
+
+    def unless_paused(columns: dict[str, Any]) -> sa.Insert:
+        is_paused = sa.exists().where(pauses.c.namespace == columns["namespace"])
+        row = sa.select(*(value.label(name) for name, value in columns.items()))
+        return dialect.insert_run.from_select(list(columns), row.where(~is_paused))
+
+    return Compiled(runs, dialect.insert_run.values), Compiled(runs, unless_paused)
+
+
+@contextmanager
+def _all_or_none(connection: sa.Connection) -> Iterator[None]:
+    """A caller may catch a refusal, and go on to commit."""
+    connection.exec_driver_sql("SAVEPOINT skipper_births")
+    try:
+        yield
+    except SkipperError:
+        connection.exec_driver_sql("ROLLBACK TO SAVEPOINT skipper_births")
+        raise
+    connection.exec_driver_sql("RELEASE SAVEPOINT skipper_births")
+
+
+class Inserts:
+    def __init__(self, database: Database | Joined, namespace: str) -> None:
+        self._database = database
+        self._namespace = namespace
+
+    def insert(self, run: Run, labels: Mapping[str, str]) -> Run | None:
+        """Store a new run. If the id is taken, change nothing and give the run that has it."""
+        row = self._row(run)
+        work = partial(self._insert, run, row, labels)
+        if labels or row.held_back:
+            return self._database.transaction(work)
+        return self._database.statement(work)
+
+    def insert_many(
+        self, new: Sequence[Run], labels: Mapping[str, str], check: Callable[[Run], None]
+    ) -> list[Run]:
+        """In one transaction. `check` may refuse a run that has one of the ids. Gives the rest."""
+        batches = [new[start : start + _BATCH] for start in range(0, len(new), _BATCH)]
+
+        def work(connection: sa.Connection) -> list[Run]:
+            stored = []
+            with _all_or_none(connection) if self._database.in_callers_hands else nullcontext():
+                for batch in batches:
+                    free = self._with_free_ids(batch, check, _AMONG, connection)
+                    stored += self._insert_all(free, labels, check, connection)
+            return stored
+
+        return self._database.transaction(work)
+
+    def insert_on(
+        self, connection: sa.Connection, run: Run, labels: Mapping[str, str]
+    ) -> Run | None:
+        """As a part of a larger write."""
+        return self._insert(run, self._row(run), labels, connection)
+
+    def _insert(
+        self, run: Run, row: Parcel, labels: Mapping[str, str], connection: sa.Connection
+    ) -> Run | None:
+        key = {"_namespace": self._namespace, "_id": run.id}
+        usual, unless_paused = _inserts(self._database.dialect)
+        # A run that is born leased has no claim to tell it of a pause.
+        insert = unless_paused if run.leased else usual
+        while insert.execute(connection, row.values) != 1:
+            if taken := only_run(connection.execute(self._current(GET), key)):
+                run.pauses = taken.pauses
+                return None if taken.uid == run.uid else taken  # ours, if a reply was lost
+            run.pauses, insert = connection.scalar(sa.select(PAUSES), key) or 0, usual
+        row.complete(connection, runs, namespace=self._namespace, id=run.id)
+        self._tag([run.id], labels, connection)
+        return None
+
+    def _with_free_ids(
+        self,
+        new: Sequence[Run],
+        check: Callable[[Run], None],
+        query: sa.Select[Any],
+        connection: sa.Connection,
+    ) -> list[Run]:
+        """Or with ids that they have taken themselves."""
+        by_id = {run.id: run for run in new}
+        wanted = {"_namespace": self._namespace, "ids": list(by_id)}
+        row: Any
+        for row in connection.execute(query, wanted):
+            if row.uid != by_id[row.id].uid:
+                check(Run(*row))
+                del by_id[row.id]
+        return list(by_id.values())
+
+    def _insert_all(
+        self,
+        new: list[Run],
+        labels: Mapping[str, str],
+        check: Callable[[Run], None],
+        connection: sa.Connection,
+    ) -> list[Run]:
+        rows = {run.id: self._row(run) for run in new}
+        insert, _ = _inserts(self._database.dialect)
+        if insert.execute_many(connection, [row.values for row in rows.values()]) != len(new):
+            # Someone else was quicker.
+            new = self._with_free_ids(new, check, self._current(_AMONG), connection)
+        for run in new:
+            rows[run.id].complete(connection, runs, namespace=self._namespace, id=run.id)
+        self._tag([run.id for run in new], labels, connection)
+        return new
+
+    def _current(self, query: sa.Select[Any]) -> sa.Select[Any]:
+        # Only where it is needed: two callers that share a lock and go on to signal deadlock.
+        may_be_stale = self._database.in_callers_hands and self._database.dialect.hides_duplicates
+        return query.with_for_update(read=True) if may_be_stale else query
+
+    def _tag(
+        self, ids: Sequence[str], labels: Mapping[str, str], connection: sa.Connection
+    ) -> None:
+        rows = [
+            {"namespace": self._namespace, "id": id, "name": name, "value": value}
+            for name, value in labels.items()
+            for id in ids
+        ]
+        if rows:
+            connection.execute(tags.insert(), rows)
+
+    def _row(self, run: Run) -> Parcel:
+        values = {
+            n: value for n, value in zip(_NAMES, _VALUES(run), strict=True) if value is not None
+        }
+        values["namespace"] = self._namespace
+        return parcel(values, self._database.dialect.has_small_packets)

@@ -1,0 +1,95 @@
+"""A run's unapplied signals, read a page at a time."""
+
+from collections import deque
+from collections.abc import Collection, Iterator
+from functools import partial
+
+from skipper_engine.host.engine import Engine
+from skipper_engine.store.rows import InboxMessage
+from skipper_engine.turn.lease import Lease
+
+_PAGE = 100
+
+
+class Inbox:
+    def __init__(self, engine: Engine, lease: Lease) -> None:
+        run = lease.run
+        self._lease = lease
+        self._engine = engine
+        self._run = run
+        self._page: deque[InboxMessage] = deque()
+        self._read = run.applied
+        # The signals that `find` has read and not given out, and how far it has read.
+        self._found: deque[InboxMessage] = deque()
+        self._searched = 0
+        self._used_early: set[int] = set()
+        # These two go out with the next write.
+        self.applied = run.applied
+        self.outcomes: dict[int, bytes] = {}
+
+    def peek(self) -> InboxMessage | None:
+        """The oldest unapplied signal, among those that the run's counter is known to cover."""
+        while self._page or self._turn_page():
+            if self._is_unapplied(self._page[0]):
+                return self._page[0]
+            self.applied = self._page.popleft().seq  # it was discarded, or applied out of turn
+        return None
+
+    def find(self, names: Collection[str]) -> InboxMessage | None:
+        """The oldest unapplied signal that has one of these names."""
+        inbox = self._run.inbox
+        while not (self._found and self._is_unapplied(self._found[0])):
+            after = max(self._searched, self.applied)
+            if self._found:
+                self._found.popleft()
+            elif after < inbox:
+                self._found.extend(page := self._read_page(after, names))
+                self._searched = page[-1].seq if len(page) == _PAGE else inbox
+            else:
+                return None
+        return self._found[0]
+
+    def consume_early(self, message: InboxMessage, outcome: bytes) -> None:
+        """It may be ahead of its turn, so its outcome is what marks it as applied."""
+        self._engine.observer.received(message)
+        self._used_early.add(message.seq)
+        self.outcomes[message.seq] = outcome
+        self.peek()
+
+    def unused(self) -> list[InboxMessage]:
+        """All that are stored and not applied."""
+        return list(filter(self._is_unapplied, self._all_after(self.applied)))
+
+    def numbered(self, numbers: Collection[int]) -> list[InboxMessage]:
+        wanted = set(numbers)
+        return [m for m in self._all_after(min(wanted) - 1) if m.seq in wanted] if wanted else []
+
+    def _all_after(self, after: int) -> Iterator[InboxMessage]:
+        while page := self._read_page(after):
+            yield from page
+            after = page[-1].seq
+
+    def consume(self, outcome: bytes | None) -> None:
+        message = self._page.popleft()
+        self._engine.observer.received(message)
+        self.applied = message.seq
+        if outcome is not None:
+            self.outcomes[self.applied] = outcome
+
+    def _is_unapplied(self, message: InboxMessage) -> bool:
+        return (
+            message.outcome is None
+            and message.seq > self.applied
+            and message.seq not in self._used_early
+        )
+
+    def _read_page(self, after: int, names: Collection[str] | None = None) -> list[InboxMessage]:
+        read = partial(self._engine.store.inboxes.read, self._run.uid, after, _PAGE, names)
+        return self._lease.patiently(read)
+
+    def _turn_page(self) -> bool:
+        if self._read < self._run.inbox:
+            self._page.extend(self._read_page(self._read))
+            # A cancel takes a number and leaves no row.
+            self._read = self._page[-1].seq if self._page else self._run.inbox
+        return bool(self._page)
