@@ -18,6 +18,7 @@ from skipper_engine.client.views import RunInfo
 from skipper_engine.codec.failures import Failure
 from skipper_engine.definitions.action import Action
 from skipper_engine.definitions.converters import converter
+from skipper_engine.definitions.future import Future
 from skipper_engine.definitions.members import query, signal, state_field
 from skipper_engine.definitions.policies import CheckpointMode, Retry
 from skipper_engine.errors import (
@@ -39,7 +40,7 @@ from skipper_engine.errors import (
     SkipperError,
     StoreError,
 )
-from skipper_engine.execution.futures import Future, as_completed, first, gather
+from skipper_engine.execution.gathering import as_completed, first, gather
 from skipper_engine.logs import add_run_id
 from skipper_engine.machine.builder import Builder, StateBuilder
 from skipper_engine.machine.events import Event

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from datetime import datetime
-from functools import partial
 from typing import (
     Any,
     Concatenate,
@@ -15,7 +14,7 @@ from typing import (
     overload,
 )
 
-from skipper_celery import hosts, inside
+from skipper_celery import hosts
 from skipper_celery.aio import AsyncHandle
 from skipper_celery.hosts import Host
 from skipper_celery.receipts import Receipt
@@ -28,15 +27,19 @@ from skipper_engine.client.timeline import HistoryEntry, Timeline, unused_signal
 from skipper_engine.client.views import RunInfo
 from skipper_engine.clock import Duration, instant, nanos, positive_nanos
 from skipper_engine.codec.values import ValueCodec
+from skipper_engine.definitions.future import Future
 from skipper_engine.definitions.workflow import WORKFLOWS, Definition
 from skipper_engine.errors import DefinitionError
-from skipper_engine.execution.futures import Future
+from skipper_engine.execution.execution import current_execution, execution_for
+from skipper_engine.execution.futures import ChildFuture
 from skipper_engine.history.documents import SignalBody
 from skipper_engine.host.engine import Engine
 from skipper_engine.limits import checked_name
 from skipper_engine.runs import cancelling, reading
 from skipper_engine.runs.creating import StartOptions
 from skipper_engine.status import FINAL
+from skipper_engine.steps import other_runs
+from skipper_engine.steps.children import StartChild
 from skipper_engine.store.rows import Run
 
 P = ParamSpec("P")
@@ -83,10 +86,14 @@ class Handle(Generic[W_co]):
 
     def result(self: "Handle[Runs[..., R]]", timeout: Duration | None = None) -> R:
         """Wait for the end. Raises RunFailed, RunCancelled, RunBlocked or TimeoutError."""
-        if flow := inside.flow():
+        if here := current_execution():
             if timeout is not None:
-                flow.refuse("In workflow code result() takes no timeout. Give the child timeout=.")
-            return cast(R, inside.result(flow, self.id, self._workflow, self._result_codec()))
+                here.refuse("In workflow code result() takes no timeout. Give the child timeout=.")
+            if child := self.__skipper_future__():
+                return cast(R, child.result())
+            return cast(
+                R, here.ask(other_runs.await_run(self.id, self._workflow, self._result_codec()))
+            )
         host = self._host("result")
         self._sender.refuse_uncommitted(host.engine, "result()")
         # Not on the caller's connection, whose snapshot may never show the end.
@@ -154,8 +161,9 @@ class Handle(Generic[W_co]):
         `force` goes straight to the undos, even if the outcome of an action is unknown.
         """
         request = (str(reason), bool(compensate), bool(force))
-        if flow := inside.flow():
-            return inside.cancel(flow, self.id, self._workflow, *request)
+        if here := current_execution():
+            here.ask(other_runs.cancel_run(self.id, self._workflow, *request))
+            return
         engine = (host := self._host("cancel")).engine
         if not compensate and self._definition is None:
             cancelling.refuse_if_delayed(self._fetch(host))
@@ -247,8 +255,8 @@ class Handle(Generic[W_co]):
         return reading.fetch(self._sender.reads(host.engine), self.id, self._workflow)
 
     def __skipper_future__(self) -> Future[Any] | None:
-        flow = context.current().flow("gather, first or as_completed")
-        return inside.future(flow, self.id, self._result_codec())
+        step = execution_for("gather, first or as_completed").program.children.get(self.id)
+        return ChildFuture(step, self._result_codec()) if step else None
 
     def _result_codec(self) -> ValueCodec:
         return self._definition.signature.result if self._definition else ValueCodec("result")
@@ -258,9 +266,8 @@ class Handle(Generic[W_co]):
         return self._definition or reading.definition_of(self._fetch(self._host(call)))
 
     def _read(self, what: str, look: Callable[[Run], Any], codec: ValueCodec) -> Any:
-        if flow := inside.flow():
-            fetch = partial(reading.fetch, flow.turn.engine.store, self.id, self._workflow)
-            return inside.read(flow, self.id, what, lambda: look(fetch()), codec)
+        if here := current_execution():
+            return here.ask(other_runs.read_run(self.id, self._workflow, what, look, codec))
         return look(self._fetch(self._host(what)))
 
     def _post(self, definition: Definition, mail: Callable[[], tuple[str, bytes]]) -> Receipt[Any]:
@@ -268,8 +275,8 @@ class Handle(Generic[W_co]):
             name, stored = mail()
             return name, SignalBody(arguments=stored, by=self._by, trace=trace).seal()
 
-        if flow := inside.flow():
-            delivery = inside.post(flow, definition, self.id, self._once, sealed)
+        if here := current_execution():
+            delivery = here.ask(other_runs.SendSignal(definition, self.id, self._once, sealed))
             return Receipt(self._preferred, self.id, delivery, definition, self._sender)
         host = self._host("signal")
         name, body = sealed(host.engine.observer.trace())
@@ -290,8 +297,8 @@ class Handle(Generic[W_co]):
             WORKFLOWS.check_current(definition.name, definition)
             return definition.signature.encode(args, kwargs)
 
-        if (flow := inside.flow()) and not inline:
-            self.id = inside.start(flow, definition, self.id, self._is_named, options, encode)
+        if (here := current_execution()) and not inline:
+            self.id = here.ask(StartChild(definition, self.id, self._is_named, options, encode))
             return self
         engine, input = self._host("start_inline" if inline else "start").engine, encode()
         if inline:

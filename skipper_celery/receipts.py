@@ -2,14 +2,16 @@
 
 from typing import TYPE_CHECKING, Generic, TypeVar, cast
 
-from skipper_celery import hosts, inside
+from skipper_celery import hosts
 from skipper_celery.hosts import Host
 from skipper_celery.sending import Sender
 from skipper_engine import context
 from skipper_engine.clock import Duration, nanos
 from skipper_engine.definitions.workflow import Definition
 from skipper_engine.errors import RunBlocked
+from skipper_engine.execution.execution import current_execution
 from skipper_engine.runs import reading
+from skipper_engine.steps.other_runs import await_receipt
 from skipper_engine.store.rows import Delivery
 from skipper_engine.store.store import Tables
 
@@ -56,10 +58,12 @@ class Receipt(Generic[R_co]):
         Raises the handler's Rejected, RunFinished if the signal went unused, RunBlocked if
         only a person can help, or TimeoutError.
         """
-        if flow := inside.flow():
+        if here := current_execution():
             if timeout is not None:
-                flow.refuse("In workflow code a receipt's result() takes no timeout.")
-            return cast(R_co, inside.receipt(flow, self._definition, self.run_id, self._delivery))
+                here.refuse("In workflow code a receipt's result() takes no timeout.")
+            return cast(
+                R_co, here.ask(await_receipt(self._definition, self.run_id, self._delivery))
+            )
         context.current().allow_io("result() on a receipt")
         host = hosts.current(self._host)
         self._sender.refuse_uncommitted(host.engine, "A receipt's result()")

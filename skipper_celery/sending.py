@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from skipper_engine import context
 from skipper_engine.clock import SECOND
 from skipper_engine.errors import DefinitionError
+from skipper_engine.host.action_context import InAction
 from skipper_engine.host.engine import Engine
 from skipper_engine.store.app_transactions import Caller, CallerTransaction
 from skipper_engine.store.rows import WakeUp
@@ -95,10 +96,9 @@ def committing_alone() -> Iterator[None]:
 def _ambient(engine: Engine, to_write: bool = False) -> Caller | None:
     inside = context.current()
     # In eager mode, such a call goes on to run actions, whose transactions are their own.
-    if _alone.get() and not isinstance(inside, context.InAction):
+    if _alone.get() and not isinstance(inside, InAction):
         return None
-    shared = inside.transaction if isinstance(inside, context.InAction) else None
     # The handle may be one of another Skipper's, whose runs are stored elsewhere.
-    if shared and shared.serves is engine.store:
-        return shared
+    if isinstance(inside, InAction) and inside.transaction and inside.store is engine.store:
+        return inside.transaction
     return engine.environment.join(engine) if to_write else engine.environment.caller(engine)

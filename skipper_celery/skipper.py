@@ -26,7 +26,6 @@ from skipper_engine.clock import SECOND, Duration, positive_nanos
 from skipper_engine.definitions.policies import CheckpointMode, Retry
 from skipper_engine.definitions.verdicts import FailOn
 from skipper_engine.errors import ConfigurationError
-from skipper_engine.execution.cache import Resting
 from skipper_engine.execution.draining import run_due
 from skipper_engine.host.engine import Engine
 from skipper_engine.store import migrate
@@ -186,7 +185,6 @@ class Skipper(Operations):
         engine = Engine(Store(database, chosen.namespace), chosen.policy())
         engine.environment = self.framework
         engine.observer = chosen.observer()
-        engine.resting = Resting()
         # The publisher's and the heartbeat's threads outlast their work. They get a weak app and a
         # bare engine, or they would keep alive a Skipper that the app has dropped.
         engine.waker = CeleryWaker(weakref.proxy(self.app), engine, chosen)

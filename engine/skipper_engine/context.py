@@ -1,30 +1,22 @@
-"""What kind of code is running now. That decides what each call of the library does."""
+"""The context says what kind of code is running, which decides what each library call does."""
 
 import random
 import uuid
 from collections.abc import Callable
-from contextlib import suppress
 from contextvars import ContextVar
-from copy import copy
-from functools import partial
-from hashlib import blake2b
-from typing import TYPE_CHECKING, Any, NoReturn
+from types import FrameType
+from typing import Any, NoReturn
 
 from skipper_engine.clock import Clock
 from skipper_engine.errors import CodecError, DefinitionError
 
-if TYPE_CHECKING:
-    from skipper_engine.definitions.action import Action
-    from skipper_engine.definitions.policies import Retry
-    from skipper_engine.execution.execution import Flow
-    from skipper_engine.history.steps import Step
-    from skipper_engine.store.app_transactions import Caller
-
 # Gives what a test has put in the place of an action, if anything.
-Mocks = Callable[["Action[..., Any]"], Callable[..., Any] | None]
+Mocks = Callable[[Any], Callable[..., Any] | None]
+# It is told whether workflow code begins, and may give a function to call when that code ends.
+Watcher = Callable[[bool], Callable[[], None] | None]
 
 
-def no_mocks(action: "Action[..., Any]") -> None:
+def no_mocks(action: object) -> None:
     return None
 
 
@@ -41,23 +33,21 @@ class Context:
     clock = Clock()
     # The engine is answering a call that this code made, so what runs now is not this code.
     is_in_engine = False
-    # These are called once, when the code has been left, whatever it has caught.
-    at_exit: tuple[Callable[[], None], ...] = ()
+    _at_exit: tuple[Callable[[], None], ...] = ()
 
     @property
     def replaying(self) -> bool:
         return False
 
-    def call(
-        self,
-        action: "Action[..., Any]",
-        name: str | None,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-    ) -> Any:
+    def call(self, action: Any, name: str | None, args: Any, kwargs: Any) -> Any:
+        """Call an action, which outside a run is an ordinary function."""
         return action.ordinary(no_mocks)(*args, **kwargs)
 
-    def flow(self, call: str) -> "Flow":
+    def delay(self, action: Any, name: str | None, args: Any, kwargs: Any) -> Any:
+        self.refuse_call(f"{action.name}.delay")
+
+    def refuse_call(self, call: str) -> NoReturn:
+        """Raise for a durable call, which only workflow code may make."""
         raise DefinitionError(f"{self.what} can't call {call}. Call it from the workflow's code.")
 
     def allow_io(self, call: str) -> None:
@@ -67,8 +57,16 @@ class Context:
         """Stops a plain Celery task from being sent by code that may run again."""
 
     def refuse_use(self, problem: str) -> NoReturn:
-        """For a use of something that isn't there. Workflow code can't catch this."""
+        """Raise for a part of a stored error that wasn't kept. Workflow code can't catch it."""
         raise CodecError(problem)
+
+    def at_exit(self, callback: Callable[[], None]) -> None:
+        """Call this once the code has been left, whatever it catches. The latest goes first."""
+        self._at_exit = (callback, *self._at_exit)
+
+    def waiting_frame(self) -> FrameType | None:
+        """The innermost frame of the workflow code that waits for this code, on its own stack."""
+        return None
 
     def new_run_id(self) -> str:
         return str(self.uuid4())
@@ -93,27 +91,21 @@ class Restricted(Context):
         self.run_id = run_id
         self.clock = outer.clock
 
-    def call(
-        self,
-        action: "Action[..., Any]",
-        name: str | None,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-    ) -> Any:
-        self.flow(f"the action {action.name}")
+    def call(self, action: Any, name: str | None, args: Any, kwargs: Any) -> Any:
+        self.refuse_call(f"the action {action.name}")
 
-    def flow(self, call: str) -> "Flow":
+    def refuse_call(self, call: str) -> NoReturn:
         raise DefinitionError(
             f"{self.what} called {call}, but may only use state fields. Have the workflow's "
             "code wait for the field and make the call."
         )
 
     def allow_io(self, call: str) -> None:
-        self.flow(call)
+        self.refuse_call(call)
 
     def allow_task(self, task: str) -> None:
         try:
-            self.flow(f"the task {task}")
+            self.refuse_call(f"the task {task}")
         except DefinitionError as error:
             self.abort(error)
 
@@ -126,18 +118,22 @@ class Restricted(Context):
         def report() -> None:
             raise error from None
 
-        self.at_exit += (report,)
+        self._at_exit += (report,)
         raise Aborted from None
 
 
 class InCondition(Restricted):
-    # On replay: the `order` of its wait, after which no future counts as done.
-    as_of: int | None = None
+    """A wait's condition. On replay, no future that ended after `as_of` counts as done."""
 
-    def __init__(self, what: str, run_id: str, outer: Context) -> None:
-        super().__init__(what, run_id, outer)
+    def __init__(self, outer: Context, as_of: int | None = None) -> None:
+        super().__init__("A condition", outer.run_id or "", outer)
+        self.as_of = as_of
+        self._outer = outer
         # The steps of the futures that it has asked about.
-        self.watched: set[Step] = set()
+        self.watched: set[Any] = set()
+
+    def waiting_frame(self) -> FrameType | None:
+        return self._outer.waiting_frame()
 
 
 class Replayed(Restricted):
@@ -153,139 +149,32 @@ class Replayed(Restricted):
     def replaying(self) -> bool:
         return self._outer.replaying
 
-    def flow(self, call: str) -> NoReturn:
+    def refuse_call(self, call: str) -> NoReturn:
         raise DefinitionError(
             f"{self.what} only describes, so it can't call {call}. "
             "Make the call in a handler or a hook."
         )
 
     def now(self) -> int:
-        return self._outer.now() if self._knows_the_time else self.flow("now")
+        return self._outer.now() if self._knows_the_time else self.refuse_call("now")
 
     def uuid4(self) -> NoReturn:
-        self.flow("uuid4")
+        self.refuse_call("uuid4")
 
     def random(self) -> NoReturn:
-        self.flow("random")
-
-
-class InAction(Context):
-    """One attempt of an action or an undo."""
-
-    what = "An action"
-    # Whether it has an undo, or is one.
-    is_undone = False
-    # In a run that began under format 1, providers already hold its key for the actions it calls.
-    lends_its_key = False
-
-    def __init__(
-        self,
-        run_id: str,
-        clock: Clock,
-        mocks: Mocks,
-        action: str,
-        attempt: int,
-        retry: "Retry",
-        key: Callable[[], str],
-        original_key: Callable[[], str] | None,
-    ) -> None:
-        self.run_id = run_id
-        self.clock = clock
-        self.mocks = mocks
-        self.action = action
-        self.attempt = attempt
-        self.retry = retry
-        self.key = key
-        self.original_key = original_key
-        self.transaction: Caller | None = None
-        # These block the run, whatever the action does with them.
-        self.refusals: list[DefinitionError] = []
-        # The undos that it has called, in the form in which its record has them.
-        self.undos: list[list[Any]] = []
-        self._drawn: dict[bytes, int] = {}
-
-    def call(
-        self,
-        action: "Action[..., Any]",
-        name: str | None,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-    ) -> Any:
-        """The inner action is an ordinary function, except that it has a key of its own."""
-        if action.undo and not self.is_undone:
-            self.refusals.append(
-                DefinitionError(
-                    f"{self.action} called {action.name}, whose undo would never run from there. "
-                    f"Call {action.name} from the workflow, or give {self.action} an undo."
-                )
-            )
-            raise self.refusals[0]
-        inner = copy(self)
-        if not self.lends_its_key:
-            # By what the call is and not by its order, which may differ in the next attempt.
-            what = action.identity(args, kwargs) if name is None else name.encode()
-            inner.key, inner._drawn = self._draw(b"%b %b" % (action.name.encode(), what)), {}
-        made = self._note_undo(action, args, kwargs)
-        with entered(inner):
-            result = action.ordinary(self.mocks)(*args, **kwargs)
-        made[-1] = True
-        return result
-
-    def _note_undo(
-        self, action: "Action[..., Any]", args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> list[Any]:
-        """Its last item says whether the call has returned."""
-        made: list[Any] = [False]
-        if action.undoes:
-            with suppress(CodecError):  # then it was not given what an action returned
-                signature = action.signature
-                form = signature.form(args, kwargs) or {}
-                made = [action.name, signature.encode(args, kwargs), form, False]
-                self.undos.append(made)
-        return made
-
-    def new_run_id(self) -> str:
-        """The same in each attempt, so that the run starts once."""
-        return self._draw(b"#start")()
-
-    @property
-    def has_drawn_keys(self) -> bool:
-        return bool(self._drawn)
-
-    def _draw(self, what: bytes) -> Callable[[], str]:
-        what = blake2b(what).digest()
-        self._drawn[what] = self._drawn.get(what, 0) + 1
-        return partial(_derived_key, self.key, what + b"%d" % self._drawn[what])
-
-
-def _derived_key(outer: Callable[[], str], what: bytes) -> str:
-    # Providers hold these keys, so this derivation is as fixed as the stored format.
-    digest = blake2b(what, digest_size=16, key=outer().encode()).digest()
-    return str(uuid.UUID(bytes=digest, version=4))
-
-
-class InCheckpoint(InAction):
-    what = "A checkpoint's function"
-
-    def call(
-        self,
-        action: "Action[..., Any]",
-        name: str | None,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-    ) -> Any:
-        raise DefinitionError(
-            f"A checkpoint's function called the action {action.name}, which would get no key, "
-            f"retries or undo of its own. Call {action.name}.named(...) from the workflow instead."
-        )
+        self.refuse_call("random")
 
 
 _OUTSIDE = Context()
 _current: ContextVar[Context] = ContextVar("skipper_context", default=_OUTSIDE)
 current: Callable[[], Context] = _current.get
-# The harness sets this. It is told whether the code that begins is workflow code, and it may
-# return a function to call when that code ends.
-watcher: Callable[[bool], Callable[[], None] | None] | None = None
+_watcher: Watcher | None = None
+
+
+def set_watcher(watcher: Watcher | None) -> None:
+    """The hook through which the harness notices reads of the clock and of chance."""
+    global _watcher
+    _watcher = watcher
 
 
 class in_engine:
@@ -298,7 +187,7 @@ class in_engine:
 
     def __enter__(self) -> None:
         self._was, self._context.is_in_engine = self._context.is_in_engine, True
-        self._unwatch = watcher(False) if watcher else None
+        self._unwatch = _watcher(False) if _watcher else None
 
     def __exit__(self, kind: object, error: object, trace: object) -> None:
         self._context.is_in_engine = self._was
@@ -306,7 +195,9 @@ class in_engine:
             self._unwatch()
 
 
-class entered:  # a class, because a generator would take three times as long for each action
+class entered:
+    """Makes a context the current one. A generator would take three times as long as this."""
+
     __slots__ = ("_context", "_outer", "_unwatch")
 
     def __init__(self, context: Context) -> None:
@@ -315,7 +206,7 @@ class entered:  # a class, because a generator would take three times as long fo
     def __enter__(self) -> None:
         self._outer = _current.get()
         _current.set(self._context)
-        self._unwatch = watcher(self._context.is_workflow_code) if watcher else None
+        self._unwatch = _watcher(self._context.is_workflow_code) if _watcher else None
 
     def __exit__(self, kind: object, error: object, trace: object) -> None:
         # Python 3.11 can collect garbage in the middle of a `reset`. If that runs code which asks
@@ -323,7 +214,7 @@ class entered:  # a class, because a generator would take three times as long fo
         _current.set(self._outer)
         if self._unwatch:
             self._unwatch()
-        if callbacks := self._context.at_exit:
-            self._context.at_exit = ()
+        if callbacks := self._context._at_exit:
+            self._context._at_exit = ()
             for callback in callbacks:
                 callback()

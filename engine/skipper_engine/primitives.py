@@ -13,10 +13,14 @@ from skipper_engine.client.timeline import HistoryEntry, signal_entry
 from skipper_engine.clock import Duration, after, instant, nanos, to_datetime
 from skipper_engine.definitions.members import VersionGate
 from skipper_engine.errors import DefinitionError
-from skipper_engine.execution.execution import Flow
+from skipper_engine.execution.execution import Execution, execution_for
 from skipper_engine.history.records import FINISHED
+from skipper_engine.host.action_context import InAction
 from skipper_engine.limits import checked_name
-from skipper_engine.steps import calls, marks, waits
+from skipper_engine.steps import marks
+from skipper_engine.steps.calls import CallCheckpoint, CallEngine
+from skipper_engine.steps.commands import Internal
+from skipper_engine.steps.waits import WaitUntil
 
 T = TypeVar("T")
 
@@ -25,34 +29,34 @@ def wait_until(
     condition: Callable[[], object], timeout: Duration | None = None, name: str | None = None
 ) -> bool:
     """Apply signals one by one until `condition` holds. False if the timeout came first."""
-    flow = context.current().flow("wait_until")
+    here = execution_for("wait_until")
     if not callable(condition):
-        flow.refuse(f"wait_until takes a function, such as lambda: self.done, not {condition!r}.")
-    length = None if timeout is None else _checked(flow, nanos, "timeout", timeout)
+        here.refuse(f"wait_until takes a function, such as lambda: self.done, not {condition!r}.")
+    length = None if timeout is None else _checked(here, nanos, "timeout", timeout)
     deadline = lambda began: None if length is None else after(began, length)  # noqa: E731
-    return bool(flow.durable_call(waits.wait, condition, deadline, _name(flow, name)))
+    return bool(here.ask(WaitUntil(condition, deadline, _name(here, name))))
 
 
 def sleep(duration: Duration, name: str | None = None) -> None:
     """Park for that long, applying signals meanwhile. `sleep(0)` applies all that have arrived."""
-    flow = context.current().flow("sleep")
-    length = _checked(flow, nanos, "The length of a sleep", duration)
-    flow.durable_call(waits.wait, None, lambda began: after(began, length), _name(flow, name))
+    here = execution_for("sleep")
+    length = _checked(here, nanos, "The length of a sleep", duration)
+    here.ask(WaitUntil(None, lambda began: after(began, length), _name(here, name)))
 
 
 def sleep_until(moment: datetime, name: str | None = None) -> None:
-    flow = context.current().flow("sleep_until")
-    until = _checked(flow, instant, "The end of a sleep", moment)
-    flow.durable_call(waits.wait, None, lambda began: until, _name(flow, name))
+    here = execution_for("sleep_until")
+    until = _checked(here, instant, "The end of a sleep", moment)
+    here.ask(WaitUntil(None, lambda began: until, _name(here, name)))
 
 
 def checkpoint(name: str, fn: Callable[[], T]) -> T:
     """Run `fn` once. Its result, and what it changed in state fields, are kept for replay."""
-    flow = context.current().flow("checkpoint")
-    name = _checked(flow, checked_name, "A checkpoint's name", name)
+    here = execution_for("checkpoint")
+    name = _checked(here, checked_name, "A checkpoint's name", name)
     if not callable(fn):
-        flow.refuse(f"checkpoint takes a function, such as lambda: ..., not {fn!r}.")
-    return cast(T, flow.durable_call(calls.call_checkpoint, name, fn))
+        here.refuse(f"checkpoint takes a function, such as lambda: ..., not {fn!r}.")
+    return cast(T, here.ask(CallCheckpoint(name, fn)))
 
 
 def version(change_id: str, min_version: int, max_version: int) -> int:
@@ -63,33 +67,32 @@ def version(change_id: str, min_version: int, max_version: int) -> int:
     checked_name("A change's id", change_id)
     if "__qualname__" in sys._getframe(1).f_locals:
         return cast(int, VersionGate(change_id, min_version, max_version))
-    flow = context.current().flow("version")
-    return cast(int, flow.durably(marks.version, change_id, min_version, max_version))
+    here = execution_for("version")
+    return cast(int, here.ask(marks.ChooseVersion(change_id, min_version, max_version)))
 
 
 def clear_compensations() -> None:
     """The point of no return: nothing before it is undone."""
-    context.current().flow("clear_compensations").durably(marks.clear_compensations)
+    execution_for("clear_compensations").ask(marks.ClearCompensations())
 
 
 def continue_as_new(*args: Any, **kwargs: Any) -> NoReturn:
     """Start over under the same id, with this input, fresh state fields and no history."""
-    context.current().flow("continue_as_new").durably(marks.continue_as_new, args, kwargs)
+    execution_for("continue_as_new").ask(marks.StartOver(args, kwargs))
     raise AssertionError("unreachable")
 
 
 def unused_signals() -> list[HistoryEntry]:
     """In `on_finished`, the signals and events that the run has not applied, oldest first."""
-    flow = context.current().flow("unused_signals")
-    if flow.scope != FINISHED:
-        flow.refuse("unused_signals() is only for on_finished. Until then, a wait applies them.")
-    mailbox = flow.turn.inbox
+    here = execution_for("unused_signals")
+    if here.branch.scope != FINISHED:
+        here.refuse("unused_signals() is only for on_finished. Until then, a wait applies them.")
     # The numbers are recorded, so that a signal that comes later doesn't change a replay.
-    numbers = flow.durably(
-        calls.call_engine, "#unused", None, lambda: [message.seq for message in mailbox.unused()]
+    numbers = here.ask(CallEngine("#unused", None, lambda t: [m.seq for m in t.inbox.unused()]))
+    found = here.ask(
+        Internal(lambda t: [signal_entry(m, t.run) for m in t.inbox.numbered(numbers)])
     )
-    found = flow.durably(lambda _: mailbox.numbered(numbers))
-    return [replace(signal_entry(m, flow.turn.run), outcome="unused", result=None) for m in found]
+    return [replace(entry, outcome="unused", result=None) for entry in found]
 
 
 def now() -> datetime:
@@ -155,19 +158,19 @@ class _Logger(logging.LoggerAdapter[logging.Logger]):
 logger: logging.LoggerAdapter[logging.Logger] = _Logger(logging.getLogger("skipper.workflow"))
 
 
-def _action(call: str) -> context.InAction:
+def _action(call: str) -> InAction:
     current = context.current()
-    if not isinstance(current, context.InAction):
+    if not isinstance(current, InAction):
         raise DefinitionError(f"{call}() is only for an action that a workflow has called.")
     return current
 
 
-def _name(flow: Flow, name: str | None) -> str | None:
-    return None if name is None else _checked(flow, checked_name, "A wait's name", name)
+def _name(here: Execution, name: str | None) -> str | None:
+    return None if name is None else _checked(here, checked_name, "A wait's name", name)
 
 
-def _checked(flow: Flow, check: Callable[[str, Any], T], what: str, value: Any) -> T:
+def _checked(here: Execution, check: Callable[[str, Any], T], what: str, value: Any) -> T:
     try:
         return check(what, value)
     except (TypeError, ValueError) as error:
-        flow.refuse(str(error))
+        here.refuse(str(error))

@@ -4,12 +4,12 @@ from typing import Any
 
 from celery import signals
 
-from skipper_celery import inside
 from skipper_celery.canvas.routes import WORKFLOW_PREFIX
 from skipper_celery.guards import origins
 from skipper_celery.worker.waker import PROBE_TASK, WAKE_TASK
 from skipper_engine import context
 from skipper_engine.definitions.workflow import WORKFLOWS, Definition
+from skipper_engine.execution.execution import current_execution
 
 
 def workflow_of(task: str) -> Definition | None:
@@ -21,8 +21,8 @@ def check(task: str) -> None:
     # Where threads inherit their starter's context, the publisher's may be workflow code's.
     if not context.current().is_workflow_code or task in (WAKE_TASK, PROBE_TASK):
         return
-    if (flow := inside.flow()) and (workflow := workflow_of(task)):
-        flow.refuse(
+    if (here := current_execution()) and (workflow := workflow_of(task)):
+        here.refuse(
             f"Workflow code sent the workflow {workflow.name} as a Celery task, which every replay "
             "would send again. Start it as a child, with its handle().start(...)."
         )

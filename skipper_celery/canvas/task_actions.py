@@ -9,7 +9,7 @@ from celery import Task
 from celery.local import PromiseProxy, Proxy
 from pydantic import BaseModel
 
-from skipper_celery import hosts, inside
+from skipper_celery import hosts
 from skipper_celery.canvas import routes, task_retries
 from skipper_celery.canvas.task_attempts import TaskAttempt
 from skipper_celery.guards.patches import is_task_guard, unguarded, unwrapped_run
@@ -19,6 +19,7 @@ from skipper_engine.codec.signatures import Signature
 from skipper_engine.definitions.action import Action, Named
 from skipper_engine.definitions.policies import NotAgain, Retry
 from skipper_engine.errors import DefinitionError
+from skipper_engine.execution.execution import current_execution, execution_for
 
 
 def is_task(thing: object) -> bool:
@@ -39,8 +40,8 @@ class TaskAction(Action[..., Any]):
         chosen = self._given_retry or task_retries.policy_of(_behind(self._task))
         if chosen or self.timeout or not self.time_limit():
             return chosen
-        flow = inside.flow()
-        default = (flow.turn.engine if flow else hosts.current().engine).policy.retry
+        here = current_execution()
+        default = (here.program if here else hosts.current().engine).policy.retry
         return _BlockingWhenOverdue(**vars(default))
 
     @retry.setter
@@ -108,13 +109,13 @@ class DurableTask(Proxy):  # type: ignore[misc]
         return self._durable(*args, **kwargs)
 
     def delay(self, /, *args: Any, **kwargs: Any) -> Any:
-        target = self._durable if inside.flow() else self._get_current_object()
+        target = self._durable if current_execution() else self._get_current_object()
         return target.delay(*args, **kwargs)
 
     def apply_async(self, /, *args: Any, **kwargs: Any) -> Any:
-        if flow := inside.flow():
+        if here := current_execution():
             name = self._durable.name
-            flow.refuse(
+            here.refuse(
                 f"Workflow code called {name}.apply_async, which every replay would send again. "
                 f"Call {name}(...) or {name}.delay(...), which are durable."
             )
@@ -124,7 +125,7 @@ class DurableTask(Proxy):  # type: ignore[misc]
     def run(self) -> Any:
         if context.current().is_workflow_code:
             name = self._durable.name
-            context.current().flow(f"{name}.run").refuse(
+            execution_for(f"{name}.run").refuse(
                 f"Workflow code used {name}.run, which every replay would run again. "
                 f"Call {name}(...) or {name}.delay(...), which are durable."
             )

@@ -18,6 +18,7 @@ from skipper_engine import context
 from skipper_engine.definitions.policies import Again, NotAgain
 from skipper_engine.definitions.verdicts import BUGS
 from skipper_engine.errors import DefinitionError, RetryableError, StoreError
+from skipper_engine.host.action_context import InAction
 from skipper_engine.logs import log
 
 
@@ -26,7 +27,7 @@ class TaskAttempt:
         """`alone` says that only the task's own rules decide which of its errors are retried."""
         self._task = task
         self._alone = alone
-        self._inside = cast(context.InAction, context.current())
+        self._inside = cast(InAction, context.current())
         self._call = (self._inside.key(), args, kwargs)
         self._asked = task_retries.Asked()
 

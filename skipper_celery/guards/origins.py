@@ -1,10 +1,13 @@
 """Reading the stack to find the line of workflow code that led to a call."""
 
 import sys
+import traceback
 from collections.abc import Iterable, Iterator
 from itertools import takewhile
 from types import FrameType
 from typing import NamedTuple
+
+import greenlet
 
 from skipper_celery.guards import exemptions
 from skipper_celery.guards.exemptions import module_of
@@ -14,7 +17,11 @@ _GUARDS = ("skipper_celery.guards.", "skipper_celery.canvas.guard")
 # These modules never call workflow code. The app's code under them is a listener or a validator.
 _PLUMBING = ("skipper_celery.", "skipper_engine.store.", "skipper_engine.codec.")
 # A pass through workflow code begins in these modules.
-_ENTRANCES = ("skipper_engine.machine.", "skipper_engine.execution.methods")
+_ENTRANCES = (
+    "skipper_engine.machine.",
+    "skipper_engine.execution.methods",
+    "skipper_engine.execution.driver",
+)
 
 
 class Line(NamedTuple):
@@ -27,6 +34,8 @@ class Line(NamedTuple):
 
 
 class Origin(NamedTuple):
+    """Where a call comes from."""
+
     # There is none if a library's function or a task was itself given as a machine's hook.
     line: Line | None
     # The app's code led to the call with none of Skipper's in between.
@@ -44,7 +53,7 @@ def find(frame: FrameType | None = None) -> Origin | None:
     current = context.current()
     if not current.is_workflow_code or current.is_in_engine:
         return None
-    if exemptions.is_unchecked(current, lambda: _outwards(sys._getframe())):
+    if exemptions.is_unchecked(current, lambda: _with_the_waiting_code(current)):
         return None
     stack = _outwards(frame or sys._getframe())
     inner: list[FrameType] = []
@@ -80,13 +89,19 @@ def is_apps(frame: FrameType) -> bool:
     return app_code.owns_frame(frame) and not is_generated
 
 
+def _with_the_waiting_code(current: context.Context) -> Iterator[FrameType]:
+    """A condition runs on the worker's stack, apart from the workflow code that waits for it."""
+    yield from _outwards(sys._getframe())
+    if frame := current.waiting_frame():
+        yield from (each for each, _ in traceback.walk_stack(frame))
+
+
 def _outwards(frame: FrameType | None) -> Iterator[FrameType]:
-    """SQLAlchemy's asyncio layer runs a query in a greenlet, whose stack goes on in its parent."""
-    module = sys.modules.get("greenlet")
-    greenlet = module.getcurrent() if module else None
+    """The stack goes on in each greenlet's parent, as under SQLAlchemy's asyncio layer."""
+    current: greenlet.greenlet | None = greenlet.getcurrent()
     while frame:
         if not module_of(frame).startswith(_GUARDS):
             yield frame
         frame = frame.f_back
-        if frame is None and greenlet is not None and (greenlet := greenlet.parent) is not None:
-            frame = greenlet.gr_frame
+        if frame is None and current is not None and (current := current.parent) is not None:
+            frame = current.gr_frame

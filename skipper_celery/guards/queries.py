@@ -61,6 +61,6 @@ def _execute(execute: Callable[..., Any], sql: Any, params: Any, many: bool, abo
             # On its way out the ORM may mark a test's own transaction as broken, which it is not.
             connection = about["connection"]
             mend = partial(setattr, connection, "needs_rollback", connection.needs_rollback)
-            current.at_exit = (mend, *current.at_exit)
+            current.at_exit(mend)
             raise
     return execute(sql, params, many, about)

@@ -5,9 +5,12 @@ from typing import NamedTuple
 from skipper_celery.guards import origins
 from skipper_engine import context
 from skipper_engine.errors import DefinitionError
+from skipper_engine.execution.execution import execution_for
 
 
 class Effect(NamedTuple):
+    """Something that workflow code must not do, in words, and what to do instead."""
+
     what: str
     remedy: str
 
@@ -34,4 +37,4 @@ def check(effect: Effect) -> None:
         problem = f"{deed}, but may have no effects. Leave that to an action. {way_out}"
         current.abort(DefinitionError(problem))
     problem = f"{deed}, which every replay would do again. {effect.remedy}. {way_out}"
-    current.flow(effect.what).refuse(problem)
+    execution_for(effect.what).refuse(problem)

@@ -13,10 +13,10 @@ from skipper_celery.telemetry.instruments import SCOPE, Instruments
 from skipper_engine.client import views
 from skipper_engine.clock import SECOND
 from skipper_engine.codec import failures
-from skipper_engine.context import InAction
 from skipper_engine.definitions.policies import Verdict
 from skipper_engine.errors import CodecError
 from skipper_engine.history.documents import SignalBody, Start
+from skipper_engine.host.action_context import InAction
 from skipper_engine.host.observer import Observer
 from skipper_engine.status import FINAL, Status
 from skipper_engine.store.rows import DELAYED, InboxMessage, Run

@@ -16,6 +16,9 @@ class FakeClock(Clock):
     def now(self) -> int:
         return self.at
 
+    def move_to(self, at: int) -> None:
+        self.at = at
+
     def sleep(self, duration: int) -> None:
         pass
 

@@ -2,14 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
 from skipper_celery.worker.interrupts import CeleryInterrupts
-from skipper_engine import context
-from skipper_engine.execution.executor import execute
-from skipper_engine.host.action_environment import ActionEnvironment
-from skipper_engine.host.engine import Engine
-from skipper_engine.store.app_transactions import Caller
+from skipper_engine.host.action_context import InAction
+from skipper_engine.host.hooks import FaultPoints
 from skipper_engine.store.rows import Run, Write
 
 
@@ -29,26 +26,25 @@ class Point(NamedTuple):
         return f"{self.when} {self.what} of run {self.run!r}"
 
 
-class Crashes(CeleryInterrupts):
-    """From a crash on, nothing that the dead worker writes gets through."""
+class Crashes(CeleryInterrupts, FaultPoints):
+    """Kills the worker at a chosen fault point. From then on, none of its writes gets through."""
 
-    def __init__(self, engine: Engine, after_turn: Callable[[], None]) -> None:
+    def __init__(self, take_over: Callable[[str], object], after_turn: Callable[[], None]) -> None:
+        """`take_over` has another worker execute the run of that id."""
         super().__init__()
-        self._after_turn = after_turn
+        self._take_over, self._after_turn = take_over, after_turn
         self._depth = 0
-        self.is_fatal: Callable[[Point], bool] = lambda point: False
-        self._engine = engine
+        self._is_fatal: Callable[[Point], bool] = lambda point: False
         self._dead = False
         # The actions for which a crash was asked for, and is still to come.
         self._awaited: list[str] = []
         self._orphans: list[str] = []
-        runs = engine.store.runs
-        self._write, self._abandon = runs.write, runs.abandon
-        vars(runs).update(write=self._mortal_write, abandon=self._lose_lease)
-        engine.interrupts, engine.environment = self, _Mortal(engine.environment, self)
+
+    def wherever(self, is_fatal: Callable[[Point], bool]) -> None:
+        self._is_fatal = is_fatal
 
     def after(self, name: str, recorded: bool) -> None:
-        earlier, ahead = self.is_fatal, [{("after", name)}, {("after", "a commit")}]
+        earlier, ahead = self._is_fatal, [{("after", name)}, {("after", "a commit")}]
         if not recorded:
             # A transactional action has committed by "after", unless it raised.
             ahead = [{("before the commit of", name), ("after", name)}]
@@ -64,7 +60,7 @@ class Crashes(CeleryInterrupts):
             return not ahead
 
         self._awaited.append(name)
-        self.is_fatal = is_fatal
+        self._is_fatal = is_fatal
 
     def check_all_happened(self) -> None:
         if self._awaited:
@@ -72,11 +68,6 @@ class Crashes(CeleryInterrupts):
                 f"crash_after({self._awaited[0]}) crashed nothing. Call it before a run reaches "
                 "the action, and then h.drain() or result()."
             )
-
-    def reach(self, point: Point) -> None:
-        if self._dead or self.is_fatal(point):
-            self._dead = True
-            raise Crash(str(point))
 
     def caused(self, error: BaseException) -> bool:
         return self._dead or super().caused(error)
@@ -90,49 +81,35 @@ class Crashes(CeleryInterrupts):
             self._depth -= 1
         # With no wait for the lease, so that a crash moves no clock.
         while self._orphans:
-            execute(self._engine, self._orphans.pop())
+            self._take_over(self._orphans.pop())
         if not self._depth:  # else an action has started this run inline
             self._after_turn()
 
-    def _mortal_write(self, run: Run, write: Write, **conditions: bool) -> bool:
-        if not run.leased:  # a repair, which no worker makes
-            return self._write(run, write, **conditions)
-        self.reach(Point("before", "a commit", run.id, is_action=False))
-        written = self._write(run, write, **conditions)
-        if written:
-            self.reach(Point("after", "a commit", run.id, is_action=False))
-        return written
+    def before_commit(self, run: Run, write: Write) -> None:
+        self._reach(Point("before", "a commit", run.id, is_action=False))
 
-    def _lose_lease(self, run: Run, columns: dict[str, Any]) -> bool:
-        if self._dead:
-            self._dead, columns = False, {"due_at": self._engine.clock.now(), "sent_at": None}
-            self._orphans.append(run.id)
-        return self._abandon(run, columns)
+    def after_commit(self, run: Run, write: Write) -> None:
+        self._reach(Point("after", "a commit", run.id, is_action=False))
+
+    def before_action(self, inside: InAction) -> None:
+        self._reach(_at("before", inside))
+
+    def before_action_commit(self, inside: InAction) -> None:
+        self._reach(_at("before the commit of", inside))
+
+    def after_action(self, inside: InAction) -> None:
+        self._reach(_at("after", inside))
+
+    def before_abandon(self, run: Run) -> bool:
+        was_dead, self._dead = self._dead, False
+        self._orphans += [run.id] * was_dead
+        return was_dead
+
+    def _reach(self, point: Point) -> None:
+        if self._dead or self._is_fatal(point):
+            self._dead = True
+            raise Crash(str(point))
 
 
-class _Mortal(ActionEnvironment):
-    def __init__(self, real: ActionEnvironment, crashes: Crashes) -> None:
-        self._real = real
-        self._crashes = crashes
-        vars(self).update(caller=real.caller, is_bug=real.is_bug, run_coroutine=real.run_coroutine)
-        vars(self).update(join=real.join, before_turn=real.before_turn)
-
-    @contextmanager
-    def around_action(self) -> Iterator[None]:
-        self._reach("before")
-        try:
-            with self._real.around_action():
-                yield
-        finally:
-            self._reach("after")
-
-    @contextmanager
-    def transaction(self, engine: Engine) -> Iterator[Caller]:
-        with self._real.transaction(engine) as shared:
-            yield shared
-            self._reach("before the commit of")
-
-    def _reach(self, when: str) -> None:
-        inside = cast(context.InAction, context.current())
-        name = inside.action.removeprefix("#")
-        self._crashes.reach(Point(when, name, inside.run_id or "", is_action=True))
+def _at(when: str, inside: InAction) -> Point:
+    return Point(when, inside.action.removeprefix("#"), inside.run_id, is_action=True)

@@ -11,12 +11,10 @@ from typing import Any
 from skipper_celery.guards.origins import Line, is_apps, line_of
 from skipper_celery.testing.reads import ReadWatch, collector
 from skipper_engine import context
-from skipper_engine.execution.execution import Flow
+from skipper_engine.history.log import History
 from skipper_engine.history.records import Key
-from skipper_engine.steps.cursor import Cursor
-
-_RUN_USER_CODE = Flow.run_user_code.__code__
-_TAKE = Cursor.take.__code__
+from skipper_engine.host.hooks import DriverHooks
+from skipper_engine.store.rows import Run
 
 
 @dataclass
@@ -34,13 +32,15 @@ class _Call:
 
 @dataclass
 class _Pass:
-    flow: Flow
     calls: list[_Call] = field(default_factory=list)
     path: list[Line] = field(default_factory=list)
-    taking: _Call | None = None
+
+    def take_path(self) -> list[Line]:
+        path, self.path = self.path, []
+        return path
 
 
-class Watch:
+class Watch(DriverHooks):
     """Compares each pass through a run's code with the longest one before it.
 
     Tracing lines would blind coverage tools and debuggers, so that is only done on request, to
@@ -74,32 +74,24 @@ class Watch:
             sys.setprofile(self._on_event)
             yield
 
-    def _on_event(self, frame: FrameType, event: str, argument: Any) -> None:
-        code = frame.f_code
-        if code is _RUN_USER_CODE:
-            if event == "call":
-                self._passes[frame.f_locals["self"]] = _Pass(frame.f_locals["self"])
-            elif event == "return":
-                self._end(self._passes.pop(frame.f_locals["self"]), argument)
-        elif code is _TAKE:
-            if current := self._passes.get(context.current()):
-                self._on_taking_a_step(current, frame, event, argument)
-        elif (here := context.current()).is_workflow_code and not here.is_in_engine:
-            self._reads.on_event(frame, event, argument)
+    def code_began(self, code: context.Context) -> None:
+        self._passes[code] = _Pass()
 
-    def _on_taking_a_step(self, current: _Pass, frame: FrameType, event: str, taken: Any) -> None:
-        if event == "call":
-            what = tuple(frame.f_locals[name] for name in ("action", "name", "arguments"))
-            line = _users_line(frame)
-            current.taking = _note(current, what, line) if line else None
-        elif event == "return" and taken and (call := current.taking):
-            call.key, step = taken
-            call.is_live = step is None or not (step.settled or step.child)
+    def step_matched(
+        self, code: context.Context, call: tuple[object, ...], key: Key, is_live: bool
+    ) -> None:
+        if line := _users_line(code.waiting_frame()):
+            current = self._passes[code]
+            current.calls.append(_Call(call, line, current.take_path(), key, is_live))
+
+    def _on_event(self, frame: FrameType, event: str, argument: Any) -> None:
+        if (here := context.current()).is_workflow_code and not here.is_in_engine:
+            self._reads.on_event(frame, event, argument)
 
     def _on_call(self, frame: FrameType, event: str, _: Any) -> Any:
         # The engine calls some of the user's code only when it is live.
-        flow = context.current()
-        is_replayed = flow in self._passes and not flow.is_in_engine and not collector.is_running
+        here = context.current()
+        is_replayed = here in self._passes and not here.is_in_engine and not collector.is_running
         return self._on_line if is_replayed and is_apps(frame) else None
 
     def _on_line(self, frame: FrameType, event: str, _: Any) -> Any:
@@ -110,13 +102,14 @@ class Watch:
             current.path.append(line_of(at))
         return self._on_line
 
-    def _end(self, current: _Pass, outcome: Any) -> None:
-        if outcome is not None:  # it ended, and was not suspended
-            _note(current, ("the end",), None)
-        run = current.flow.turn.run
-        key = (run.uid, run.generation, current.flow.scope)
+    def code_stopped(
+        self, code: context.Context, run: Run, scope: str, history: History, has_ended: bool
+    ) -> None:
+        current, key = self._passes.pop(code), (run.uid, run.generation, scope)
+        if has_ended:
+            current.calls.append(_Call(("the end",), None, current.take_path()))
         for call in current.calls:
-            if call.key and (step := current.flow.turn.history.steps.get(call.key)):
+            if call.key and (step := history.steps.get(call.key)):
                 last = step.last
                 call.answer = (last.outcome, last.value, last.changes, last.began + last.took)
         longest = self._longest.get(key, [])
@@ -131,15 +124,9 @@ class Watch:
         self._longest[key] = max(current.calls, longest, key=len)
 
 
-def _note(current: _Pass, what: tuple[Any, ...], line: Line | None) -> _Call:
-    current.calls.append(_Call(what, line, current.path))
-    current.path = []
-    return current.calls[-1]
-
-
 def _users_line(frame: FrameType | None) -> Line | None:
     """The innermost line of the user's own workflow code on the stack."""
-    while frame and frame.f_code is not _RUN_USER_CODE:
+    while frame:
         if is_apps(frame):
             return line_of(frame)
         frame = frame.f_back

@@ -1,4 +1,4 @@
-"""The harness."""
+"""The harness runs workflows in a test, on the real engine, with a fake clock and no broker."""
 
 import time
 import uuid
@@ -19,18 +19,23 @@ from skipper_engine.clock import Duration, after, instant, nanos, to_datetime
 from skipper_engine.definitions.action import ACTIONS, Action, action_of
 from skipper_engine.definitions.converters import CONVERTERS
 from skipper_engine.definitions.workflow import WORKFLOWS
+from skipper_engine.execution.cache import Cache
 from skipper_engine.execution.draining import run_due
+from skipper_engine.execution.executor import execute
 from skipper_engine.host.engine import Engine, Policy
+from skipper_engine.host.hooks import DriverHooks
+from skipper_engine.host.observer import Observer
 from skipper_engine.machine.retiming import retime
 from skipper_engine.store.database import Database
 from skipper_engine.store.store import Store
 
 
 class Harness:
-    """While it is open, every handle uses it. Nothing runs until the test says so.
+    """A stand-in for the workers and the clock. While it is open, every handle uses it.
 
-    It takes the retry policy, checkpoint mode and namespace of the app's Skipper, if there is one,
-    and never its real database. It warns of workflow code that reads the clock or chance.
+    Nothing runs until the test says so. It takes the retry policy, checkpoint mode and namespace of
+    the app's Skipper, if there is one, and never its real database. It warns of workflow code that
+    reads the clock or chance.
     """
 
     def __init__(
@@ -48,14 +53,29 @@ class Harness:
         database = self.framework.test_database() if database_url is None else None
         database = database or Database.at(database_url or "sqlite://")
         store = Store(database, self.framework.test_namespace(database) or settings.namespace)
-        self._use(store, settings.policy())
-        self.engine.observer = settings.observer()
         self._reads = ReadWatch()
+        # With none, every turn replays from the top, which exposes code that isn't deterministic.
+        self._cache: Cache | None = None
+        self._use(store, settings.policy(), settings.observer())
 
-    def _use(self, store: Store, policy: Policy) -> None:
-        self._engine = Engine(store, policy, clock=self._clock, environment=self.framework)
-        self.engine.mocks, self.engine.stand_ins = self.mocks.function_for, self.mocks.workflows
-        self.crashes = Crashes(self.engine, self.mocks.raise_failure)
+    def _use(
+        self, store: Store, policy: Policy, observer: Observer, hooks: DriverHooks | None = None
+    ) -> None:
+        self.crashes = Crashes(
+            lambda id: execute(self._engine, id, self._cache), self.mocks.raise_failure
+        )
+        self._engine = Engine(
+            store,
+            policy,
+            clock=self._clock,
+            interrupts=self.crashes,
+            environment=self.framework,
+            observer=observer,
+            hooks=hooks,
+            faults=self.crashes,
+            mocks=self.mocks.function_for,
+            stand_ins=self.mocks.workflows,
+        )
 
     @property
     def engine(self) -> Engine:
@@ -126,10 +146,10 @@ class Harness:
             namespace = f"crash-everywhere-{uuid.uuid4().hex}"
             database = (outer or harness).engine.store.database
 
-            def reset() -> None:
+            def reset(hooks: DriverHooks | None = None) -> None:
                 harness._clock = RepeatableClock(began, namespace)
                 harness.mocks = lent.copy()
-                harness._use(Store(database, namespace), engine.policy)
+                harness._use(Store(database, namespace), engine.policy, Observer(), hooks)
                 harness.engine.store.deleting.everything()
 
             try:
@@ -141,7 +161,7 @@ class Harness:
     def drain(self) -> None:
         """Run all that is due, without moving the clock."""
         self._retime()
-        run_due(self.engine)
+        run_due(self.engine, self._cache)
         self._warn()
 
     def advance(self, duration: Duration) -> None:
@@ -155,9 +175,11 @@ class Harness:
         target = after(self._clock.at, length)
         if context.current().run_id is None:
             self._retime()
-            while (due := run_due(self.engine)) is not None and self._clock.at < due <= target:
-                self._clock.at = due
-        self._clock.at = max(self._clock.at, target)
+            while (
+                due := run_due(self.engine, self._cache)
+            ) is not None and self._clock.at < due <= target:
+                self._clock.move_to(due)
+        self._clock.move_to(max(self._clock.at, target))
         self._warn()
 
     def wait_for(self, done: Callable[[], bool], timeout: int | None) -> bool:
@@ -188,9 +210,9 @@ def _newest() -> Harness | None:
 def _watch_for_the_newest() -> None:
     """Reads of the clock and of chance go to the harness that handles use, if one is open."""
     if harness := _newest():
-        context.watcher = harness._reads.switch
+        context.set_watcher(harness._reads.switch)
     else:
-        context.watcher = None
+        context.set_watcher(None)
         collector.unwatch()
 
 

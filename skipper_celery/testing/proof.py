@@ -18,6 +18,7 @@ from skipper_engine.definitions.verdicts import BUGS
 from skipper_engine.history.log import History
 from skipper_engine.history.records import Attempt, key_of
 from skipper_engine.history.steps import SUCCEEDED
+from skipper_engine.host.action_context import InAction
 from skipper_engine.logs import log
 from skipper_engine.runs import keys
 from skipper_engine.runs.reading import detail_of
@@ -67,7 +68,7 @@ class _Trial:
         self.seen: dict[str, Any] = {}
         self._harness, self._fatal = harness, fatal
         self._effects: dict[str, str] = {}
-        harness.crashes.is_fatal = self._is_fatal
+        harness.crashes.wherever(self._is_fatal)
         try:
             with watching:
                 self.seen["the scenario's result"] = deepcopy(scenario(harness))
@@ -86,7 +87,7 @@ class _Trial:
 
     def _is_fatal(self, point: Point) -> bool:
         if point.is_action and point.when == "before":
-            key = cast(context.InAction, context.current()).key()
+            key = cast(InAction, context.current()).key()
             if key in self._effects and key in self._recorded(point.run):
                 self.repeats.append(f"{point.what} runs again after it was recorded")
             self._effects[key] = point.what
@@ -121,17 +122,17 @@ def _is_blocked_by_a_bug(run: Run) -> bool:
     return awaits_new_code or isinstance(detail.error and failures.decode(detail.error), BUGS)
 
 
-def prove(harness: "Harness", scenario: Scenario, reset: Callable[[], None]) -> CrashReport:
+def prove(harness: "Harness", scenario: Scenario, reset: Callable[[Watch], None]) -> CrashReport:
     if inspect.iscoroutinefunction(scenario):
         raise TypeError("A scenario must be a plain def. Call asyncio.run() inside it.")
     watch = Watch()
 
     def trial(fatal: int | None) -> _Trial:
-        reset()
+        reset(watch)
         known = len(watch.differences)
         tried = _Trial(harness, scenario, watch.watching(traces_lines=False), fatal)
         if len(watch.differences) > known:  # a second go finds the line at which the passes part
-            reset()
+            reset(watch)
             _Trial(harness, scenario, watch.watching(traces_lines=True), fatal)
         return tried
 

@@ -16,7 +16,7 @@ from skipper_celery.guards import exemptions, origins
 from skipper_celery.guards.origins import Line
 from skipper_celery.testing.unrepeatable import Reads
 from skipper_engine import context
-from skipper_engine.execution.execution import Flow
+from skipper_engine.execution.execution import Execution
 
 # These modules read only to time and label their own work, and the guards judge that work.
 _HOUSEKEEPERS = (
@@ -52,7 +52,7 @@ class ReadWatch:
         read = self._reads.recognise(frame, event, function)
         if read is None or (line := _line_that_reads(frame)) is None:
             return
-        if isinstance(context.current(), Flow | context.Replayed):
+        if isinstance(context.current(), Execution | context.Replayed):
             problem = f"it reaches {read.function}(), which differs on replay"
             self.problems.setdefault(line, f"{problem}. Use {read.better}, or an action.")
         elif isinstance(context.current(), context.InCondition):

@@ -18,7 +18,8 @@ from celery.platforms import EX_FAILURE
 from celery.worker import state
 
 from skipper_engine import context
-from skipper_engine.host.engine import Interrupts
+from skipper_engine.host.action_context import InAction
+from skipper_engine.host.ports import Interrupts
 
 # When a green pool will raise its hard time limit in this task, by the monotonic clock.
 _hard_limit_at: ContextVar[float] = ContextVar("skipper_hard_limit_at", default=float("inf"))
@@ -106,7 +107,7 @@ class CeleryInterrupts(Interrupts):
 
     def _on_soft_limit(self, signum: int, frame: FrameType | None) -> None:
         self._limit_passed = True
-        if isinstance(context.current(), context.InAction):
+        if isinstance(context.current(), InAction):
             self._limit_raised = True
             raise SoftTimeLimitExceeded
 

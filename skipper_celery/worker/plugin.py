@@ -22,6 +22,7 @@ from skipper_engine.clock import SECOND
 from skipper_engine.definitions.action import ACTIONS
 from skipper_engine.definitions.workflow import WORKFLOWS
 from skipper_engine.errors import StoreError
+from skipper_engine.execution.cache import Cache
 from skipper_engine.execution.executor import execute
 from skipper_engine.host.engine import Engine
 from skipper_engine.logs import log
@@ -34,6 +35,8 @@ if TYPE_CHECKING:
 _SKEW = SECOND // 4
 # Set in a worker that takes several turns at once in one process.
 _quarantine: Quarantine | None = None
+# One for the process, however many Skippers it has, so that its bounds are the process's.
+_cache = Cache()
 
 
 def install(skipper: "Skipper") -> None:
@@ -94,7 +97,7 @@ def _annotate_by_name(task: Any) -> None:
 
 def _wake(engine: Engine, id: str) -> None:
     try:
-        (_quarantine.execute if _quarantine else execute)(engine, id)
+        (_quarantine.execute if _quarantine else execute)(engine, id, _cache)
     except StoreError as error:
         log.warning("Run %r was not claimed, and will be woken again. %s", id, error)
     except BaseException as error:

@@ -63,10 +63,10 @@ class ProxyHeartbeat:
         # Only this user can write to the folder.
         for path in Path(self._folder).glob("*.unsaved"):
             with suppress(FileNotFoundError):  # another thread has taken it
-                unsaved = path.read_bytes()
+                pickled = path.read_bytes()
                 path.unlink()
-                for run, parting in pickle.loads(unsaved):
-                    handover.keep(Lease(self._engine, run), parting)
+                for run, unsaved in pickle.loads(pickled):
+                    handover.keep(Lease(self._engine, run), unsaved)
 
     def _renew(self) -> None:
         length, now = self._engine.policy.lease, self._engine.clock.now()

@@ -14,6 +14,7 @@ from collections.abc import Callable
 
 from skipper_engine import limits
 from skipper_engine.clock import SECOND
+from skipper_engine.execution.cache import Cache
 from skipper_engine.execution.executor import claim, execute_leased
 from skipper_engine.host.engine import Engine
 from skipper_engine.store.rows import Run
@@ -44,14 +45,14 @@ class Quarantine:
         # How many turns are under way, a suspect's included.
         self._turns = 0
 
-    def execute(self, engine: Engine, id: str) -> None:
+    def execute(self, engine: Engine, id: str, cache: Cache | None = None) -> None:
         with self._changed:
             if self._is_shut() and not self._wait(lambda: not self._is_shut()):
                 return
             self._turns += 1
         try:
             if run := claim(engine, id, _TRUSTED):
-                return execute_leased(engine, run, inline=False)
+                return execute_leased(engine, run, inline=False, cache=cache)
         finally:
             self._leave(None)
         seen = engine.store.runs.header(id)

@@ -19,7 +19,8 @@ from skipper_celery.worker.sweeper import WINDOW, Sweeper
 from skipper_engine.clock import SECOND
 from skipper_engine.errors import StoreError
 from skipper_engine.execution.executor import execute
-from skipper_engine.host.engine import Engine, Waker
+from skipper_engine.host.engine import Engine
+from skipper_engine.host.ports import Waker
 from skipper_engine.store.rows import DELAYED, WakeUp
 
 WAKE_TASK = "skipper_celery.wake"

@@ -10,7 +10,7 @@ import skipper_celery as sk
 from skipper_celery import hosts
 from skipper_engine.execution.draining import run_due
 from skipper_engine.execution.executor import execute
-from skipper_engine.host.engine import Waker
+from skipper_engine.host.ports import Waker
 from tests.support.asserting import status
 from tests.support.waiting import eventually
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pytest
 
 import skipper_celery as sk
-from skipper_engine.execution.cache import Resting
+from skipper_engine.execution.cache import Cache
 from tests.machines.parts import Go, GoFast, Note, S, Stop
 from tests.support.harnessed import Killed
 
@@ -167,12 +167,12 @@ def test_the_engine_agrees_with_the_model(h, machine, monkeypatch, seed):
         maybe_die()
 
     # Half of the seeds have two workers that keep parked machines, and one that doesn't.
-    workers = [None, *(Resting(shortest=1) for _ in range(seed % 2 * 2))]
+    workers = [None, *(Cache(shortest=1) for _ in range(seed % 2 * 2))]
 
     def work():
         while True:
             try:
-                h.engine.resting = rng.choice(workers)
+                h._cache = rng.choice(workers)
                 h.advance(40)
                 if "cut short 5 times" not in (run.describe().reason or ""):
                     return

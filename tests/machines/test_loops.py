@@ -7,7 +7,7 @@ from itertools import count, product
 import pytest
 
 import skipper_celery as sk
-from skipper_engine.execution.cache import Resting
+from skipper_engine.execution.cache import Cache
 from skipper_engine.execution.executor import execute
 from tests.machines.parts import S, Stop, stoppable, to
 from tests.support.asserting import A_WHILE, DAY, assert_blocked, status
@@ -218,7 +218,7 @@ def endless(request, h, machine):
 
 @pytest.mark.parametrize("cached", [False, True])
 def test_a_loop_shares_its_worker_and_can_be_cancelled(h, endless, cached):
-    h.engine.resting = Resting(shortest=1) if cached else None
+    h._cache = Cache(shortest=1) if cached else None
     for turn in (1, 2):
         assert execute(h.engine, endless.id)
         assert status(endless) == sk.Status.RUNNING

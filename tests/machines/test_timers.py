@@ -6,7 +6,7 @@ import pytest
 from celery import Celery
 
 import skipper_celery as sk
-from skipper_engine.execution.cache import Resting
+from skipper_engine.execution.cache import Cache
 from skipper_engine.machine import encoding
 from tests.machines.parts import Go, Note, S, ignores, stays, stoppable, to
 from tests.support.asserting import DAY, assert_blocked, raising
@@ -16,7 +16,7 @@ HOUR = timedelta(hours=1)
 
 @pytest.fixture(autouse=True, params=["replayed", "cached"])
 def worker(request, h):
-    h.engine.resting = Resting(shortest=1) if request.param == "cached" else None
+    h._cache = Cache(shortest=1) if request.param == "cached" else None
 
 
 def outage(h, length):
@@ -73,7 +73,7 @@ def test_a_notice_that_was_blocked_still_gives_its_whole_time(h, shop, held_up):
 def test_a_deploy_moves_a_timer_from_the_same_start(h, shop, code, held_up):
     sent, skipper = h.now, sk.Skipper(Celery(set_as_current=False))
     assert skipper.check_replay().moved_timers == []
-    code.grace, h.engine.resting = 5 * HOUR, None
+    code.grace, h._cache = 5 * HOUR, None
     (moved,) = skipper.check_replay().moved_timers
     assert moved.cause == "The timeout of B would fire earlier."
     h.drain()
@@ -148,7 +148,7 @@ def test_a_state_that_the_first_release_entered_keeps_its_deadlines(h, dunning, 
         never = property(lambda entry: None, lambda entry, at: None)
         first_release.setattr(encoding.Entry, "hooks_done", never)
         h.drain()
-    h.engine.resting = None
+    h._cache = None
     run.send(Note("wakes it")).result()
     assert due(run) == [sent + HOUR, sent + DAY]
 
@@ -159,7 +159,7 @@ def test_the_first_release_blocks_only_where_it_would_fire_a_timer_early(h, dunn
     outage(h, HOUR)
     h.drain()
     monkeypatch.setattr(encoding, "TIMERS_FOLLOW_HOOKS", None)  # it doesn't know that topic
-    h.engine.resting = None
+    h._cache = None
     timed.send(Note(""))
     assert untimed.send(Note("")).result().state == S.A
     assert "newer release" in timed.describe().reason
@@ -191,7 +191,7 @@ def test_a_hook_that_a_deploy_cuts_off_is_warned_of_too(h, code, machine, caplog
         m.on(Note, ignores)
 
     run = deployed.handle().start_inline(None)
-    code.new, h.engine.resting = True, None
+    code.new, h._cache = True, None
     assert sk.Skipper(Celery(set_as_current=False)).check_replay().moved_timers
     assert caplog.messages == []
     run.send(Note(""))

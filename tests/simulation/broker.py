@@ -31,6 +31,6 @@ class Broker:
         if flushes != self._flushes:
             return
         if message.task == WAKE_TASK:
-            execute(worker.engine, message.args[0])
+            execute(worker.engine, message.args[0], worker.cache)
         else:
             worker.engine.waker.sweeper.probe_arrived(*message.args)

@@ -8,7 +8,7 @@ from skipper_celery.settings import Settings
 from skipper_celery.worker.waker import CeleryWaker
 from skipper_engine.clock import SECOND, Clock, Overdue
 from skipper_engine.errors import StoreError
-from skipper_engine.execution.cache import Resting
+from skipper_engine.execution.cache import Cache
 from skipper_engine.host.engine import Engine, Policy
 from skipper_engine.store.store import Store
 from skipper_engine.turn.heartbeat import Heartbeat
@@ -41,7 +41,7 @@ class Process(Clock):
             world.stopwatch.skews.append(self._skew)
         engine = self.engine = Engine(Store(Line(self), "default"), POLICY, clock=self)
         engine.heartbeat = _Heartbeat(engine)
-        engine.resting = Resting(shortest=1)
+        self.cache = Cache(shortest=1)
         engine.waker = CeleryWaker(_APP, engine, SETTINGS)
         engine.waker._publisher = self
         engine.waker._burst.takes = lambda run: False  # it would use a real clock and thread

@@ -34,6 +34,14 @@ class Thread(greenlet):
         return not self.dead
 
 
+def this_thread():
+    """Workflow code runs on a greenlet of its own, under the thread that has its turn."""
+    current = getcurrent()
+    while current is not None and not isinstance(current, Thread):
+        current = current.parent
+    return current
+
+
 class Scheduler:
     def __init__(self):
         self.now = BEGINNING

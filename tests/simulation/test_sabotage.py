@@ -9,16 +9,16 @@ from skipper_celery.worker.sweeper import Sweeper
 from skipper_engine import primitives
 from skipper_engine.definitions import network, verdicts
 from skipper_engine.execution import compensation, ending, methods
-from skipper_engine.execution.execution import Flow
 from skipper_engine.history.documents import SignalOutcome
 from skipper_engine.history.records import Doubt, StepOutcome
 from skipper_engine.machine import encoding, loop, position
 from skipper_engine.runs import creating, reading
-from skipper_engine.steps import attempts, calls, doubts, joins, marks, signals
+from skipper_engine.steps import attempts, calls, doubts, interjections, joins, marks, signals
+from skipper_engine.steps.branch import Branch
+from skipper_engine.steps.commands import Done
 from skipper_engine.steps.cursor import Cursor
-from skipper_engine.steps.events import _Receiving
-from skipper_engine.steps.interjections import Interjections
-from skipper_engine.steps.waits import Waiting
+from skipper_engine.steps.events import EventWait
+from skipper_engine.steps.waits import LiveWait
 from skipper_engine.store import runs
 from skipper_engine.store.database import Database
 from skipper_engine.store.inboxes import Inboxes
@@ -71,11 +71,11 @@ def no_answers_from_history(patch):
 
 
 def no_checkpoints(patch):
-    def checkpoint(original, flow, if_no_news=False):
-        renews = flow.turn.lease.in_doubt(flow.turn.now())
-        return original(flow, if_no_news=if_no_news) if renews or if_no_news else True
+    def checkpoint(original, branch, turn, if_no_news=False):
+        renews = turn.lease.in_doubt(turn.now())
+        return original(branch, turn, if_no_news=if_no_news) if renews or if_no_news else True
 
-    around(patch, Flow, "checkpoint", checkpoint)
+    around(patch, Branch, "checkpoint", checkpoint)
 
 
 def cancels_wait_for_nothing(patch):
@@ -107,7 +107,7 @@ def every_cancel_is_too_late(patch):
 
 
 def cancels_hide_a_handled_error(patch):
-    patch.setattr(methods, "_overtaken_by_the_cancel", lambda flow: None)
+    patch.setattr(methods, "_overtaken_by_the_cancel", lambda turn, branch: None)
 
 
 def cancels_pass_a_delayed_shipment(patch):
@@ -115,8 +115,9 @@ def cancels_pass_a_delayed_shipment(patch):
 
 
 def eventual_saves_no_shipment(patch):
-    def is_immediate(flow, own=None):
-        return flow.definition is None or flow.definition.options.checkpoint_mode != sk.EVENTUAL
+    def is_immediate(turn, branch, own=None):
+        definition = branch.program.definition
+        return definition is None or definition.options.checkpoint_mode != sk.EVENTUAL
 
     patch.setattr(calls, "_is_immediate", is_immediate)
 
@@ -130,16 +131,16 @@ def mail_is_dropped_with_its_parent(patch):
 
 
 def flags_wait_for_a_wait(patch):
-    patch.setattr(Interjections, "apply_new", lambda self: None)
+    patch.setattr(interjections, "apply_new", lambda turn, branch: None)
 
 
 def no_regard_for_deadlines(patch):
-    patch.setattr(Waiting, "_comes_first", lambda self, mail, cancellation: True)
+    patch.setattr(LiveWait, "_comes_first", lambda self, mail, cancellation: True)
 
 
 def signals_lose_ties(patch):
     patch.setattr(
-        Waiting, "_comes_first", lambda self, *_: (self._until or 2**63) > self._turn.now()
+        LiveWait, "_comes_first", lambda self, *_: (self._until or 2**63) > self._turn.now()
     )
 
 
@@ -163,8 +164,8 @@ def keys_change_with_the_owner(patch):
 
 
 def a_lost_lease_blocks(patch):
-    def load(original, turn):
-        original(turn)
+    def load(original, turn, *args):
+        original(turn, *args)
         if turn.run.lost:
             raise Block("It has lost a lease.")
 
@@ -205,7 +206,7 @@ def waits_are_halved(patch):
 
 
 def no_point_of_no_return(patch):
-    patch.setattr(marks, "clear_compensations", lambda flow: None)
+    patch.setattr(marks.ClearCompensations, "step", lambda *args: Done())
 
 
 def no_attempt_after_a_crash_without_an_undo(patch):
@@ -241,14 +242,14 @@ def no_after_hooks(patch):
 
 
 def late_events_beat_timers(patch):
-    patch.setattr(_Receiving, "_comes_first", lambda self, mail, cancellation: not cancellation)
+    patch.setattr(EventWait, "_comes_first", lambda self, mail, cancellation: not cancellation)
 
 
 def late_workers_put_timers_first(patch):
     def comes_first(original, self, *args):
         return original(self, *args) and (self._until or 2**63) > self._turn.now()
 
-    around(patch, _Receiving, "_comes_first", comes_first)
+    around(patch, EventWait, "_comes_first", comes_first)
 
 
 # Few seeds show these. Starting at one that does only saves time.

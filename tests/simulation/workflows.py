@@ -3,9 +3,8 @@
 from contextlib import contextmanager, nullcontext
 from enum import Enum, auto
 
-from greenlet import getcurrent
-
 import skipper_celery as sk
+from tests.simulation.scheduler import this_thread
 
 _PATIENT = sk.Retry(delay=0.5, backoff=1)
 # These end the labels of charges that give up, and of those that are undone even if they failed.
@@ -17,7 +16,7 @@ class Declined(Exception):
 
 
 def _world():
-    return getcurrent().process.world
+    return this_thread().process.world
 
 
 def _provider():

@@ -7,8 +7,6 @@ from contextlib import contextmanager
 from random import Random
 from typing import NamedTuple
 
-from greenlet import getcurrent
-
 from skipper_celery import hosts
 from skipper_engine.clock import SECOND
 from skipper_engine.status import FINAL
@@ -21,7 +19,7 @@ from tests.simulation.faults import CALM, Faults
 from tests.simulation.observer import Observer
 from tests.simulation.processes import SETTINGS, Process
 from tests.simulation.provider import Provider
-from tests.simulation.scheduler import BEGINNING, Scheduler
+from tests.simulation.scheduler import BEGINNING, Scheduler, this_thread
 from tests.simulation.stopwatch import Stopwatch
 from tests.simulation.troubles import Troubles
 
@@ -68,7 +66,7 @@ class World:
     @property
     def engine(self):
         """For handles, which thus use the process that calls them."""
-        return getcurrent().process.engine
+        return this_thread().process.engine
 
     def run(self):
         self.clients.begin()
@@ -102,7 +100,7 @@ class World:
         self.note(f"FAILED ({kind}): {words}")
 
     def note(self, words):
-        process = getattr(getcurrent(), "process", None)
+        process = getattr(this_thread(), "process", None)
         who = process.name if process else ""
         self.trace.append(f"{self.seconds(self.scheduler.now):>8} {who:<10} {words}")
 

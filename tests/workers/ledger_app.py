@@ -8,6 +8,7 @@ from flask_sqlalchemy import SQLAlchemy
 
 import skipper_celery as sk
 from skipper_engine import context
+from skipper_engine.host.action_context import InAction
 from skipper_engine.store import dialects
 from tests.support.apps import make_app
 from tests.workers import ledger
@@ -38,7 +39,7 @@ real_commit = sa.Connection.commit
 
 def commit(connection):
     """The checkpoint's statement is the last one before this."""
-    if not isinstance(context.current(), context.InAction):
+    if not isinstance(context.current(), InAction):
         return real_commit(connection)
     ledger.reach("before the commit")
     real_commit(connection)

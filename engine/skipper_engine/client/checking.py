@@ -6,25 +6,30 @@ It claims nothing and writes nothing: each replay stops where the run would go l
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Literal
 
 from skipper_engine.codec import failures
+from skipper_engine.context import Context
 from skipper_engine.definitions.action import ACTIONS, find_action
 from skipper_engine.definitions.workflow import WORKFLOWS, Definition
 from skipper_engine.errors import CodecError, ConfigurationError, DefinitionError, StoreError
 from skipper_engine.execution import compensation, methods
-from skipper_engine.execution.execution import Flow
+from skipper_engine.execution.driver import Driver
 from skipper_engine.history.documents import SignalBody
-from skipper_engine.history.records import MAIN, WAIT, Attempt, Key, StepOutcome
-from skipper_engine.history.steps import Step, label
+from skipper_engine.history.records import WAIT, Attempt, Key, StepOutcome
+from skipper_engine.history.steps import label
 from skipper_engine.host.engine import Engine
+from skipper_engine.host.hooks import DriverHooks
 from skipper_engine.host.observer import Observer
 from skipper_engine.machine.position import FIELD, Position
 from skipper_engine.status import Status
-from skipper_engine.steps import children, overruns, waits
+from skipper_engine.steps import overruns
+from skipper_engine.steps.branch import Branch, Mode
+from skipper_engine.steps.children import DelayAction
 from skipper_engine.steps.matching import NOTHING
+from skipper_engine.steps.waits import LiveWait, WaitUntil, install_skipped
 from skipper_engine.store.rows import DELAYED, EVENT_MARK, Run
-from skipper_engine.turn.halts import FIX_OR_ROLL_BACK, Block, LeaseLost, Released, ReplayAgain
+from skipper_engine.turn.halts import FIX_OR_ROLL_BACK, Block, HistoryEnded, LeaseLost, ReplayAgain
 from skipper_engine.turn.lease import Lease
 from skipper_engine.turn.turn import Turn
 
@@ -45,6 +50,8 @@ class Finding:
 
 @dataclass(frozen=True)
 class ReplayReport:
+    """What a check of all open runs has found."""
+
     checked: int
     would_block: list[Finding]
     new_calls: list[Finding]
@@ -61,7 +68,7 @@ def check(engine: Engine, progress: Callable[[int, int], None] | None = None) ->
             "The database has no current Skipper tables, so there is nothing to check. Is it the "
             "right one? If it is, migrate it first."
         )
-    engine = replace(engine, observer=Observer(), resting=None)
+    engine = replace(engine, observer=Observer())
     schedule, found = engine.store.schedule, defaultdict(list)
     total, checked, after = schedule.count_open(), 0, ""
     while runs := schedule.open(after, _PAGE):
@@ -79,8 +86,7 @@ def check(engine: Engine, progress: Callable[[int, int], None] | None = None) ->
 
 
 def _findings(engine: Engine, run: Run) -> Iterator[tuple[Kind, str]]:
-    turn = Turn(engine, Lease(engine, run), inline=False)
-    turn.after_loss = False
+    turn = Turn(Lease(engine, run), inline=False)
     notes: list[tuple[Kind, str]] = []
     try:
         turn.load()
@@ -106,24 +112,24 @@ def _inspect(turn: Turn, notes: list[tuple[Kind, str]]) -> None:
         raise Block(f"There is no workflow {name!r}.")
     if ending := turn.history.ending:
         return compensation.check_undos(turn) if ending.compensate else None
-    flow = _Checking(turn, definition, notes)
     try:
-        methods.run_main(flow, definition)
+        main = methods.main_execution(turn, definition, Mode.CHECK)
+        methods.run_main(Driver(turn, hooks=_Check(turn, main.branch, notes)), main, definition)
     except ReplayAgain:
         notes.clear()
         turn.load()
         return _inspect(turn, notes)
-    except (Released, LeaseLost):  # a worker may claim the run at any time
+    except (HistoryEnded, LeaseLost):  # a worker may claim the run at any time
         pass
     except (Block, CodecError, DefinitionError, StoreError):
         raise
     except (Exception, SystemExit) as error:
         raise Block(f"Its replay raises {failures.describe(error)}.") from error
-    _check_mail(turn, definition)
+    _check_inbox(turn, definition)
     compensation.check_undos(turn)
 
 
-def _check_mail(turn: Turn, definition: Definition) -> None:
+def _check_inbox(turn: Turn, definition: Definition) -> None:
     while message := turn.inbox.peek():
         arguments = SignalBody.read(message.body).arguments
         if message.is_event:
@@ -133,57 +139,33 @@ def _check_mail(turn: Turn, definition: Definition) -> None:
         turn.inbox.consume(None)
 
 
-class _FirstLook(waits.Waiting):
-    """A wait up to its first signal: the recorded changes go in, and the condition is asked."""
+class _Check(DriverHooks):
+    """Looks at the first live command of a replay, and passes over a new call where it can."""
 
-    def run(self) -> None:
-        self._is_met()
+    def __init__(self, turn: Turn, branch: Branch, notes: list[tuple[Kind, str]]) -> None:
+        self._turn, self._branch, self._notes = turn, branch, notes
+        self._matched: set[Key] = set()
 
+    def step_matched(
+        self, code: Context, call: tuple[object, ...], key: Key, is_live: bool
+    ) -> None:
+        self._matched.add(key)
 
-class _Checking(Flow):
-    """Everything live goes through `go_live`, so stopping there stops every effect."""
-
-    def __init__(self, turn: Turn, definition: Definition, notes: list[tuple[Kind, str]]) -> None:
-        super().__init__(turn, definition, MAIN)
-        self._notes = notes
-        # The durable call in progress, and its condition if it is a wait.
-        self._making: Callable[..., Any] | None = None
-        self._condition: waits.Condition | None = None
-        self._passed: set[Key] = set()
-
-    @property
-    def replaying(self) -> bool:
-        return True
-
-    def durably(self, step: Callable[..., Any], *args: Any) -> Any:
-        self._making = step
-        self._condition = args[0] if step is waits.wait else None
-        return super().durably(step, *args)
-
-    def passed(self, step: Step, at: int | None = None) -> None:
-        self._passed.add(step.key)
-        super().passed(step, at)
-
-    def go_live(self, *, adds_record: bool) -> None:
-        name, key = self.replay.latest or ("", None)
-        goes_on = False
-        if key and name != WAIT and self._is_inserted(key):
-            goes_on = self._skip_new_call(name, key)
+    def history_ended(self, command: object) -> bool:
+        latest, goes_on = self._branch.cursor.latest, False
+        if latest and latest.action != WAIT and self._is_inserted(latest.key):
+            goes_on = self._skip_new_call(latest.action, latest.key, command)
         else:
             self._compare_timers()
-            if key and name == WAIT:
-                self._enter_wait(key)
-        if not self.replay.behind:
-            self.fields.stored()  # from here on, a real turn saves them with each write
-        if not goes_on:
-            raise Released
-
-    def checkpoint(self, *, if_no_news: bool = False) -> bool:
-        return True
+            if latest and latest.action == WAIT:
+                self._enter_wait(latest.key, command)
+        if not self._branch.cursor.behind:
+            self._branch.program.fields.stored()  # from here on, a turn saves them with each write
+        return goes_on
 
     def _is_inserted(self, key: Key) -> bool:
         """Whether it is a named call at a point that the run has passed."""
-        history = self.turn.history
+        history = self._turn.history
         if key.action or key in history.steps:
             return False
         # Replay is no longer `behind` once a new call may have replaced the open named step.
@@ -191,38 +173,41 @@ class _Checking(Flow):
             (s for s in reversed(history.scopes.get(key.scope, [])) if not (s.late or s.optional)),
             None,
         )
-        return self.replay.behind or bool(last and not (last.settled or last.key in self._passed))
+        is_open = last is not None and not (last.settled or last.key in self._matched)
+        return self._branch.cursor.behind or is_open
 
-    def _skip_new_call(self, name: str, key: Key) -> bool:
+    def _skip_new_call(self, name: str, key: Key, command: object) -> bool:
         """Replay can only go past it if there is no result to be guessed."""
         action = ACTIONS.get(name)
         is_mute = action is not None and action.signature.hints.get("return") is type(None)
-        goes_on = is_mute and self._making is not children.delay
+        goes_on = is_mute and not isinstance(command, DelayAction)
         rest = "" if goes_on else " What follows it was not checked."
         self._notes.append(("new call", f"{label(name, key)} would run.{rest}"))
         if goes_on:
             done = Attempt(
                 key.scope, name, key.place, StepOutcome.OK.value, 0, 0, NOTHING, late=True
             )
-            self.turn.history.add(done)
+            self._turn.history.add(done)
         return goes_on
 
-    def _enter_wait(self, key: Key) -> None:
-        step, position = self.turn.history.steps.get(key), self._position()
+    def _enter_wait(self, key: Key, command: object) -> None:
+        """Take a wait up to its first signal: install its changes, and ask its condition."""
+        turn, branch, position = self._turn, self._branch, self._position()
+        step, is_users = turn.history.steps.get(key), isinstance(command, WaitUntil)
         # A machine that moves on by itself has recalled its wait, and so installed the changes.
-        is_recalled = position and position.moving and self._making is not waits.wait
-        if is_recalled or (step and step.settled):
+        if (position and position.moving and not is_users) or (step and step.settled):
             return
-        waits.install_skipped(self, step)
-        _FirstLook(self, key, step, self._condition, lambda began: None).run()
+        install_skipped(turn, branch, step)
+        condition = command.condition if isinstance(command, WaitUntil) else None
+        LiveWait(turn, branch, key, step, condition, lambda began: None).is_met()
 
     def _position(self) -> Position | None:
-        stored = (self.more_fields() or {}).get(FIELD)
+        stored = (self._branch.program.own_fields() or {}).get(FIELD)
         return Position.decode(stored) if stored else None
 
     def _compare_timers(self) -> None:
-        old, new = Position.saved_in(self.turn.run.state), self._position()
-        if not (new and old and self.turn.run.timing is not None):
+        old, new = Position.saved_in(self._turn.run.state), self._position()
+        if not (new and old and self._turn.run.timing is not None):
             return
         before = {timer.id: timer.due_at for timer in old.timers}
         after = {timer.id: timer.due_at for timer in new.timers}

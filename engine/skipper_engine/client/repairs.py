@@ -1,6 +1,7 @@
 """What a person can do for a run that is blocked or backing off."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from skipper_engine.clock import SECOND
@@ -16,7 +17,8 @@ from skipper_engine.runs.reading import definition_of, detail_of, fetch, needs_a
 from skipper_engine.status import FINAL, Status
 from skipper_engine.steps.manual_undos import ManualUndos
 from skipper_engine.steps.matching import NOTHING
-from skipper_engine.store.rows import HELD, ChildReport, Run, WakeUp, Write
+from skipper_engine.store.rows import HELD, ChildReport, Columns, Run, Write
+from skipper_engine.turn.in_flight import lost_after_a_repair
 
 # What a caller means who saw the run stuck at no call. With None, nothing would be checked.
 NO_STEP = ""
@@ -74,10 +76,9 @@ def resolve(
         if step is None:
             raise RunConflict(f"Run {id!r} is {run.status}, and not stuck at an action.")
         stored = NOTHING if _has_no_result(step) else _result_codec(run, step).checked(value)
-        # Or else the action that was in flight at a crash is still ahead.
-        was_in_flight = not (step.settled or step.late)
+        lost = lost_after_a_repair(run, step)
         write = _append(engine, history, step, StepOutcome.RESOLVED, stored)
-        write.columns |= {"lost": 0} if was_in_flight else {}
+        write.columns["lost"] = lost
         return write
 
     _repair(engine, id, workflow, plan, "resolve", by)
@@ -90,8 +91,10 @@ def discard(engine: Engine, id: str, workflow: str | None, seq: int, by: Signer)
             raise RunConflict(f"Run {id!r} has no signal {seq} that is still to be applied.")
         write = Write({}, outcomes={seq: SignalOutcome(outcome="discarded").seal()})
         if not run.stalls and run.status != Status.WAITING:
-            write.columns = {"status": run.status, "due_at": run.due_at, "sent_at": run.sent_at}
-            write.columns |= {"detail": run.detail, "action": run.action, "lost": run.lost}
+            write.columns.update(
+                {"status": run.status, "due_at": run.due_at, "sent_at": run.sent_at}
+            )
+            write.columns.update({"detail": run.detail, "action": run.action, "lost": run.lost})
         return write
 
     _repair(engine, id, workflow, plan, "discard", by)
@@ -122,26 +125,29 @@ def _repair(
             if fetch(engine.store, id, workflow).generation == run.generation:
                 raise
             continue
-        due = {"status": Status.PENDING.value, "due_at": now, "sent_at": now, "updated_at": now}
-        fresh = {"detail": None, "action": None, "stalls": 0, "lost": min(run.lost, 1)}
-        # A new epoch, so that the last owner can't take this write for a lost reply of its own.
-        write.columns = due | fresh | {"epoch": run.epoch + 1} | write.columns
-        if by.who:
-            options = {"signal": min(write.outcomes)} if write.outcomes else {}
-            note = Repair(name=name, by=by.who, at=now, options=options).seal()
-            write.signed = dict.fromkeys((*by.through, run.uid), note)
-        is_due = write.columns["due_at"] == now
-        write.report = (
-            ChildReport.REPAIRED if run.parent and is_due and needs_a_person(run) else None
-        )
+        write = _as_a_repair(run, write, name, by, now)
         if engine.store.runs.write(run, write, if_no_news=True) or _took_effect(engine, run, now):
-            hints = (
-                WakeUp(id, run.queue, now, workflow=run.workflow) if is_due else None,
-                write.woken,
-            )
-            engine.waker.wake([hint for hint in hints if hint])
-            return
+            own = run.wake_up()._replace(due_at=now) if write.columns["due_at"] == now else None
+            return engine.waker.wake([wake_up for wake_up in (own, write.woken) if wake_up])
     raise RunConflict(f"Run {id!r} is running, so it can't be repaired now.")
+
+
+def _as_a_repair(run: Run, plan: Write, name: str, by: Signer, now: int) -> Write:
+    """The transition of a repair: the run is due, with a clean slate, unless the plan says not."""
+    columns: Columns = {"status": Status.PENDING.value, "due_at": now, "sent_at": now}
+    columns |= {"updated_at": now, "detail": None, "action": None, "stalls": 0}
+    # A new epoch, so that the last owner can't take this write for a lost reply of its own.
+    columns |= {"epoch": run.epoch + 1, "lost": lost_after_a_repair(run)}
+    columns |= plan.columns
+    options = {"signal": min(plan.outcomes)} if plan.outcomes else {}
+    note = Repair(name=name, by=by.who, at=now, options=options).seal() if by.who else None
+    is_unstuck = run.parent and columns["due_at"] == now and needs_a_person(run)
+    return replace(
+        plan,
+        columns=columns,
+        signed=dict.fromkeys((*by.through, run.uid), note) if note else {},
+        report=ChildReport.REPAIRED if is_unstuck else None,
+    )
 
 
 def _check_step(run: Run, meant: str | None) -> None:

@@ -6,8 +6,14 @@ from functools import partial
 from skipper_engine.definitions.workflow import Definition
 from skipper_engine.execution.executor import execute_leased
 from skipper_engine.host.engine import Engine
-from skipper_engine.runs.creating import StartOptions, check_same, check_same_links, run_of
-from skipper_engine.status import Status
+from skipper_engine.runs.creating import (
+    StartOptions,
+    check_same,
+    check_same_links,
+    leased,
+    run_of,
+    with_wake_up,
+)
 from skipper_engine.store.rows import Run, WakeUp
 from skipper_engine.store.runs import Runs
 
@@ -15,12 +21,11 @@ from skipper_engine.store.runs import Runs
 def start(
     engine: Engine, runs: Runs, definition: Definition, id: str, options: StartOptions, input: bytes
 ) -> WakeUp | None:
-    """Store the run for a worker. Gives the hint to send once that is committed."""
-    run = run_of(engine, definition, id, options, input)
-    hint = _hint(engine, run)
+    """Store the run for a worker. Gives the wake-up to send once that is committed."""
+    run = with_wake_up(engine, run_of(engine, definition, id, options, input))
     if taken := runs.insert(run, options.tags):
         _check_repeat(definition, options, {id: input}, taken)
-    return None if taken else hint
+    return run.wake_up() if run.sent_at and not taken else None
 
 
 def start_many(
@@ -31,12 +36,13 @@ def start_many(
     options: StartOptions,
 ) -> list[WakeUp | None]:
     new = [run_of(engine, definition, id, options, input) for id, input in inputs.items()]
-    hints = {run.id: _hint(engine, run) for run in new}
+    new = [with_wake_up(engine, run) for run in new]
     new.sort(key=lambda run: run.id)  # so that two calls with the same ids can't deadlock
     stored = runs.insert_many(
         new, options.tags, partial(_check_repeat, definition, options, inputs)
     )
-    return [hints[run.id] for run in sorted(stored, key=lambda run: run.created_at)]
+    stored.sort(key=lambda run: run.created_at)
+    return [run.wake_up() for run in stored if run.sent_at]
 
 
 def _check_repeat(
@@ -46,20 +52,11 @@ def _check_repeat(
     check_same_links(taken, options)
 
 
-def _hint(engine: Engine, run: Run) -> WakeUp | None:
-    if not engine.waker.takes(run.due_at or 0):
-        return None
-    run.sent_at = run.created_at
-    return WakeUp(run.id, run.queue, run.due_at or 0, workflow=run.workflow)
-
-
 def start_inline(
     engine: Engine, definition: Definition, id: str, options: StartOptions, input: bytes
 ) -> None:
-    """The row is born leased, so no claim and no message is needed."""
-    run = run_of(engine, definition, id, options, input)
-    run.status, run.leased, run.epoch = Status.RUNNING.value, True, 1
-    run.due_at = run.created_at + engine.policy.lease
+    """The row is inserted with its lease, so no claim and no message is needed."""
+    run = leased(engine, run_of(engine, definition, id, options, input))
     if taken := engine.store.runs.insert(run, options.tags):
         _check_repeat(definition, options, {id: input}, taken)
     else:

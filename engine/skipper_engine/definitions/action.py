@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from functools import cached_property, partial, update_wrapper
 from typing import (
-    TYPE_CHECKING,
     Any,
     Concatenate,
     Generic,
@@ -21,6 +20,7 @@ from skipper_engine.clock import Duration, positive_nanos
 from skipper_engine.codec.hints import function_behind, signature_of
 from skipper_engine.codec.signatures import Signature
 from skipper_engine.definitions.functions import is_lazy, name_of
+from skipper_engine.definitions.future import Future
 from skipper_engine.definitions.policies import (
     CheckpointMode,
     Retry,
@@ -32,9 +32,6 @@ from skipper_engine.definitions.verdicts import FailOn, fail_on_of
 from skipper_engine.errors import DefinitionError, did_you_mean
 from skipper_engine.limits import checked_name
 
-if TYPE_CHECKING:
-    from skipper_engine.execution.futures import Future
-
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -43,7 +40,7 @@ WRITES_NEED_A_COMMIT = ContextVar("skipper_writes_need_a_commit", default=False)
 
 
 class Action(Generic[P, R]):
-    """Called from workflow code it is checkpointed. Anywhere else it is an ordinary function."""
+    """A side effect. Workflow code's calls are checkpointed, and any other is an ordinary call."""
 
     def __init__(
         self,
@@ -83,11 +80,10 @@ class Action(Generic[P, R]):
         return self
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        self._check_caller()
         result: R = context.current().call(self, None, args, kwargs)
         return result
 
-    def delay(self, *args: P.args, **kwargs: P.kwargs) -> "Future[R]":
+    def delay(self, *args: P.args, **kwargs: P.kwargs) -> Future[R]:
         """Run it on a worker of its queue, under a lease of its own, while the workflow goes on."""
         return Named(self, None).delay(*args, **kwargs)
 
@@ -182,7 +178,7 @@ class Action(Generic[P, R]):
         return self.timeout
 
     def check_usable(self) -> None:
-        """Before its first effect, since these faults would otherwise show only after it."""
+        """Raise for the faults that would otherwise show only after its first effect."""
         if objection := self.signature.objection:
             raise DefinitionError(
                 f"{self.name} was not called, because its result could never be stored. Its "
@@ -194,7 +190,7 @@ class Action(Generic[P, R]):
                 self._check_undo(self.undo)
 
     def check_name(self, rivals: Iterable["Action[..., Any]"]) -> None:
-        """For an undo that code calls itself. Undos needn't have names of their own until then."""
+        """Raise if this undo shares its name, which only matters once code calls it itself."""
         named = [*(one.undo for one in rivals), ACTIONS.get(self.name, unless_free=True)]
         if any(one and one.name == self.name and one.fn != self.fn for one in named):
             raise DefinitionError(
@@ -203,7 +199,7 @@ class Action(Generic[P, R]):
             )
 
     def check_findable(self) -> None:
-        """For a delayed call, which a worker will know by its name alone."""
+        """Raise unless a worker can find it by its name alone, as a delayed call needs."""
         if self.undoes and ACTIONS.get(self.name) is not self:
             self.check_name(ACTIONS.unless_free())
         else:
@@ -211,16 +207,6 @@ class Action(Generic[P, R]):
 
     def __repr__(self) -> str:
         return f"<action {self.name}>"
-
-    def _check_caller(self) -> None:
-        caller = context.current()
-        is_at_risk = self.transactional and WRITES_NEED_A_COMMIT.get()
-        if is_at_risk and type(caller) is context.InAction and caller.transaction is None:
-            raise DefinitionError(
-                f"{caller.action} called the transactional action {self.name}, but has no "
-                f"transaction to commit its writes in. Call {self.name} from the workflow, or "
-                f"give {caller.action} transactional=True."
-            )
 
     def _check_undo(self, undo: "Action[..., Any]") -> None:
         mine = self.signature.python.parameters.values()
@@ -239,18 +225,19 @@ class Action(Generic[P, R]):
 
 
 class Named(Generic[P, R]):
+    """An action whose next call has a name."""
+
     def __init__(self, action: Action[P, R], name: str | None) -> None:
         self._action = action
         self._name = name
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        self._action._check_caller()
         result: R = context.current().call(self._action, self._name, args, kwargs)
         return result
 
-    def delay(self, *args: P.args, **kwargs: P.kwargs) -> "Future[R]":
-        flow = context.current().flow(f"{self._action.name}.delay")
-        return flow.delay(self._action, self._name, args, kwargs)
+    def delay(self, *args: P.args, **kwargs: P.kwargs) -> Future[R]:
+        future: Future[R] = context.current().delay(self._action, self._name, args, kwargs)
+        return future
 
 
 ACTIONS: Registry[Action[..., Any]] = Registry("action")

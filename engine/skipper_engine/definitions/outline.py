@@ -6,7 +6,6 @@ apart from actions.
 """
 
 import dis
-import sys
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from datetime import date, time, timedelta
@@ -39,6 +38,8 @@ class _Site(NamedTuple):
 
 
 class Outline:
+    """The digests of one workflow's code."""
+
     def __init__(self, source: Any) -> None:
         """`source` is the workflow's function or class."""
         walk = _Walk(source)
@@ -48,9 +49,8 @@ class Outline:
         self._sites = {id(code): list(_sites_in(code, waiting)) for code in walk.codes}
         self.sites = b"".join(site.digest for sites in self._sites.values() for site in sites)
 
-    def current_site(self) -> bytes:
-        """The calls through which the running code has come to a wait, innermost first."""
-        frame: FrameType | None = sys._getframe()
+    def site_at(self, frame: FrameType | None) -> bytes:
+        """The calls through which the code on this stack has come to a wait, innermost first."""
         while frame and id(frame.f_code) not in self._sites:
             frame = frame.f_back
         found = b""

@@ -32,6 +32,8 @@ from skipper_engine.limits import checked_name
 
 @dataclass(frozen=True)
 class Options:
+    """What a workflow's declaration sets for all its runs."""
+
     queue: str | None = None
     checkpoint_mode: CheckpointMode | None = None
     timeout: int | None = None
@@ -53,6 +55,8 @@ class Options:
 
 
 class Definition:
+    """A workflow: its entry point, state fields, signals, queries and options."""
+
     takes_events = False
 
     def __init__(
@@ -66,7 +70,7 @@ class Definition:
         members = {k: v for base in reversed(cls.__mro__) for k, v in vars(base).items()}
         entry = function or members["run"]
         check_plain_function("A workflow", entry)
-        self.entry: Callable[[Any], Callable[..., Any]] = lambda self: function or self.run
+        self.function = function
         self.signature = Signature(name, entry, method=function is None)
         self.fields = {k: v for k, v in members.items() if isinstance(v, StateField)}
         self.gates = {k: v for k, v in members.items() if isinstance(v, VersionGate)}
@@ -128,11 +132,11 @@ class Definition:
     def initial(self, field: str) -> bytes:
         return self.codecs[field].checked(self.fields[field].factory())
 
-    def new_start(self, input: bytes, at: int) -> Start:
+    def new_start(self, input: bytes, at: int, **more: Any) -> Start:
         """What a new run, or a new generation, begins from."""
         fields = {field: self.initial(field) for field in self.fields}
         versions = {gate.change: gate.highest for gate in self.gates.values()}
-        return Start(input=input, at=at, fields=fields, versions=versions, format=FORMAT)
+        return Start(input=input, at=at, fields=fields, versions=versions, format=FORMAT, **more)
 
     def check_start(self, start: Start) -> None:
         """Raises if no run should be stored with it."""

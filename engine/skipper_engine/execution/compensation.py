@@ -1,22 +1,25 @@
 """Undoing a run's actions, and its completed children's. It needs no workflow code."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 from skipper_engine.clock import SECOND
 from skipper_engine.codec import failures
 from skipper_engine.definitions.action import ACTIONS, Action
-from skipper_engine.execution.execution import Flow
 from skipper_engine.history.documents import Detail
 from skipper_engine.history.log import History
 from skipper_engine.history.records import FINISHED, UNDO, Attempt, Ending, Key, StepOutcome, key_of
 from skipper_engine.history.steps import INQUIRY, STUCK, SUCCEEDED, Step
 from skipper_engine.status import FINAL, Status
 from skipper_engine.steps import calls, children, doubts, joins, overruns
-from skipper_engine.steps.attempts import Call, settle
+from skipper_engine.steps.attempts import settle
+from skipper_engine.steps.branch import Branch, Parked
+from skipper_engine.steps.call import Call
 from skipper_engine.steps.manual_undos import ManualCall, ManualUndos, UnclearUndo
 from skipper_engine.steps.matching import NOTHING
+from skipper_engine.steps.program import Program
 from skipper_engine.store.rows import Child, Run
 from skipper_engine.turn import loading
 from skipper_engine.turn.halts import Block, from_a_newer_release
@@ -43,35 +46,39 @@ class UndoTarget(NamedTuple):
 
 
 def steps_to_undo(turn: Turn, target: UndoTarget | None = None) -> list[Step]:
-    """Newest first. For some of them it has first to be found out whether they took effect."""
+    """The steps to undo, newest first. For some it is yet to be found out if they took effect."""
     target = target or UndoTarget(turn.run, turn.history)
     steps = sorted(target.history.main_steps(), key=lambda step: step.order, reverse=True)
     uncleared = (step for step in steps if step.position not in target.history.cleared)
     return [step for step in uncleared if _needs_undo(turn, target, step)]
 
 
-def stop_children(turn: Turn, ending: Ending) -> None:
-    """Before any undo, because what they are doing may have to be undone too."""
+def stop_children(turn: Turn, ending: Ending) -> Parked | None:
+    """Cancel them and wait, before any undo: what they are doing may have to be undone too."""
     children.absorb(turn)
-    if steps := open_children(turn.history, ending):
-        notice = turn.cancel
-        how = (notice.compensate, notice.force) if notice else (True, False)
-        children.cancel(turn, steps, f"Its parent ended as {ending.status}.", *how)
-        turn.lease.refresh()
-        joins.wait_for(
-            _flow(turn), steps.values(), lambda: all(s.settled for s in steps.values()), True
-        )
+    if not (steps := open_children(turn.history, ending)):
+        return None
+    how = not turn.waives_undos, turn.is_forced
+    children.cancel(turn, steps, f"Its parent ended as {ending.status}.", *how)
+    turn.lease.refresh()
+    stop = joins.wait_for(
+        turn,
+        _undo_branch(turn),
+        steps.values(),
+        lambda: all(s.settled for s in steps.values()),
+        True,
+    )
+    return stop if isinstance(stop, Parked) else None
 
 
 def hold_back_new_children(turn: Turn, ending: Ending) -> None:
     """Children that the ending's own write stores are about to be stopped, so wake none."""
-    doomed = open_children(turn.history, ending)
-    for born, _ in turn.new_children:
-        born.sent_at = None if born.id in doomed else born.sent_at
+    for id in open_children(turn.history, ending).keys() & turn.new_children.keys():
+        turn.revise_child(id, sent_at=None)
 
 
 def open_children(history: History, ending: Ending) -> dict[str, Step]:
-    """Those from before the point of no return go on by themselves, as do those of on_finished."""
+    """The children to stop: none from before the point of no return, or from `on_finished`."""
     passed_over = history.cleared | _spared(history, ending)
     return {
         id: step
@@ -101,8 +108,8 @@ def _is_part_of_undoing(step: Step) -> bool:
     return doubts.has_undo(step) or bool(action and action.undoes)
 
 
-def compensate(turn: Turn) -> None:
-    _undo_all(_flow(turn), UndoTarget(turn.run, turn.history))
+def compensate(turn: Turn) -> Parked | None:
+    return _undo_all(turn, _undo_branch(turn), UndoTarget(turn.run, turn.history))
 
 
 def check_undos(turn: Turn) -> None:
@@ -112,32 +119,49 @@ def check_undos(turn: Turn) -> None:
             _undo_of(turn, UndoTarget(turn.run, turn.history), step, step).prepare()
 
 
-def _undo_all(flow: Flow, target: UndoTarget) -> None:
-    turn, by_hand = flow.turn, ManualUndos(target.history, target.strays)
+def _undo_all(turn: Turn, branch: Branch, target: UndoTarget) -> Parked | None:
+    by_hand = ManualUndos(target.history, target.strays)
     for step in target.history.main_steps():
-        while not (turn.is_forced or _is_waived(turn)) and overruns.is_running(turn, step):
-            overruns.park(flow, step, cancellable=False)
+        if (
+            step.overrun
+            and not (turn.is_forced or turn.waives_undos)
+            and overruns.is_running(turn, step)
+        ):
+            return overruns.parked(turn, branch, step, cancellable=False)
     for step in steps_to_undo(turn, target):
-        if _is_waived(turn):
-            return
+        if turn.waives_undos:
+            break
         if step.is_workflow:
-            _undo_child(flow, target._replace(strays=by_hand.strays), step)
-            continue
-        if by_hand.has_undone(step):
-            continue
-        if _needs_an_inquiry(turn, step):
-            _inquire(flow, target, step)
-        answer = turn.history.steps.get(target.key(step, INQUIRY), step)
-        if _took_effect(answer):
-            call = _undo_of(turn, target, step, answer)
-            is_new = call.key not in turn.history.steps
-            if is_new and (unclear := by_hand.objection(step) or _objection(turn, target, step)):
-                _record(turn, call, StepOutcome.STUCK, failures.encode(unclear))
-            settle(flow, call)
+            parked = _undo_child(turn, branch, target._replace(strays=by_hand.strays), step)
+        else:
+            parked = (
+                None if by_hand.has_undone(step) else _undo(turn, branch, target, step, by_hand)
+            )
+        if parked:
+            return parked
+    return None
+
+
+def _undo(
+    turn: Turn, branch: Branch, target: UndoTarget, step: Step, by_hand: ManualUndos
+) -> Parked | None:
+    if _needs_an_inquiry(turn, step) and (parked := _inquire(turn, branch, target, step)):
+        return parked
+    answer = turn.history.steps.get(target.key(step, INQUIRY), step)
+    if not _took_effect(answer):
+        return None
+    call = _undo_of(turn, target, step, answer)
+    is_new = call.key not in turn.history.steps
+    if is_new and (unclear := by_hand.objection(step) or _objection(turn, target, step)):
+        _record(turn, call, StepOutcome.STUCK, failures.encode(unclear))
+    return settle(turn, branch, call)
 
 
 def _objection(turn: Turn, target: UndoTarget, step: Step) -> UnclearUndo | None:
-    """Undoing the child may refund a shipment, and sparing it may keep a charge."""
+    """Object to an undo in a child that a cancel came too late for.
+
+    Undoing the child may refund a shipment, and sparing it may keep a charge.
+    """
     if target.outran_a_cancel is None or turn.is_forced:
         return None
     return UnclearUndo(
@@ -146,9 +170,8 @@ def _objection(turn: Turn, target: UndoTarget, step: Step) -> UnclearUndo | None
     )
 
 
-def _undo_child(flow: Flow, target: UndoTarget, step: Step) -> None:
+def _undo_child(turn: Turn, branch: Branch, target: UndoTarget, step: Step) -> Parked | None:
     """The child's row is final, so its undos are steps of this run, with the child's keys."""
-    turn = flow.turn
     child = _descendant(turn, target, step)
     history = loading.read(turn.lease, child, trim_for_ending)
     if history.unknown:
@@ -157,32 +180,30 @@ def _undo_child(flow: Flow, target: UndoTarget, step: Step) -> None:
     inner = UndoTarget(child, history, f"{target.path}{step.position}/", target.strays, outran)
     for left in list(history.open_children.values()):
         if left.position in history.undoable and left.key.scope != FINISHED:
-            if (ended := _stopped(flow, inner, left)) is None:
-                return
+            if (run := _descendant(turn, inner, left)).status not in FINAL:
+                return None if turn.waives_undos else _stop(turn, branch, run)
+            ended = Child(*(getattr(run, column) for column in Child._fields))
             history.add(children.end_of(turn, left, ended))
-    _undo_all(flow, inner)
-    if not _is_waived(turn):
-        key, name = target.key(step), step.last.action
-        turn.record(Attempt(UNDO, name, key.place, StepOutcome.OK.value, turn.now(), 0, NOTHING))
-        flow.share_worker()
+    if (parked := _undo_all(turn, branch, inner)) or turn.waives_undos:
+        return parked
+    key, name = target.key(step), step.last.action
+    turn.record(Attempt(UNDO, name, key.place, StepOutcome.OK.value, turn.now(), 0, NOTHING))
+    return branch.share_worker(turn)
 
 
-def _stopped(flow: Flow, target: UndoTarget, step: Step) -> Child | None:
-    """A run that a completed child left running. It reports to nobody, so it is polled."""
-    turn = flow.turn
-    while (run := _descendant(turn, target, step)).status not in FINAL:
-        if _is_waived(turn):
-            return None
-        why = "The run above its parent is being undone."
-        children.cancel_one(turn, run.id, why, force=turn.is_forced)
-        detail = Detail(waiting_for=f"the end of run {run.id!r}")
-        if run.status == Status.BLOCKED:
-            detail.reason = (
-                f"It has to undo run {run.id!r}, which is blocked. Repair that run, or give up the "
-                "remaining undos with cancel(compensate=False)."
-            )
-        flow.park(Status.COMPENSATING, turn.now() + _LOOK_AGAIN, detail)
-    return Child(*(getattr(run, column) for column in Child._fields))
+def _stop(turn: Turn, branch: Branch, run: Run) -> Parked:
+    """Cancel a run that a completed child left running. It reports to nobody, so it is polled."""
+    why = "The run above its parent is being undone."
+    children.cancel_one(turn, run.id, why, force=turn.is_forced)
+    reason = (
+        f"It has to undo run {run.id!r}, which is blocked. Repair that run, or give up the "
+        "remaining undos with cancel(compensate=False)."
+    )
+    detail = Detail(
+        reason=reason if run.status == Status.BLOCKED else None,
+        waiting_for=f"the end of run {run.id!r}",
+    )
+    return branch.parked(turn, Status.COMPENSATING, turn.now() + _LOOK_AGAIN, detail)
 
 
 def _descendant(turn: Turn, target: UndoTarget, step: Step) -> Run:
@@ -195,18 +216,18 @@ def _descendant(turn: Turn, target: UndoTarget, step: Step) -> Run:
     return run
 
 
-def _inquire(flow: Flow, target: UndoTarget, step: Step) -> None:
+def _inquire(turn: Turn, branch: Branch, target: UndoTarget, step: Step) -> Parked | None:
     """Make the call again, with its key, to learn what there is to undo."""
-    turn, action = flow.turn, _with_an_undo(step)
-    call = calls.call_of(flow, action, target.key(step, INQUIRY), step.arguments or b"", step.form)
-    call.acts_for, call.undoable, call.needs_an_answer = (target.run, step.key), False, True
+    action, key = _with_an_undo(step), target.key(step, INQUIRY)
+    call = calls.call_of(turn, branch, action, key, step.arguments or b"", step.form)
+    call = replace(call, acts_for=(target.run, step.key), undoable=False, needs_an_answer=True)
     if call.key not in turn.history.steps:
         # A retry() starts the count of failures again.
         is_for_a_person = step.failures and (step.settled or step.last.outcome in STUCK)
         outcome = StepOutcome.STUCK if is_for_a_person else StepOutcome.LOST
         turn.require_format()
         _record(turn, call, outcome, step.error if is_for_a_person else None, step.doubt)
-    settle(flow, call)
+    return settle(turn, branch, call)
 
 
 def _undo_of(turn: Turn, target: UndoTarget, step: Step, answer: Step) -> Call:
@@ -245,14 +266,10 @@ def _record(
     turn.record(made._replace(arguments=call.arguments, form=call.form, doubt=doubt), urgent=True)
 
 
-def _flow(turn: Turn) -> Flow:
-    flow = Flow(turn, None, UNDO)
-    flow.replay.catch_up("compensates")
-    return flow
-
-
-def _is_waived(turn: Turn) -> bool:
-    return (notice := turn.cancel) is not None and not notice.compensate
+def _undo_branch(turn: Turn) -> Branch:
+    branch = Branch(turn, Program(turn, None), UNDO)
+    branch.cursor.catch_up("compensates")
+    return branch
 
 
 def _needs_an_inquiry(turn: Turn, step: Step) -> bool:
@@ -271,7 +288,7 @@ def _needs_undo(turn: Turn, target: UndoTarget, step: Step) -> bool:
 
 
 def _took_effect(step: Step) -> bool:
-    """Or is to be undone as if it had."""
+    """Whether it took effect, or is to be undone as if it had."""
     if step.last.outcome in SUCCEEDED or step.is_workflow:
         return step.last.outcome in SUCCEEDED
     action = ACTIONS.get(step.last.action)

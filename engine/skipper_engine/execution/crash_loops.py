@@ -2,10 +2,11 @@
 
 from skipper_engine import limits
 from skipper_engine.codec import failures
-from skipper_engine.history.documents import Detail, Start
+from skipper_engine.history.documents import Detail
 from skipper_engine.history.records import Ending, StepOutcome
 from skipper_engine.status import Status
 from skipper_engine.turn.halts import RETRY_OR_RESOLVE, Block
+from skipper_engine.turn.transitions import Finish
 from skipper_engine.turn.turn import Turn
 
 # Two more than block it, so that one crash that is not its own doesn't keep it from being undone.
@@ -30,11 +31,12 @@ def block(turn: Turn) -> Block:
 
 def give_up_unread(turn: Turn) -> None:
     """Block or end a run without its history, since even a trimmed one kills the process."""
-    turn.start, ending = Start.read(turn.run.start), turn.run.ending or Status.CANCELLED.value
+    turn.read_start()
+    ending = turn.run.ending or Status.CANCELLED.value
     while (notice := turn.cancel) and notice.force and not notice.compensate:
         if ending == Status.COMPLETED:
             break  # its result is in the history
-        if turn.finish(Ending(ending, turn.now(), reason=notice.reason), if_no_news=True):
+        if turn.commit(Finish(Ending(ending, turn.now(), reason=notice.reason), if_no_news=True)):
             return
     raise Block(
         "Every worker that loads this run's history dies, so it may be too large for their memory. "

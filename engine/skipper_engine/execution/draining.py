@@ -1,5 +1,6 @@
 """Doing the workers' job in the calling thread, for tests and for eager mode."""
 
+from skipper_engine.execution.cache import Cache
 from skipper_engine.execution.executor import execute
 from skipper_engine.host.engine import Engine
 from skipper_engine.store.rows import WakeUp
@@ -7,11 +8,11 @@ from skipper_engine.store.rows import WakeUp
 _BATCH = 200
 
 
-def run_due(engine: Engine) -> int | None:
+def run_due(engine: Engine, cache: Cache | None = None) -> int | None:
     """Run until nothing is due. Gives the instant at which something next will be."""
     while upcoming := engine.store.schedule.earliest(_BATCH):
         now = engine.clock.now()
-        if not any([_take(engine, run, now) for run in upcoming if run.due_at <= now]):  # noqa: C419
+        if not any([_take(engine, run, now, cache) for run in upcoming if run.due_at <= now]):  # noqa: C419
             return upcoming[0].due_at
     return None
 
@@ -23,7 +24,7 @@ def armed(engine: Engine, run: WakeUp, now: int) -> WakeUp:
     return run._replace(due_at=due_at, sent_at=now)
 
 
-def _take(engine: Engine, run: WakeUp, now: int) -> bool:
+def _take(engine: Engine, run: WakeUp, now: int, cache: Cache | None) -> bool:
     if run.leased and run.sent_at is None:
         return bool(engine.store.schedule.move([(run, armed(engine, run, now))]))
-    return execute(engine, run.id)
+    return execute(engine, run.id, cache)

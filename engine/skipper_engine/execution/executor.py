@@ -2,36 +2,35 @@
 
 import decimal
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from contextvars import Context, ContextVar, copy_context
-from dataclasses import replace
+from functools import partial
 
 from skipper_engine import limits
-from skipper_engine.clock import SECOND
-from skipper_engine.codec import failures
 from skipper_engine.definitions.workflow import Definition
-from skipper_engine.errors import CodecError, DefinitionError, RowHeld, StoreError, StoreUnavailable
+from skipper_engine.errors import CodecError, DefinitionError, RowHeld, StoreUnavailable
 from skipper_engine.execution import crash_loops, delayed_actions, ending, methods
-from skipper_engine.execution.execution import Flow
-from skipper_engine.history.documents import Detail, Start
-from skipper_engine.history.records import MAIN, Ending
+from skipper_engine.execution.cache import Cache, Entry
+from skipper_engine.execution.driver import Driver
+from skipper_engine.execution.execution import Execution
+from skipper_engine.history.records import Ending
 from skipper_engine.host.engine import Engine
 from skipper_engine.logs import log, turn_of
 from skipper_engine.status import Status
 from skipper_engine.steps import doubts
 from skipper_engine.store.impatience import impatient
-from skipper_engine.store.rows import DELAYED, Run, WakeUp
+from skipper_engine.store.rows import DELAYED, Run
 from skipper_engine.turn import alerts, handover
 from skipper_engine.turn.halts import (
-    FIX_OR_ROLL_BACK,
-    THE_CANCEL_WAITS,
     Block,
     LeaseLost,
     Released,
     ReplayAgain,
+    misuse,
     unknown_here,
 )
 from skipper_engine.turn.lease import Lease
+from skipper_engine.turn.transitions import Checkpoint, NewGeneration, Stall, StepAside
 from skipper_engine.turn.turn import Turn
 
 # The context outside any turn. A run that another starts inline begins from that, as it would on
@@ -39,15 +38,15 @@ from skipper_engine.turn.turn import Turn
 _callers_context: ContextVar[Context | None] = ContextVar("skipper_callers_context", default=None)
 
 
-def execute(engine: Engine, id: str) -> bool:
+def execute(engine: Engine, id: str, cache: Cache | None = None) -> bool:
     """Take the run's turn if it is due. Calling it early, late or twice does nothing."""
     if run := claim(engine, id):
-        execute_leased(engine, run, inline=False)
+        execute_leased(engine, run, inline=False, cache=cache)
     return run is not None
 
 
 def claim(engine: Engine, id: str, most_lost: int | None = None) -> Run | None:
-    """A run whose row a caller holds is left to the sweeper."""
+    """Lease the run if it is due. One whose row a caller holds is left to the sweeper."""
     now = engine.clock.now()
     try:
         with impatient():
@@ -56,54 +55,56 @@ def claim(engine: Engine, id: str, most_lost: int | None = None) -> Run | None:
         return None
 
 
-def execute_leased(engine: Engine, run: Run, inline: bool) -> None:
+def execute_leased(engine: Engine, run: Run, inline: bool, cache: Cache | None = None) -> None:
     """Raises only what asks the process to exit. Anything else is logged, and tried again."""
     if (callers := _callers_context.get()) is None:
         engine.environment.before_turn()
         callers = copy_context()
-    callers.copy().run(_take_turns, engine, run, inline, callers)
+    callers.copy().run(_take_turns, engine, run, inline, callers, cache)
 
 
-def _take_turns(engine: Engine, run: Run, inline: bool, callers: Context) -> None:
-    lease = Lease(engine, run)
-    lease.may_hand_over = not inline and engine.heartbeat is not None and engine.heartbeat.has_room
-    turn = Turn(engine, lease, inline)
-    renewing = engine.heartbeat.renewing(lease) if engine.heartbeat else nullcontext()
+def _take_turns(
+    engine: Engine, run: Run, inline: bool, callers: Context, cache: Cache | None
+) -> None:
+    heartbeat = engine.heartbeat
+    lease = Lease(engine, run, may_hand_over=not inline and bool(heartbeat and heartbeat.has_room))
+    renewing = heartbeat.renewing(lease) if heartbeat else nullcontext()
     _callers_context.set(callers)
     turn_of.set(run.id)
-    try:
-        with engine.interrupts.watching(inline), renewing, engine.observer.turn(run):
-            while copy_context().run(_take_afresh, turn) and run.leased:
-                turn.send_wakes()
-                turn = Turn(engine, lease, inline)  # for a new generation, or to replay again
-    finally:
-        turn_of.set(None)
-        turn.send_wakes()
+    turn = Turn(lease, inline)
+    with cache.entry_for(run) if cache else nullcontext(Entry(shortest=None)) as entry:
+        try:
+            with engine.interrupts.watching(inline), renewing, engine.observer.turn(run):
+                while copy_context().run(_take, turn, entry) and run.leased:
+                    turn.send_wake_ups()
+                    turn = Turn(lease, inline)  # for a new generation, or to replay again
+                    entry.clear()
+        finally:
+            turn_of.set(None)
+            turn.send_wake_ups()
 
 
-def _take_afresh(turn: Turn) -> bool:
-    # Code changes the precision of decimals in place, which a copied context would still share.
+def _take(turn: Turn, entry: Entry) -> bool:
+    """Whether the turn came to its end with no trouble."""
+    # Actions change the precision of decimals in place, which a copied context would still share.
     decimal.setcontext(decimal.getcontext().copy())
-    return _take(turn)
-
-
-def _take(turn: Turn) -> bool:
     try:
         claimed_as = turn.run.status, turn.run.detail
-        block = _blocked_by(_advance, turn)
-        if block and turn.loaded and (warning := doubts.warning(turn, block.step)):
-            block.args = (reason := f"{block}{warning}",)
-            block.detail.reason = reason
+        block = _blocked_by(partial(_advance, entry=entry), turn)
+        if block and turn.loaded:
+            block.add_warning(doubts.warning(turn, block.step))
         overrides = 0  # one for the workflow's method, and one for on_finished
         while block:
             if overrides < 2 and _cancel_overrides(turn, block):
                 overrides += 1
                 block = _blocked_by(_cancel_from_history, turn)
-            elif turn.block(block):
+                continue
+            turn.history.forget_unsaved_choices()
+            if turn.commit(Stall(block)):
                 alerts.blocked(turn, block, *claimed_as)
                 return False
-            elif block.awaited:
-                turn.step_aside()  # the news may be that the child is stuck no longer
+            if block.awaited:
+                turn.commit(StepAside())  # the news may be that the child is stuck no longer
                 return False
         return True
     except ReplayAgain:
@@ -116,7 +117,7 @@ def _take(turn: Turn) -> bool:
         if turn.run.leased:  # or else only an alert was cut short
             handover.give_back(turn, error)
     except BaseException as error:
-        _abandon(turn, error)
+        handover.abandon(turn, error)
         if not isinstance(error, Exception):
             raise
     return False
@@ -127,61 +128,55 @@ def _blocked_by(work: Callable[[Turn], None], turn: Turn) -> Block | None:
         work(turn)
     except ReplayAgain:
         if turn.history.unsaved:
-            turn.checkpoint()
+            turn.commit(Checkpoint())
         raise
     except Block as block:
         return block
     except (CodecError, DefinitionError) as error:
-        return Block(f"{error} {FIX_OR_ROLL_BACK}")
+        return misuse(error)
     return None
 
 
-def _advance(turn: Turn) -> None:
+def _advance(turn: Turn, entry: Entry) -> None:
     if turn.run.lost >= crash_loops.TOO_LARGE:
         return crash_loops.give_up_unread(turn)
-    turn.load()
     if turn.run.lost >= limits.LOST_LEASES:
+        turn.load()
         raise crash_loops.block(turn)
+    parked = entry.load(turn)
     definition, decided = turn.engine.workflow(turn.run.workflow), turn.history.ending
     # After a crash only a replay can tell what was in flight, or had passed the point of no return.
-    if turn.is_forced and not decided and not turn.after_loss:
+    if turn.is_forced and not decided and not turn.in_flight.is_possible:
         _cancel_from_history(turn)
     elif turn.run.workflow.startswith(DELAYED):
         delayed_actions.run(turn)
     elif decided and (definition or turn.is_forced):
         ending.wind_up(turn, definition, decided, None)
     elif definition:
-        _run_to_its_end(turn, definition)
+        main = parked or methods.main_execution(turn, definition)
+        outcome = methods.run_main(Driver(turn, entry), main, definition)
+        # Undos and `on_finished` see the variables that the method has set.
+        main.variables.context.run(_conclude, turn, definition, main, outcome)
     else:
         raise unknown_here("workflow", turn.run.workflow, turn.run.queue)
 
 
-def _run_to_its_end(turn: Turn, definition: Definition) -> None:
-    main = turn.rest.wake(turn) if turn.rest else Flow(turn, definition, MAIN)
-    try:
-        outcome = methods.run_main(main, definition)
-    except Released:
-        if main.resume and turn.engine.resting:
-            turn.engine.resting.keep(main, turn.rest)
-        raise
-    if isinstance(outcome, bytes):
-        start = _next_generation(turn, definition, outcome, main.next_at or turn.now())
-        unawaited = {step.child or "" for step in main.unawaited()}
+def _conclude(turn: Turn, definition: Definition, main: Execution, outcome: Ending | None) -> None:
+    if outcome is None and main.branch.next_generation:
+        input, at = main.branch.next_generation
+        kept = ("tags", "deadline", "then", "then_input", "trace", "unknown")
+        start = definition.new_start(
+            input,
+            at or turn.now(),
+            first_input=turn.start.first_input or turn.start.input,
+            **{name: getattr(turn.start, name) for name in kept},
+        )
+        unawaited = {step.child or "" for step in main.branch.unawaited()}
         while not turn.cancel:
-            if turn.continue_as_new(start):
-                return alerts.unheard(turn, unawaited, turn.start.reports or 0, start.reports)
-        outcome = Ending(Status.CANCELLED.value, turn.now())
-    ending.end(turn, definition, outcome, main)
-
-
-def _next_generation(turn: Turn, definition: Definition, input: bytes, at: int) -> Start:
-    start = definition.new_start(input, at)
-    first_input = turn.start.first_input or turn.start.input
-    kept = {
-        name: getattr(turn.start, name)
-        for name in ("tags", "deadline", "then", "then_input", "trace", "unknown")
-    }
-    return replace(start, first_input=first_input, **kept)
+            reports = turn.run.reports
+            if turn.commit(NewGeneration(start)):
+                return alerts.unheard_failures(turn, unawaited, turn.start.reports or 0, reports)
+    ending.end(turn, definition, outcome or Ending(Status.CANCELLED.value, turn.now()), main)
 
 
 def _cancel_overrides(turn: Turn, block: Block) -> bool:
@@ -202,9 +197,11 @@ def _cancel_overrides(turn: Turn, block: Block) -> bool:
     unsettled = (step for step in turn.history.main_steps() if not step.settled)
     steps = [step for step in unsettled if not doubts.needs_an_answer(step)]
     steps += [block.step] if block.step else []
-    unknown = turn.after_loss or any(doubts.holds_up_a_cancel(turn, step) for step in steps)
+    unknown = turn.in_flight.is_possible or any(
+        doubts.holds_up_a_cancel(turn, step) for step in steps
+    )
     if (unknown or block.holds_up_a_cancel) and notice.compensate:
-        block.detail.reason = f"{block} {THE_CANCEL_WAITS}"
+        block.add_waiting_cancel()
         return False
     return True
 
@@ -219,22 +216,3 @@ def _cancel_from_history(turn: Turn) -> None:
         replays = turn.run.lost < limits.LOST_LEASES
         cancelled = Ending(Status.CANCELLED.value, turn.now(), replays=replays)
         ending.end(turn, turn.engine.workflow(turn.run.workflow), cancelled, None)
-
-
-def _abandon(turn: Turn, error: BaseException) -> None:
-    """Hand the run back at once. If even that fails, its lease runs out."""
-    engine, run, now = turn.engine, turn.run, turn.now()
-    failure = str(failures.describe(error)).rstrip(".")
-    expected = not isinstance(error, Exception) or isinstance(error, StoreError)
-    trace = None if expected or engine.interrupts.caused(error) else error
-    log.warning("Run %r was interrupted by %s.", run.id, failure, exc_info=trace)
-    # Ever later, so that a short spell of trouble doesn't use up all of the run's tries.
-    due_at = now + (2 ** min(run.lost, limits.LOST_LEASES) - 1) * SECOND
-    sends = engine.waker.takes(due_at)
-    columns = {"due_at": due_at, "sent_at": now if sends else None, "updated_at": now}
-    detail = Detail(reason=f"It was interrupted by {failure}.", error=failures.encode(error))
-    with suppress(StoreError), impatient():
-        # A blocked run keeps its reason.
-        noted = {} if run.status == Status.BLOCKED else {"detail": detail.seal(), "action": None}
-        if engine.store.runs.abandon(run, columns | noted) and sends:
-            turn.wakes.append(WakeUp(run.id, run.queue, due_at, workflow=run.workflow))

@@ -11,6 +11,8 @@ from skipper_engine.errors import CodecError
 
 @dataclass(kw_only=True)
 class Document:
+    """A stored map whose entries are the fields of a dataclass."""
+
     what: ClassVar[str]
     # Entries that this release doesn't know. They are written back as they came.
     unknown: dict[str, Any] = field(default_factory=dict)
@@ -124,6 +126,8 @@ class Detail(Document):
 
 @dataclass(kw_only=True)
 class CancelNotice(Document):
+    """A request to cancel the run. `seq` is its place among the signals."""
+
     what = "cancel request"
     reason: str
     compensate: bool
@@ -136,6 +140,8 @@ class CancelNotice(Document):
 
 @dataclass(kw_only=True)
 class SignalBody(Document):
+    """A signal's arguments, and who sent it."""
+
     what = "signal"
     arguments: bytes
     by: str | None = None
@@ -144,6 +150,8 @@ class SignalBody(Document):
 
 @dataclass(kw_only=True)
 class Repair(Document):
+    """The note that says who repaired a run."""
+
     what = "repair"
     name: str  # "cancel", "retry", "resolve" or "discard"
     by: str
@@ -154,6 +162,8 @@ class Repair(Document):
 
 @dataclass(kw_only=True)
 class SignalOutcome(Document):
+    """What became of a signal, for its receipt."""
+
     what = "signal outcome"
     outcome: str  # "applied", "rejected" or "discarded"
     value: bytes | None = None

@@ -36,12 +36,16 @@ _UNSAVED_BYTES = 4 * MIB
 
 
 class Packed(NamedTuple):
+    """A history as one write stores it. `sealed` counts the records that go into `segments`."""
+
     tail: bytes
     segments: list[bytes]
     sealed: int
 
 
 class History:
+    """The records of one generation of a run, indexed by step, and which of them are unsaved."""
+
     def __init__(
         self,
         segments: Iterable[bytes] = (),
@@ -132,7 +136,7 @@ class History:
     def add(self, record: Record) -> None:
         if self._tail and _continues(record, self.records[-1]):
             # However often signals wake it, a wait stays one record. This is also how a timeout
-            # or an ending is taken back when a sender got to the row first.
+            # is taken back when a sender got to the row first.
             self.records.pop()
             self._tail.pop()
         self._index(record)
@@ -140,12 +144,6 @@ class History:
         self.unsaved += 1
         if type(record) is Attempt:
             self._unsaved_bytes += len(record.value or b"") + len(record.arguments or b"")
-
-    def take_back_the_ending(self) -> None:
-        """For one that was the last to be added, and could not be saved."""
-        self.records.pop()
-        self._tail.pop()
-        self.unsaved, self.ending = self.unsaved - 1 if self.records else 0, None
 
     def forget_unsaved_choices(self) -> None:
         """Code that then failed to fit must not leave its versions or its new fields behind."""
@@ -169,8 +167,8 @@ class History:
                 start, size = end, 0
         return Packed(blob.seal({**self._body, "records": self._tail[count:]}), segments, count)
 
-    def packed_with(self, record: Attempt) -> Packed:
-        """As `pack` would give after `add`, for a commit that may yet fail."""
+    def packed_with(self, record: Attempt | Ending) -> Packed:
+        """What `pack` would give after `add`, for a commit that may yet fail."""
         self.records.append(record)
         self._tail.append(records.flatten(record))
         try:
@@ -187,7 +185,7 @@ class History:
             self.sealed_bytes += sum(map(blob.size, packed.segments))
 
     def _revises(self, record: Record) -> bool:
-        """As a repair may, of a step whose outcome the code has already been given."""
+        """Whether it changes an outcome that code has already been given, as a repair may."""
         step = self.steps.get(key_of(*record[:3])) if isinstance(record, Attempt) else None
         return step is not None and step.settled
 
@@ -241,7 +239,8 @@ class History:
             step = self.steps[key] = Step(key, len(self.steps), record, self.code)
             self.scopes.setdefault(record.scope, []).append(step)
         if not was_settled:  # a later repair must not change who was first
-            self._changes = step.order = self._changes + 1
+            self._changes += 1
+            step.rank(self._changes)
         if step.undoable and step.position not in self.cleared:
             self.undoable.add(step.position)
         elif step.child:
@@ -253,9 +252,7 @@ class History:
         """Handlers and `finally` blocks have run since its error, and now there may be no error."""
         for step in self.scopes[repaired.key.scope]:
             if step.position > repaired.position:
-                step.optional = True
-                if not (step.handling or repaired.raised_at):
-                    repaired.raised_at = repaired.last.began + repaired.last.took
+                step.make_optional(repaired)
 
     def _index_child(self, id: str, step: Step, record: Attempt) -> None:
         self.last_report = max(self.last_report, record.report or 0)
@@ -276,6 +273,4 @@ def _is_open_wait(record: Record) -> bool:
 
 
 def _continues(record: Record, last: Record) -> bool:
-    if isinstance(record, Wait):
-        return isinstance(last, Wait) and record[:3] == last[:3]
-    return isinstance(record, Ending) and isinstance(last, Ending)
+    return isinstance(record, Wait) and isinstance(last, Wait) and record[:3] == last[:3]

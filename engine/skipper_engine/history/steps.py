@@ -22,7 +22,7 @@ INQUIRY = "?"
 
 _UNTRIED = frozenset({StepOutcome.CANCELLED, StepOutcome.STARTED, StepOutcome.DROPPED})
 # These records say all that is in doubt about their step. Others only add to it.
-_LAST_WORDS = frozenset({StepOutcome.FAILED, StepOutcome.CANCELLED, StepOutcome.DROPPED})
+_CONCLUSIVE = frozenset({StepOutcome.FAILED, StepOutcome.CANCELLED, StepOutcome.DROPPED})
 # For the records that don't say.
 _USUAL_DOUBT: dict[int, int] = {
     StepOutcome.LOST: Doubt.LOST_REPLY,
@@ -93,7 +93,7 @@ class Step:
             self.doubt = Doubt.NONE
             return
         doubt = _USUAL_DOUBT.get(outcome, Doubt.NONE) if record.doubt is None else record.doubt
-        self.doubt = doubt if outcome in _LAST_WORDS else max(self.doubt, doubt)
+        self.doubt = doubt if outcome in _CONCLUSIVE else max(self.doubt, doubt)
         self.was_left_in_doubt |= bool(doubt) and outcome in (*STUCK, StepOutcome.UNEXPECTED)
         self.overrun = record.overrun or self.overrun
         if outcome in FAILURES:
@@ -103,6 +103,15 @@ class Step:
             self.error = record.value
         elif outcome == StepOutcome.RESET:
             self.failures = self.excused = 0
+
+    def rank(self, order: int) -> None:
+        self.order = order
+
+    def make_optional(self, repaired: "Step") -> None:
+        """Let code pass this step by, because the error that came before it has been repaired."""
+        self.optional = True
+        if not (self.handling or repaired.raised_at):
+            repaired.raised_at = repaired.last.began + repaired.last.took
 
     @property
     def is_workflow(self) -> bool:

@@ -1,4 +1,4 @@
-"""What the app's framework adds around actions and handles. This is the one for no framework."""
+"""What the app's framework adds around actions and handles."""
 
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -33,8 +33,10 @@ class _Triage(AbstractContextManager[None]):
 
 
 class ActionEnvironment:
+    """The connections and transactions around actions. This one is for an app with no framework."""
+
     def around_action(self) -> AbstractContextManager[None]:
-        """Entered in the thread that runs the action."""
+        """Surrounds each attempt, in the thread that runs it."""
         return _Triage(self.is_bug)
 
     def is_bug(self, error: Exception) -> bool:
@@ -43,7 +45,7 @@ class ActionEnvironment:
 
     @contextmanager
     def transaction(self, engine: "Engine") -> Iterator[Caller]:
-        """For a transactional action. It commits on the way out, unless there is an error."""
+        """Open a transactional action's transaction. Leaving it with no error commits."""
         with ActionTransaction.on(engine.store.database, engine.store) as shared:
             yield shared
 
@@ -56,7 +58,7 @@ class ActionEnvironment:
         return self.caller(engine)
 
     def before_turn(self) -> None:
-        """Called in the context that the turn then gets a copy of."""
+        """Prepare the context that a turn then gets a copy of."""
 
     def for_another_thread(self, fn: Callable[[], Any]) -> Callable[[], Any]:
         """The function, with what it would have seen of the calling thread's state."""

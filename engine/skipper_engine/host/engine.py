@@ -1,67 +1,23 @@
-"""What the engine is given by whoever hosts it."""
+"""The engine: a store, a policy, and all that the hosting program plugs in."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from skipper_engine.clock import SECOND, Clock
 from skipper_engine.context import Mocks, no_mocks
 from skipper_engine.definitions.policies import CheckpointMode, Retry
 from skipper_engine.definitions.verdicts import Classes
 from skipper_engine.definitions.workflow import WORKFLOWS, Definition
-from skipper_engine.execution.cache import Resting
 from skipper_engine.host.action_environment import ActionEnvironment
+from skipper_engine.host.hooks import DriverHooks, FaultPoints
 from skipper_engine.host.observer import Observer
-from skipper_engine.store.rows import WakeUp
+from skipper_engine.host.ports import Interrupts, LeaseKeeper, Waker
 from skipper_engine.store.store import Store
-
-if TYPE_CHECKING:
-    from skipper_engine.turn.heartbeat import Heartbeat
-
-
-class Waker:
-    """Carries hints that a run is due. It may lose them all, as this one does."""
-
-    @property
-    def runs_here(self) -> bool:
-        """Whether a caller that waits does the workers' job itself."""
-        return True
-
-    def queue_for(self, workflow: str) -> str | None:
-        """The queue that the host's own routing gives the workflow, if it has a say."""
-        return None
-
-    def takes(self, due_at: int) -> bool:
-        """Whether a hint for that instant would be sent now, and not left to the sweeper."""
-        return False
-
-    def wake(self, runs: Sequence[WakeUp]) -> None:
-        """Called after the commit. It never raises, and never takes long."""
-
-
-class Interrupts:
-    """Tells the host's time limits and shutdowns from the errors of users' code."""
-
-    @contextmanager
-    def watching(self, inline: bool) -> Iterator[None]:
-        """Surrounds each turn."""
-        yield
-
-    def caused(self, error: BaseException) -> bool:
-        return False
-
-    def struck(self) -> bool:
-        """The host may have raised something in workflow code, which may have caught it."""
-        return False
-
-    def pressing(self) -> bool:
-        """The host wants its thread back at the next clean point."""
-        return False
 
 
 @dataclass(frozen=True)
 class Policy:
+    """The settings that apply to every run."""
+
     queue: str = "celery"
     lease: int = 30 * SECOND
     # How long a run keeps its worker before others get a turn.
@@ -78,6 +34,8 @@ class Policy:
 
 @dataclass
 class Engine:
+    """All that executing a run needs from outside. The defaults do nothing."""
+
     store: Store
     policy: Policy = field(default_factory=Policy)
     waker: Waker = field(default_factory=Waker)
@@ -85,8 +43,9 @@ class Engine:
     interrupts: Interrupts = field(default_factory=Interrupts)
     environment: ActionEnvironment = field(default_factory=ActionEnvironment)
     observer: Observer = field(default_factory=Observer)
-    heartbeat: "Heartbeat | None" = None
-    resting: Resting | None = None
+    heartbeat: LeaseKeeper | None = None
+    hooks: DriverHooks | None = None
+    faults: FaultPoints = field(default_factory=FaultPoints)
     mocks: Mocks = no_mocks
     # By name, the workflows that a test has put in the place of others.
     stand_ins: dict[str, Definition] = field(default_factory=dict)

@@ -1,14 +1,16 @@
-"""What the engine tells its host as it works. Replay tells it nothing. This one ignores it all."""
+"""What the engine tells its host as it works. Replay tells it nothing."""
 
 from contextlib import AbstractContextManager, nullcontext
 
-from skipper_engine.context import InAction
+from skipper_engine.host.action_context import InAction
 from skipper_engine.store.rows import InboxMessage, Run
 
 _NOTHING = nullcontext()
 
 
 class Observer:
+    """Hears of starts, turns, attempts, signals and timers. This one ignores them all."""
+
     def starting(self, workflow: str, id: str) -> str | None:
         """Gives the trace that the new run is to carry."""
         return None

@@ -22,7 +22,6 @@ from skipper_engine.machine.builder import Builder
 from skipper_engine.machine.events import Event, Vocabulary
 from skipper_engine.machine.generics import type_arguments
 from skipper_engine.machine.graph import Graph
-from skipper_engine.machine.loop import Loop
 from skipper_engine.machine.transitions import InvalidTransitionPolicy
 
 S = TypeVar("S", bound=Enum)
@@ -48,7 +47,15 @@ class Machine(Generic[S, E, I]):
         raise NotImplementedError
 
 
+class _MachineSignature(Signature):
+    def __init__(self, name: str, run: Callable[..., Any], vocabulary: Vocabulary) -> None:
+        super().__init__(name, run)
+        self.result = results.StateCodec(vocabulary)
+
+
 class MachineDefinition(Definition):
+    """A workflow whose class describes states, and whose method is the engine's loop."""
+
     takes_events = True
 
     def __init__(self, name: str, options: Options, cls: Any) -> None:
@@ -63,9 +70,7 @@ class MachineDefinition(Definition):
             )
         super().__init__(name, options, cls)
         self.vocabulary = Vocabulary(states, family, cls.state_renames, cls.event_renames)
-        self.entry = self._entry
-        self.signature = Signature(name, self._input_signature())
-        self.signature.result = results.StateCodec(self.vocabulary)
+        self.signature = _MachineSignature(name, self._input_signature(), self.vocabulary)
 
     def describe(self, instance: Any) -> Graph:
         """Call `define`. Raises one error with all that is wrong."""
@@ -135,13 +140,6 @@ class MachineDefinition(Definition):
     @cached_property
     def _naming_problems(self) -> list[str]:
         return list(self.vocabulary.problems())
-
-    def _entry(self, instance: Any) -> Callable[..., Enum]:
-        def run(input: Any = None) -> Enum:
-            flow = context.current().flow("a machine's loop")
-            return Loop(flow, self, self.describe(instance)).run()
-
-        return run
 
     def _input_signature(self) -> Callable[..., Any]:
         def run(input: Any) -> None: ...

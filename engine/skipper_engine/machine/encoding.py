@@ -26,6 +26,8 @@ OUTCOMES = [
 
 
 class Phase(IntEnum):
+    """The parts of an entry, in order. BEFORE and AFTER are its middleware."""
+
     HANDLER = 0
     BEFORE = 1
     EXIT = 2
@@ -67,9 +69,25 @@ class Entry:
     def done(self) -> bool:
         return len(self.spans) >= len(Phase)
 
+    def give_to(self, handler: str) -> None:
+        self.handler = self.handler or handler
+
+    def admit(self) -> None:
+        self.admitted = True
+
+    def decide(self, outcome: Outcome, target: str | None) -> None:
+        self.outcome, self.target = outcome, target
+
+    def end_phase(self, phase: Phase, now: int, was_empty: bool) -> None:
+        """Note how long the phase took, unless the journal has that already."""
+        if len(self.spans) == phase:
+            self.spans.append(0 if was_empty else max(0, now - self.began - sum(self.spans)))
+            if phase is Phase.ENTRY and self.target is not None:
+                self.hooks_done = max(now, self.at)  # the sender's clock may be ahead
+
 
 def scope_of(number: int, phase: Phase | None) -> str:
-    """Where an entry's calls are recorded. With no phase: the wait that came before it."""
+    """Where an entry's calls are recorded. With no phase, the wait before it is meant."""
     return f"{number}.{'w' if phase is None else phase.value}"
 
 
@@ -82,6 +100,8 @@ def _member(members: list[Any], stored: object) -> Any:
 
 
 class Dictionary:
+    """The names that a journal has numbered, and the remarks that it has made."""
+
     def __init__(self) -> None:
         self.names: list[tuple[int, str]] = []
         self._numbers: dict[tuple[int, str], int] = {}

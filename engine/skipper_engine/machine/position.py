@@ -1,6 +1,6 @@
 """Where a machine stands: its state, when its timers began, and those that are still to fire."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -17,12 +17,16 @@ TIMEOUT = ""
 
 
 class Timer(NamedTuple):
+    """An after hook or a timeout that is to fire."""
+
     due_at: int
     id: str
 
 
-@dataclass
+@dataclass(frozen=True)
 class Position:
+    """What is saved of a machine among its state fields, for readers and for retiming."""
+
     state: str
     # While the entry hooks run, this is the own time of what led to the state.
     timers_from: int
@@ -49,12 +53,12 @@ class Position:
 
 
 def timers_of(node: Node, timers_from: int, deadline: int | None) -> list[Timer]:
-    """In firing order. A deadline cuts off the after hooks that aren't before it."""
+    """The timers of a state, in firing order. A deadline cuts off later after hooks."""
     afters = [Timer(after(timers_from, hook.delay), hook.id) for hook in node.afters]
     if deadline is None:
         return afters
     return [*(timer for timer in afters if timer.due_at < deadline), Timer(deadline, TIMEOUT)]
 
 
-def unfired(timers: Iterable[Timer], fired: list[str]) -> list[Timer]:
+def unfired(timers: Iterable[Timer], fired: Collection[str]) -> list[Timer]:
     return [timer for timer in timers if timer.id not in fired]

@@ -6,6 +6,7 @@ earlier, so workers with different code can't push it back and forth.
 """
 
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 
 from skipper_engine.clock import after
 from skipper_engine.definitions.workflow import WORKFLOWS
@@ -63,11 +64,11 @@ def _plan(definition: MachineDefinition, run: Run, now: int) -> Write:
     else:
         deadline = None if length is None else after(here.timers_from, length)
         timers = position.timers_of(node, here.timers_from, deadline)
-        here.timers = position.unfired(timers, here.fired)
+        here = replace(here, timers=position.unfired(timers, here.fired))
         state = State.read(run.state)
         state.fields[position.FIELD] = here.encode()
         write.columns["state"] = state.seal()
         due_at = here.timers[0].due_at if here.timers else None
     if due_at is not None and (run.due_at is None or due_at < run.due_at):
-        write.columns |= {"due_at": due_at, "sent_at": None}
+        write.columns.update({"due_at": due_at, "sent_at": None})
     return write

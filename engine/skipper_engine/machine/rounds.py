@@ -24,10 +24,10 @@ from typing import NamedTuple
 from uuid import UUID
 
 from skipper_engine.clock import SECOND
-from skipper_engine.execution.execution import Flow
 from skipper_engine.history.records import MIDDLEWARE
 from skipper_engine.history.steps import Step
 from skipper_engine.machine.encoding import Phase, scope_of
+from skipper_engine.steps.branch import Branch
 from skipper_engine.turn.halts import FIX_OR_ROLL_BACK, Block
 
 _MOST_ALIKE = 10
@@ -59,8 +59,10 @@ class _Round(NamedTuple):
 
 
 class Rounds:
-    def __init__(self, flow: Flow) -> None:
-        self._flow = flow
+    """Counts how often each round of a machine's timeouts has looked the same."""
+
+    def __init__(self, branch: Branch) -> None:
+        self._branch = branch
         self._seen: Counter[int] = Counter()
         # For each state, the journal entry of its latest timeout.
         self._latest: dict[str, int] = {}
@@ -125,11 +127,15 @@ class Rounds:
         )
 
     def _attributes(self) -> Hashable:
-        held = {name: value for name, value in vars(self._flow.instance).items() if name != "input"}
+        held = {
+            name: value
+            for name, value in vars(self._branch.program.instance).items()
+            if name != "input"
+        }
         return _contents(held, _DEPTH, set())
 
     def _steps(self, entries: range) -> list[Step]:
-        scopes = self._flow.turn.history.scopes
+        scopes = self._branch.history.scopes
         return [
             step
             for number in entries

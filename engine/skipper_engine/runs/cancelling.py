@@ -1,6 +1,7 @@
 """Asking a run to stop."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 from skipper_engine.errors import CodecError, RunConflict, RunFinished
 from skipper_engine.history.documents import CancelNotice, Repair
@@ -28,8 +29,9 @@ def cancel(
         if ending == Status.COMPLETED and not force:
             raise RunFinished(f"Run {id!r} has already ended as {ending}.")
         text = reason[:_REASON_LENGTH]
-        notice = CancelNotice(reason=text, compensate=True, force=False, at=now, seq=seq)
-        notice.unseen = unseen or None
+        notice = CancelNotice(
+            reason=text, compensate=True, force=False, at=now, seq=seq, unseen=unseen or None
+        )
         is_first = ending is None
         if earlier:
             with suppress(CodecError):
@@ -37,8 +39,7 @@ def cancel(
         wanted = (notice.compensate and undo, notice.force or force)
         if not is_first and wanted == (notice.compensate, notice.force):
             return None
-        notice.compensate, notice.force = wanted
-        return notice.seal()
+        return replace(notice, compensate=wanted[0], force=wanted[1]).seal()
 
     options: dict[str, int] = {"compensate": undo, "force": force}
     signed = Repair(name="cancel", by=by, at=now, options=options).seal() if by else None
@@ -46,7 +47,7 @@ def cancel(
 
 
 def refuse_if_delayed(run: Run) -> None:
-    """For a cancel that is to undo nothing."""
+    """Raise for a delayed action, which can't be cancelled with nothing undone."""
     if run.workflow.startswith(DELAYED) and run.parent_id:
         raise RunConflict(
             f"Run {run.id!r} is a delayed action. Its parent would take the cancel for a failure, "

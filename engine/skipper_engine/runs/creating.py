@@ -1,7 +1,7 @@
-"""The row of a new run."""
+"""Making the row of a new run, and telling a repeated start from a conflicting one."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from skipper_engine.clock import after
@@ -15,6 +15,8 @@ from skipper_engine.store.rows import Run
 
 @dataclass(frozen=True)
 class StartOptions:
+    """What one start sets, beyond the workflow's own options."""
+
     queue: str | None = None
     countdown: int = 0
     eta: int | None = None
@@ -34,19 +36,37 @@ def run_of(
     now = engine.clock.now()
     at = after(now, options.countdown) if options.eta is None else max(now, options.eta)
     timeout = options.timeout or definition.options.timeout
-    start = definition.new_start(input, at)
-    start.tags, start.deadline = dict(options.tags), after(at, timeout) if timeout else None
-    start.has_stakes = options.has_stakes or None
-    start.then, start.then_input = options.then or (None, None)
+    then, then_input = options.then or (None, None)
+    start = definition.new_start(
+        input,
+        at,
+        tags=dict(options.tags),
+        deadline=after(at, timeout) if timeout else None,
+        has_stakes=options.has_stakes or None,
+        then=then,
+        then_input=then_input,
+    )
     definition.check_start(start)
     queue = options.queue or definition.options.queue or engine.waker.queue_for(definition.name)
     return new_run(engine, id, definition.name, queue or engine.policy.queue, start)
 
 
 def new_run(engine: Engine, id: str, workflow: str, queue: str, start: Start) -> Run:
-    start.trace = engine.observer.starting(workflow, id)
+    if trace := engine.observer.starting(workflow, id):
+        start = replace(start, trace=trace)
     uid, now = engine.clock.new_uid(id), min(engine.clock.now(), start.at)
     return Run(id, uid, workflow, queue, Status.PENDING.value, now, now, start.seal(), start.at)
+
+
+def leased(engine: Engine, run: Run) -> Run:
+    """The new run as one that this process owns from the start, so that it needs no claim."""
+    due_at = run.created_at + engine.policy.lease
+    return replace(run, status=Status.RUNNING.value, leased=True, epoch=1, due_at=due_at)
+
+
+def with_wake_up(engine: Engine, run: Run) -> Run:
+    """The new run, marked as sent if its wake-up is not to be left to the sweeper."""
+    return replace(run, sent_at=run.created_at) if engine.waker.takes(run.due_at or 0) else run
 
 
 def check_same(definition: Definition, taken: Run, input: bytes) -> None:

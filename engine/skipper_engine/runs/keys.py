@@ -1,6 +1,7 @@
 """Keys and random values that are the same on every attempt, and differ everywhere else."""
 
 from hashlib import blake2b
+from typing import NamedTuple
 from uuid import UUID
 
 from skipper_engine.codec.blob import pack
@@ -8,7 +9,14 @@ from skipper_engine.history.records import Key
 from skipper_engine.store.rows import Run
 
 
-def _digest(run: Run, *parts: object) -> bytes:
+class Generation(NamedTuple):
+    """What tells one generation of a run from every other, and so seeds its keys."""
+
+    uid: bytes
+    generation: int
+
+
+def _digest(run: Run | Generation, *parts: object) -> bytes:
     # Providers hold these keys, so this derivation is as fixed as the stored format.
     return blake2b(pack([run.generation, *parts]), digest_size=16, key=run.uid).digest()
 
@@ -17,9 +25,13 @@ def idempotency_key(run: Run, key: Key) -> str:
     return str(UUID(bytes=_digest(run, "key", *key), version=4))
 
 
-def uuid4(run: Run, scope: str, ordinal: int) -> UUID:
+def uuid4(run: Run | Generation, scope: str, ordinal: int) -> UUID:
     return UUID(bytes=_digest(run, "uuid4", scope, ordinal), version=4)
 
 
-def random(run: Run, scope: str, ordinal: int) -> float:
+def child_id(parent_id: str, unique: str) -> str:
+    return f"{parent_id[:160]}/{unique.replace('-', '')}"
+
+
+def random(run: Run | Generation, scope: str, ordinal: int) -> float:
     return (int.from_bytes(_digest(run, "random", scope, ordinal)[:8]) >> 11) / 2**53

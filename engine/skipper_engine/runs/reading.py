@@ -95,7 +95,7 @@ def query(
 
 
 def result(run: Run) -> Any:
-    """For a run that has ended or needs a person."""
+    """The result of a run that has ended or needs a person. It raises unless that completed."""
     stored, signature = stored_result(run), signature_of(run.workflow)
     return (signature.result if signature else ValueCodec("result")).decode(stored)
 

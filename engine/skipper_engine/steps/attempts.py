@@ -5,136 +5,99 @@ import inspect
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from contextvars import copy_context
-from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, NoReturn, cast
+from typing import Any, NoReturn, cast
 
 from skipper_engine.clock import SECOND, Overdue, after, in_words, roughly
 from skipper_engine.codec import descriptions, failures
-from skipper_engine.codec.values import ValueCodec
-from skipper_engine.context import InAction, current, entered
+from skipper_engine.context import current, entered
 from skipper_engine.definitions.functions import check_done
-from skipper_engine.definitions.policies import Retry
-from skipper_engine.definitions.verdicts import BUGS, Classes
-from skipper_engine.errors import CodecError, DefinitionError, RowHeld, StoreError
+from skipper_engine.errors import CodecError, DefinitionError, StoreError
 from skipper_engine.history.documents import Detail
-from skipper_engine.history.records import UNDO, Attempt, Key, StepOutcome
+from skipper_engine.history.records import UNDO, Attempt, StepOutcome
 from skipper_engine.history.steps import RAISED, STUCK, Step, is_inquiry
+from skipper_engine.host.action_context import InAction
 from skipper_engine.runs import keys
 from skipper_engine.status import Status
-from skipper_engine.steps import children, doubts, overruns, retry_rules, transactional
+from skipper_engine.steps import (
+    children,
+    doubts,
+    interjections,
+    overruns,
+    retry_rules,
+    transactional,
+)
+from skipper_engine.steps.branch import Branch, Cancellation, Parked
+from skipper_engine.steps.call import Call
 from skipper_engine.steps.manual_undos import UnclearUndo
 from skipper_engine.steps.matching import NOTHING
 from skipper_engine.store import outages
-from skipper_engine.store.rows import HELD, Run
+from skipper_engine.store.rows import HELD
 from skipper_engine.turn import alerts
-from skipper_engine.turn.alerts import ErrorOrigin
 from skipper_engine.turn.halts import RETRY_OR_RESOLVE, THE_CANCEL_WAITS, Block, LeaseLost
-
-if TYPE_CHECKING:
-    from skipper_engine.execution.execution import Cancellation, Flow
+from skipper_engine.turn.turn import Turn
 
 _LONGEST_HOLD = 3600 * SECOND
 _PATIENCE_FOR_A_BODY = 2 * SECOND
 _WORTH_MENTIONING = 60 * SECOND
 
 
-@dataclass(slots=True)
-class Call:
-    key: Key
-    action: str
-    # Gives the function for one attempt. Its own errors are not the action's.
-    prepare: Callable[[], Callable[[], Any]]
-    result: ValueCodec | None
-    retry: Retry
-    immediate: bool
-    arguments: bytes | None = None
-    timeout: int | None = None
-    undoable: bool = False
-    undoes: Key | None = None
-    transactional: bool = False
-    # The run ends with it, and that write is its checkpoint.
-    is_last: bool = False
-    # Adding it must not change how a run ends, so only a person can cancel there, if it fails.
-    only_watches: bool = False
-    changes: Callable[[], bytes | None] = lambda: None
-    bugs: Classes = BUGS
-    fail_on: Classes = ()
-    form: dict[str, bytes | bool | None] | None = None
-    # The run and the key that it has its idempotency key from, if those aren't its own.
-    acts_for: tuple[Run, Key] | None = None
-    # It is only made to learn an outcome, so nothing but a definite one will do.
-    needs_an_answer: bool = False
-    # Whether its one attempt is the engine's choice, and not a limit of the user's.
-    is_single: bool = False
-    context: type[InAction] = InAction
-
-
-def settle(flow: "Flow", call: Call) -> Step:
-    """Bring the call to a result, a final failure or a cancel; or end the turn."""
-    return AttemptLoop(flow, call).run()
+def settle(turn: Turn, branch: Branch, call: Call) -> Parked | None:
+    """Bring the call to a result, a final failure or a cancel, unless it has to wait first."""
+    return AttemptLoop(turn, branch, call).run()
 
 
 class AttemptLoop:
-    def __init__(self, flow: "Flow", call: Call) -> None:
-        self._flow = flow
-        self._turn = flow.turn
-        self._call = call
-        self._late = flow.replay.behind
-        self._step = flow.turn.history.steps.get(call.key)
+    """Makes the attempts of one call, and records each."""
+
+    def __init__(self, turn: Turn, branch: Branch, call: Call) -> None:
+        self._turn, self._branch, self._call = turn, branch, call
+        self._late = branch.cursor.behind
+        self._step = turn.history.steps.get(call.key)
         self._inside: InAction | None = None
 
-    def run(self) -> Step:
-        self._flow.go_live(adds_record=self._step is None)
-        self._reread()  # a check of the code passes over a new call by recording it
-        self._note_loss()
+    def run(self) -> Parked | None:
+        turn, branch, call = self._turn, self._branch, self._call
+        branch.go_live(turn, adds_record=self._step is None)
+        if turn.in_flight.is_possible and not branch.cursor.has_unmatched_steps:
+            self._mark_as_lost()
         while not (step := self._step) or not step.settled:
-            if (
-                step
-                and step.last.outcome == StepOutcome.RETRY
-                and not self._flow.replay.may_be_behind
-            ):
-                self._flow.interjections.apply_new()
+            if step and step.last.outcome == StepOutcome.RETRY and not branch.cursor.may_be_behind:
+                interjections.apply_new(turn, branch)
             if cancellation := self._cancellation():
-                self._record(
-                    StepOutcome.CANCELLED,
-                    self._turn.now(),
-                    cancellation.stored(),
-                    doubt=(step and step.doubt) or None,
-                )
-            elif step and step.last.outcome in STUCK:
-                raise stuck(step)
-            elif step and self._is_backing_off():
-                self._back_off(step)
-            elif step and overruns.is_running(self._turn, step):
-                overruns.park(self._flow, step, self._is_cancellable())
-            elif paused := self._turn.paused_workflow():
-                self._hold(paused)
+                doubt = (step and step.doubt) or None
+                self._record(StepOutcome.CANCELLED, turn.now(), cancellation.stored(), doubt=doubt)
+            elif parked := self._reason_to_wait(step):
+                return parked
             elif self._is_clear_to_start():
                 self._attempt(step.failures + 1 if step else 1)
                 self._reread()
-        if self._call.immediate and not self._call.is_last:
-            self._flow.checkpoint()
-        return step
+        if call.immediate and not call.is_last:
+            branch.checkpoint(turn)
+        return None
 
     def _reread(self) -> None:
         self._step = self._turn.history.steps.get(self._call.key)
 
-    def _note_loss(self) -> None:
-        """No mark is written before an action starts, so a lost lease has to stand for one."""
-        if self._step and self._step.settled:
-            return  # it was a later call that was in flight
-        if self._turn.after_loss and not self._flow.replay.has_unmatched_steps:
-            self._turn.after_loss = self._late  # the call that was in flight may still be ahead
-            is_stuck = self._step and self._step.last.outcome in STUCK
-            # A backoff is no excuse: by the last owner's clock it may have been over.
-            if self._call.immediate and not is_stuck and not self._cancel_came_first():
-                self._record(StepOutcome.LOST, self._turn.now())
+    def _mark_as_lost(self) -> None:
+        def is_cancelled() -> bool:
+            return self._branch.cancellation(self._turn) is not None and self._is_cancellable()
 
-    def _cancel_came_first(self) -> bool:
-        """Then the last owner never began this call, and it must not be made just in case."""
-        is_pending = self._flow.cancellation() is not None
-        return self._turn.run.heeded and is_pending and self._is_cancellable()
+        if self._turn.in_flight.marks(self._step, self._call.immediate, self._late, is_cancelled):
+            self._record(StepOutcome.LOST, self._turn.now())
+
+    def _reason_to_wait(self, step: Step | None) -> Parked | None:
+        turn, branch = self._turn, self._branch
+        if step and step.last.outcome in STUCK:
+            raise stuck(step)
+        if step and self._is_backing_off():
+            return self._back_off(step)
+        if step and overruns.is_running(turn, step):
+            return overruns.parked(turn, branch, step, self._is_cancellable())
+        if paused := turn.paused_workflow():
+            return self._hold(paused)
+        branch.go_live(turn, adds_record=True)
+        return branch.share_worker(turn)
 
     def _is_backing_off(self) -> bool:
         last = self._step.last if self._step else None
@@ -143,24 +106,26 @@ class AttemptLoop:
         )
 
     def _is_cancellable(self) -> bool:
-        if self._flow.replay.has_unmatched_steps or (self._late and self._turn.after_loss):
+        if self._branch.cursor.has_unmatched_steps or (
+            self._late and self._turn.in_flight.is_possible
+        ):
             return False
         if self._call.only_watches:
             return bool(self._turn.cancel and self._step and self._step.failures)
         return not (self._step and doubts.holds_up_a_cancel(self._turn, self._step))
 
     def _holds_up_a_cancel(self) -> bool:
-        return self._flow.cancellation() is not None and not self._is_cancellable()
+        return self._branch.cancellation(self._turn) is not None and not self._is_cancellable()
 
-    def _cancellation(self) -> "Cancellation | None":
-        cancellation = self._flow.cancellation()
+    def _cancellation(self) -> Cancellation | None:
+        cancellation = self._branch.cancellation(self._turn)
         if cancellation is None or not self._is_cancellable():
             return None
         # A person may cancel a blocked run. Time running out on it must not undo anything.
         is_stuck = self._step is not None and self._step.last.outcome in STUCK
         return None if is_stuck and not self._turn.cancel else cancellation
 
-    def _back_off(self, step: Step) -> None:
+    def _back_off(self, step: Step) -> Parked:
         failure, so_far = failures.summary(step.error or b""), self._turn.now() - step.failing_since
         reason = f"Attempt {step.failures} of {step} raised {failure}"
         if so_far >= _WORTH_MENTIONING:
@@ -174,22 +139,23 @@ class AttemptLoop:
             step=step.position,
             failing_since=step.failing_since,
         )
-        status = Status.COMPENSATING if self._flow.scope == UNDO else Status.RETRYING
-        self._flow.park(status, step.last.until, detail, self._call.action, self._is_cancellable())
+        return self._park(Status.RETRYING, step.last.until, detail, self._call.action)
 
-    def _hold(self, workflow: str) -> None:
-        """resume() makes the run due. The deadline is for one that is interrupted halfway."""
+    def _hold(self, workflow: str) -> Parked:
+        """resume() makes the run due. The deadline is for a resume that is interrupted halfway."""
         detail = Detail(reason=f"{workflow} is paused.", waiting_for="resume()")
-        status = Status.COMPENSATING if self._flow.scope == UNDO else Status.WAITING
-        until = self._turn.now() + _LONGEST_HOLD
-        self._flow.park(status, until, detail, HELD, self._is_cancellable())
+        return self._park(Status.WAITING, self._turn.now() + _LONGEST_HOLD, detail, HELD)
+
+    def _park(self, status: Status, until: int | None, detail: Detail, action: str) -> Parked:
+        cancellable = self._is_cancellable()
+        return self._branch.parked(
+            self._turn, status, until, detail, action=action, cancellable=cancellable
+        )
 
     def _is_clear_to_start(self) -> bool:
-        self._flow.go_live(adds_record=True)
-        self._flow.share_worker()
         children.absorb(self._turn)  # what has ended before this call is undone after it
         if self._turn.must_save(self._call.immediate):
-            self._flow.checkpoint()
+            self._branch.checkpoint(self._turn)
             # The write may have brought news, or its reply outlasted the lease.
             has_news = self._cancellation() or self._turn.paused_workflow()
             return not has_news and self._turn.now() < self._turn.lease.expires
@@ -209,11 +175,15 @@ class AttemptLoop:
 
         try:
             with turn.engine.observer.attempt(turn.run, inside), entered(inside):
-                if call.transactional:
-                    plain = partial(self._to_its_end, fn)
-                    succeeded = partial(self._succeeded, began)
-                    return transactional.attempt(turn, inside, plain, call.timeout, succeeded)
-                value = self._invoke(fn)
+                turn.engine.faults.before_action(inside)
+                try:
+                    if call.transactional:
+                        plain = partial(self._to_its_end, fn)
+                        succeeded = partial(self._succeeded, began)
+                        return transactional.attempt(turn, inside, plain, call.timeout, succeeded)
+                    value = self._invoke(fn)
+                finally:
+                    turn.engine.faults.after_action(inside)
         except Overdue as overdue:
             return self._timed_out(overdue, number, began)
         except BaseException as error:
@@ -231,8 +201,8 @@ class AttemptLoop:
         late = TimeoutError(f"{call.action} took longer than {in_words(call.timeout or 0)}")
         self._failed(call.retry.overdue(late), number, began, overrun.id if overrun else None)
         if overrun:
-            self._turn.lease.may_hand_over = False  # nobody would watch the thread then
-            self._flow.checkpoint()
+            self._turn.lease.stop_handing_over()  # nobody would watch the thread then
+            self._branch.checkpoint(self._turn)
             overrun.watch()
 
     def _succeeded(self, began: int, value: Any) -> Attempt:
@@ -248,23 +218,29 @@ class AttemptLoop:
         run_id = (given and run.parent_id) or run.id
         key = (lambda: given) if given else partial(keys.idempotency_key, run, own)
         original = partial(keys.idempotency_key, run, call.undoes) if call.undoes else None
-        inside = call.context(
-            run_id, engine.clock, engine.mocks, call.action, number, call.retry, key, original
+        began_in_format_1 = self._step is not None and self._step.began_in_format_1
+        return call.context(
+            run_id=run_id,
+            clock=engine.clock,
+            store=engine.store,
+            mocks=engine.mocks,
+            action=call.action,
+            attempt=number,
+            retry=call.retry,
+            key=key,
+            original_key=original,
+            is_undone=call.undoable or call.key.scope == UNDO,
+            lends_its_key=start.format is None or began_in_format_1,
         )
-        inside.is_undone = call.undoable or call.key.scope == UNDO
-        inside.lends_its_key = start.format is None or bool(
-            self._step and self._step.began_in_format_1
-        )
-        return inside
 
     def _invoke(self, fn: Callable[[], Any]) -> Any:
         if timeout := self._call.timeout:
             engine = self._turn.engine
-            moved = engine.environment.for_another_thread(partial(self._surrounded, fn))
+            moved = engine.environment.for_another_thread(partial(self._in_its_environment, fn))
             return engine.clock.call_within(timeout, moved)
-        return self._surrounded(fn)
+        return self._in_its_environment(fn)
 
-    def _surrounded(self, fn: Callable[[], Any]) -> Any:
+    def _in_its_environment(self, fn: Callable[[], Any]) -> Any:
         with self._turn.engine.environment.around_action():
             return self._to_its_end(fn)
 
@@ -287,10 +263,12 @@ class AttemptLoop:
         return self._turn.engine.environment.run_coroutine(limited, call.transactional)
 
     def _interrupted(self, error: BaseException) -> NoReturn:
-        self._turn.has_cut_an_attempt = not isinstance(error, RowHeld)
+        self._turn.in_flight.note_interruption(error)
         if self._turn.history.unsaved:
             with suppress(CodecError):
-                self._flow.checkpoint()  # earlier results are sound, and need not repeat
+                self._branch.checkpoint(
+                    self._turn
+                )  # earlier results are sound, and need not repeat
         raise error
 
     def _failed(
@@ -307,7 +285,7 @@ class AttemptLoop:
                 reading = partial(descriptions.buffer_body, ruling.error)
                 turn.engine.clock.call_within(_PATIENCE_FOR_A_BODY, reading)
         stored = failures.encode(ruling.error)
-        turn.origin = ErrorOrigin.of(ruling.error, stored)
+        turn.note_error(ruling.error, stored)
         is_kept_open = ruling.outcome == StepOutcome.FAILED and ruling.doubt and call.undoable
         if is_kept_open or (self._inside and self._inside.has_drawn_keys):
             turn.require_format()
@@ -345,9 +323,9 @@ class AttemptLoop:
             changes,
             None,
             None,
-            self._flow.new_code(),
+            self._branch.new_code(),
             call.form if has_arguments else None,
-            self._flow.handling is not None,
+            self._branch.is_handling,
             None,
             None,
             (self._inside and self._inside.undos[:]) or None,

@@ -1,8 +1,9 @@
-"""Matching the calls that code makes to the steps that history holds. No I/O."""
+"""The replay cursor matches the calls that code makes to the steps that history holds."""
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from itertools import chain
+from typing import NamedTuple
 
 from skipper_engine.errors import DefinitionError
 from skipper_engine.history.log import History
@@ -15,49 +16,88 @@ def is_skippable(step: Step) -> bool:
     return step.optional or not step.key.action
 
 
+class Match(NamedTuple):
+    """A call that code has made, its key, and the step that history had for it then."""
+
+    action: str
+    name: str | None
+    arguments: bytes | None
+    key: Key
+    step: Step | None
+    is_live: bool
+
+
 class Cursor:
-    """One pass over the steps of one scope."""
+    """The place of one branch among the recorded steps of one scope."""
 
     def __init__(
         self, history: History, scope: str, left_for: Callable[[], str] | None = None
     ) -> None:
         """`left_for` says what the run went on to, if it has been through this whole scope."""
-        steps = history.scopes.get(scope, [])
         self._history = history
         self.scope = scope
         self._left_for = left_for
-        self.latest: tuple[str, Key] | None = None
+        self.latest: Match | None = None
+        # Those of the present command, and those that it is to get again after a park.
+        self.matches: list[Match] = []
+        self._again: list[Match] = []
+        self.is_reissued = False
         self._ordinals: dict[str, int] = {}
         self._names: set[str] = set()
-        # The steps that no call has taken yet.
-        self._unnamed = {step.key: step for step in steps if step.key.action and not step.optional}
-        self._named = {step.key: step for step in steps if not step.key.action}
+        # The steps that no call has taken yet, and the last of them that the code must reach.
+        self._unnamed: dict[Key, Step] = {}
+        self._named: dict[Key, Step] = {}
+        self._last: Step | None = None
         # By action: unnamed steps that followed a repaired error. They are known by what they are.
         self._optional: defaultdict[str, list[Step]] = defaultdict(list)
-        for step in steps:
-            if step.optional and step.key.action not in ("", AWAIT):
-                self._optional[step.key.action].append(step)
         # Code may leave these waits out, and what signals did during them must not be lost.
-        self.skippable_waits = deque(s for s in steps if s.last.action == WAIT and is_skippable(s))
-        self._last = next((s for s in reversed(steps) if not (s.late or s.optional)), None)
+        self.skippable_waits: deque[Step] = deque()
         # By action: the arguments on each side of calls that differed from their record.
         self._asked: defaultdict[str, set[bytes]] = defaultdict(set)
         self._stored: defaultdict[str, set[bytes | None]] = defaultdict(set)
+        self._absorbed = 0
+        self.absorb()
+
+    def absorb(self) -> None:
+        """Add the steps that were recorded since it was made or rewound. They lie ahead."""
+        steps = self._history.scopes.get(self.scope, [])
+        for step in steps[self._absorbed :]:
+            if not step.key.action:
+                self._named[step.key] = step
+            elif not step.optional:
+                self._unnamed[step.key] = step
+            elif step.key.action != AWAIT:
+                self._optional[step.key.action].append(step)
+            if step.last.action == WAIT and is_skippable(step):
+                self.skippable_waits.append(step)
+            if not (step.late or step.optional):
+                self._last = step
+        self._absorbed = len(steps)
+
+    def begin_command(self) -> None:
+        self.matches, self.is_reissued = [], bool(self._again)
+
+    def rewind(self) -> None:
+        """Let the present command be issued again, and get the same keys and no new ones."""
+        self._again, self.matches = self.matches, []
+        self._absorbed = len(self._history.scopes.get(self.scope, ()))
+        for match in self._again:
+            step = self._history.steps.get(match.key)
+            if step and match.action == WAIT and is_skippable(step):
+                self.skippable_waits.appendleft(step)
+
+    def leave_behind(self, left_for: Callable[[], str]) -> None:
+        self._left_for = left_for
 
     @property
     def behind(self) -> bool:
-        """The run has been past this point before."""
+        """Whether the run has been past this point before."""
         return bool(self._unnamed or self._left_for or self._last)
 
     @property
     def has_unmatched_steps(self) -> bool:
-        """Unnamed steps lie ahead. Unlike named ones, code may not leave them out."""
+        """Whether unnamed steps lie ahead. Unlike named ones, code may not leave them out."""
         return bool(self._unnamed or self._left_for)
-
-    @property
-    def passed_by(self) -> set[Step]:
-        """The optional steps that the code has not come back to."""
-        return set(chain.from_iterable(self._optional.values()))
 
     def take(
         self,
@@ -66,13 +106,20 @@ class Cursor:
         arguments: bytes | None = None,
         fits: Callable[[Step], bool] = lambda step: True,
     ) -> tuple[Key, Step | None]:
-        """`fits` says whether an optional step is this very call."""
-        if name is None and action in self._optional and (made := self._optional_for(action, fits)):
-            self.latest = action, made.key
-            return made.key, made
-        key = self._next_key(action, name)
+        """The call's key, and its step if it has one. `fits` says if an optional step is it."""
+        earlier = self._again.pop(0) if self._again else None
+        optional = None
+        if earlier is None and name is None and action in self._optional:
+            optional = self._optional_for(action, fits)
+        known = earlier or optional
+        key = known.key if known else self._next_key(action, name)
         step = self._history.steps.get(key)
-        self.latest = action, key
+        self.latest = Match(
+            action, name, arguments, key, step, not (step and (step.settled or step.child))
+        )
+        self.matches.append(self.latest)
+        if optional or (earlier and earlier.step and name is None):
+            return key, step  # the two have been compared
         if step is None and not (self._unnamed or self._named or self._stored):
             return key, None  # new ground, with no record left to compare it with
         if name is None and arguments is not None and not (step and step.arguments == arguments):
@@ -95,7 +142,7 @@ class Cursor:
         return key, step
 
     def catch_up(self, doing: str) -> None:
-        """For what may only happen at the end of history."""
+        """Raise unless history ends here, since the code is `doing` what may only happen there."""
         if self.has_unmatched_steps:
             raise misfit(f"it {doing} where the run had gone on to {self.expected()}.")
         self._last = None
@@ -109,7 +156,7 @@ class Cursor:
             raise misfit(f"it moves on where the run had gone on to {self.expected()}.")
 
     def skippable_waits_until(self, step: Step | None) -> Iterator[Step]:
-        """Each such wait once, in its recorded order: code may have dropped or moved it."""
+        """Give each skippable wait once, in recorded order: code may have dropped or moved it."""
         waits = self.skippable_waits
         while waits and (step is None or waits[0].position <= step.position):
             yield waits.popleft()
@@ -134,7 +181,7 @@ class Cursor:
 
     @property
     def may_be_behind(self) -> bool:
-        """Also if a repair has left steps ahead that were no handler's, which may yet be taken."""
+        """Whether it is behind, or a repair has left steps ahead that code may yet come to."""
         return self.behind or not all(step.handling for step in self.leftovers())
 
     def _next_key(self, action: str, name: str | None) -> Key:

@@ -49,7 +49,7 @@ def needs_an_answer(step: Step) -> bool:
 
 
 def warning(turn: Turn, stuck_at: Step | None) -> str:
-    """For whoever may cancel a blocked run: another call that the undos would pass over."""
+    """Tell whoever may cancel a blocked run of another call that the undos would pass over."""
     history = turn.history
     for step in reversed(history.main_steps() if turn.has_stakes and not history.ending else []):
         is_open = (

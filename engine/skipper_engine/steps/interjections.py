@@ -5,91 +5,76 @@ arguments see them. Each leaves a record that names that call, and replay instal
 """
 
 import dis
-import sys
 from functools import lru_cache
 from types import CodeType, FrameType
-from typing import TYPE_CHECKING
 
 from skipper_engine import app_code
 from skipper_engine.history.documents import SignalOutcome
 from skipper_engine.history.records import MAIN, Interjection, Key
 from skipper_engine.steps import signals
+from skipper_engine.steps.branch import Branch
+from skipper_engine.steps.commands import Command, Done
 from skipper_engine.steps.fields import Draft
 from skipper_engine.turn.halts import Interrupted
-
-if TYPE_CHECKING:
-    from skipper_engine.execution.execution import Flow
+from skipper_engine.turn.turn import Turn
 
 _THE_START = Key(MAIN, "", -1)
 
 
-class Interjections:
-    """One pass's place among the recorded ones."""
+class BeginMethod(Command):
+    """Lets signals in before the method's first line."""
 
-    def __init__(self, flow: "Flow") -> None:
-        self._flow = flow
-        self._installed = 0
-        self._latest = _THE_START
-        has_any = flow.definition is not None and flow.scope == MAIN
-        self._names = flow.definition.interjecting if flow.definition and has_any else []
-        self.matter = has_any and bool(self._names or flow.turn.history.interjections)
+    admits_signals = True
 
-    def after_a_call(self) -> None:
-        """Install those that followed this call, or apply new ones if history ends here."""
-        flow = self._flow
-        if flow.replay.latest:
-            self._latest = flow.replay.latest[1]
-        step = flow.turn.history.steps.get(self._latest)
-        while (record := self._next()) and record[:3] == self._latest:
-            self._install(record)
-        if step and not step.child and step.settled:
-            self.before(step.position)
-        # After a crash the next action may have been in flight, and must get the same arguments.
-        if not (
-            self._next() or flow.replaying or flow.replay.may_be_behind or flow.turn.after_loss
-        ):
-            self.apply_new()
-
-    def before(self, position: int | None) -> None:
-        """Install all from before that step began, or all: newer code may have lost their call."""
-        while (record := self._next()) and (position is None or record.steps <= position):
-            self._install(record)
-
-    def apply_new(self) -> None:
-        flow, turn = self._flow, self._flow.turn
-        if flow.replay.latest:
-            self._latest = flow.replay.latest[1]
-        while self._names and not turn.cancel and (message := turn.inbox.find(self._names)):
-            flow.go_live(adds_record=True)
-            draft = Draft(flow.fields, None)
-            outcome = signals.apply(flow, draft, message)
-            draft.close()
-            if draft.changes and not _half_assigned().isdisjoint(flow.fields.read(draft.changes)):
-                return
-            if turn.engine.interrupts.struck():
-                raise Interrupted
-            turn.inbox.consume_early(message, outcome or SignalOutcome(outcome="applied").seal())
-            record = Interjection(
-                *self._latest, len(turn.history.steps), message.seq, draft.changes
-            )
-            turn.record(record, urgent=True)
-            self._install(record)
-
-    def _next(self) -> Interjection | None:
-        recorded = self._flow.turn.history.interjections
-        return recorded[self._installed] if self._installed < len(recorded) else None
-
-    def _install(self, record: Interjection) -> None:
-        self._flow.fields.install(record.changes)
-        self._installed += 1
+    def step(self, turn: Turn, branch: Branch) -> Done:
+        return Done()
 
 
-def _half_assigned() -> set[str]:
+def after_a_call(turn: Turn, branch: Branch) -> None:
+    """Install those that followed the latest call, or apply new ones if history ends here."""
+    recorded, key = turn.history.interjections, _latest_key(branch)
+    while branch.interjected < len(recorded) and recorded[branch.interjected][:3] == key:
+        branch.install_interjections(most=1)
+    if (step := turn.history.steps.get(key)) and not step.child and step.settled:
+        branch.install_interjections(before=step.position)
+    is_behind = (
+        branch.interjected < len(recorded) or branch.replaying or branch.cursor.may_be_behind
+    )
+    # After a crash the next action may have been in flight, and must get the same arguments.
+    if not (is_behind or turn.in_flight.is_possible):
+        apply_new(turn, branch)
+
+
+def apply_new(turn: Turn, branch: Branch) -> None:
+    definition, fields = branch.program.definition, branch.program.fields
+    names = definition.interjecting if definition and branch.scope == MAIN else []
+    while names and not turn.cancel and (message := turn.inbox.find(names)):
+        branch.go_live(turn, adds_record=True)
+        draft = Draft(fields, None)
+        outcome = signals.apply(turn, branch, draft, message)
+        draft.close()
+        changed = fields.read(draft.changes)
+        if changed and not _half_assigned(branch.frame()).isdisjoint(changed):
+            return
+        if turn.engine.interrupts.struck():
+            raise Interrupted
+        turn.inbox.consume_early(message, outcome or SignalOutcome(outcome="applied").seal())
+        steps = len(turn.history.steps)
+        turn.record(
+            Interjection(*_latest_key(branch), steps, message.seq, draft.changes), urgent=True
+        )
+        branch.install_interjections()
+
+
+def _latest_key(branch: Branch) -> Key:
+    return branch.cursor.latest.key if branch.cursor.latest else _THE_START
+
+
+def _half_assigned(frame: FrameType | None) -> set[str]:
     """The attributes that the calling code has read and will set, as in `self.total += act()`.
 
     A signal's change to one of them would be overwritten, so that signal has to wait.
     """
-    frame: FrameType | None = sys._getframe()
     while frame and app_code.package_of(frame) in app_code.OURS:
         frame = frame.f_back
     found: set[str] = set()

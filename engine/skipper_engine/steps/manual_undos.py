@@ -15,7 +15,7 @@ _VAGUE = [blob.pack(value) for value in (None, True, False)]
 
 
 class UnclearUndo(SkipperError):
-    """It is recorded for an undo that may be wrong to make, for a person to decide."""
+    """The error that is recorded for an undo that may be wrong to make, for a person to decide."""
 
 
 class ManualCall(NamedTuple):
@@ -51,7 +51,7 @@ class ManualUndos:
         return step in self._undone
 
     def objection(self, step: Step) -> UnclearUndo | None:
-        """There is one if a call had the step's result, but other arguments or an unknown end."""
+        """Object if a call had the step's result, but other arguments or an unknown end."""
         if (call := self._unclear.get(step)) is None:
             return None
         how = "with other arguments" if call.has_returned else "with an unknown outcome"
@@ -69,7 +69,7 @@ class ManualUndos:
         return next((call.undo for call in self.strays if failed.order < call.step.order), None)
 
     def stored_strays(self) -> list[Any] | None:
-        """For the parent, in the form that a record's `undos` has."""
+        """The strays in the form that a record's `undos` has, for the parent."""
         return [[c.undo, c.arguments, dict(c.form), c.has_returned] for c in self.strays] or None
 
     def _pair(self, call: ManualCall, is_stray: bool) -> None:

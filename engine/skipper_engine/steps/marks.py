@@ -1,42 +1,59 @@
-"""Durable calls that only leave a mark: versions, the point of no return, a new generation."""
+"""Commands that only leave a mark: a version, the point of no return, a new start."""
 
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
 from skipper_engine.definitions.members import VersionGate
 from skipper_engine.errors import DefinitionError
 from skipper_engine.history.records import MAIN, Cleared, Version
+from skipper_engine.steps.branch import Branch, Mode
+from skipper_engine.steps.commands import Command, Done
 from skipper_engine.turn.halts import ContinueAsNew
-
-if TYPE_CHECKING:
-    from skipper_engine.execution.execution import Flow
+from skipper_engine.turn.turn import Turn
 
 
-def version(flow: "Flow", change: str, lowest: int, highest: int) -> int:
-    gate, turn = VersionGate(change, lowest, highest), flow.turn
-    declared = flow.definition.gates.values() if flow.definition else ()
-    if fixed := turn.start.versions.get(change) or turn.history.versions.get(change):
-        return gate.check(fixed)
-    if flow.rehearsal or any(other.change == change for other in declared):
-        return gate.check(1)
-    value = gate.check(1 if flow.replay.may_be_behind else highest)
-    turn.record(Version(change, value))
-    return value
+@dataclass
+class ChooseVersion(Command):
+    change: str
+    lowest: int
+    highest: int
+
+    def step(self, turn: Turn, branch: Branch) -> Done:
+        change, definition = self.change, branch.program.definition
+        gate = VersionGate(change, self.lowest, self.highest)
+        declared = definition.gates.values() if definition else ()
+        if fixed := turn.start.versions.get(change) or turn.history.versions.get(change):
+            return Done(gate.check(fixed))
+        if branch.mode is Mode.REBUILD or any(other.change == change for other in declared):
+            return Done(gate.check(1))
+        value = gate.check(1 if branch.cursor.may_be_behind else self.highest)
+        turn.record(Version(change, value))
+        return Done(value)
 
 
-def clear_compensations(flow: "Flow") -> None:
+class ClearCompensations(Command):
     """Cancelled is never raised here, so nothing can come between an action and this call."""
-    cleared = flow.turn.history.cleared
-    positions = [
-        step.position for step in flow.steps if step.arguments and step.position not in cleared
-    ]
-    flow.steps.clear()
-    if positions and not flow.rehearsal:
-        flow.before_going_live()
-        flow.turn.record(Cleared(flow.turn.now(), positions), urgent=True)
+
+    def step(self, turn: Turn, branch: Branch) -> Done:
+        cleared = turn.history.cleared
+        positions = [s.position for s in branch.steps if s.arguments and s.position not in cleared]
+        branch.steps.clear()
+        if positions and branch.mode is not Mode.REBUILD:
+            branch.program.before_going_live(turn)
+            turn.record(Cleared(turn.now(), positions), urgent=True)
+        return Done()
 
 
-def continue_as_new(flow: "Flow", args: tuple[Any, ...], kwargs: dict[str, Any]) -> ContinueAsNew:
-    if flow.scope != MAIN or flow.definition is None:
-        raise DefinitionError("on_finished can't call continue_as_new: the run has ended.")
-    flow.next_input = flow.definition.signature.encode(args, kwargs)
-    return ContinueAsNew()
+@dataclass
+class StartOver(Command):
+    """`continue_as_new`."""
+
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    def step(self, turn: Turn, branch: Branch) -> Done:
+        definition = branch.program.definition
+        if branch.scope != MAIN or definition is None:
+            raise DefinitionError("on_finished can't call continue_as_new: the run has ended.")
+        branch.continue_as_new(definition.signature.encode(self.args, self.kwargs))
+        return Done(ContinueAsNew())

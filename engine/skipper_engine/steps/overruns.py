@@ -7,28 +7,26 @@ can see whether it has ended, also if the process has died and taken the thread 
 import threading
 from concurrent.futures import Future, wait
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from skipper_engine import forks
 from skipper_engine.clock import SECOND, after
 from skipper_engine.codec import blob
 from skipper_engine.errors import StoreError
 from skipper_engine.history.documents import Detail, Start
-from skipper_engine.history.records import UNDO, Ending
+from skipper_engine.history.records import Ending
 from skipper_engine.history.steps import Step
 from skipper_engine.host.engine import Engine
+from skipper_engine.host.ports import LeaseKeeper
 from skipper_engine.logs import log
 from skipper_engine.runs import creating, keys
 from skipper_engine.status import FINAL, Status
-from skipper_engine.steps import children
+from skipper_engine.steps.branch import Branch, Parked
 from skipper_engine.store.rows import DELAYED, Run
 from skipper_engine.turn.halts import LeaseLost
-from skipper_engine.turn.heartbeat import Heartbeat
 from skipper_engine.turn.lease import Lease
+from skipper_engine.turn.transitions import Finish
 from skipper_engine.turn.turn import Turn
-
-if TYPE_CHECKING:
-    from skipper_engine.execution.execution import Flow
 
 WORKFLOW = DELAYED + "skipper.overrun"
 
@@ -39,21 +37,19 @@ _LOOK_AGAIN = 30 * SECOND
 class Overrun:
     """One thread that was left behind."""
 
-    def __init__(self, turn: Turn, heartbeat: Heartbeat, outcome: Future[Any]) -> None:
+    def __init__(self, turn: Turn, heartbeat: LeaseKeeper, outcome: Future[Any]) -> None:
         """The turn's next write stores its run."""
         engine, now = turn.engine, turn.now()
         unique = keys.uuid4(turn.run, f"overrun {turn.run.epoch}", len(turn.history.records))
-        self.id = children.child_id(turn.run, unique.hex)
+        self.id = keys.child_id(turn.run.id, unique.hex)
         start = Start(input=blob.pack({}), at=now)
         run = creating.new_run(engine, self.id, WORKFLOW, turn.run.queue, start)
-        run.status, run.leased, run.epoch = Status.RUNNING.value, True, 1
-        run.due_at, run.parent, run.parent_id = now + engine.policy.lease, turn.run.uid, turn.run.id
         turn.require_format()
-        turn.new_children.append((run, {}))
-        self._arguments = engine, heartbeat, replace(run), outcome
+        turn.add_child(creating.leased(engine, run))
+        self._arguments = engine, heartbeat, replace(turn.new_children[self.id][0]), outcome
 
     def watch(self) -> None:
-        """To be called once its run is stored."""
+        """Start the thread that waits for it. Its run must be stored by now."""
         name = "skipper-overrun"
         threading.Thread(target=_watch, args=self._arguments, name=name, daemon=True).start()
 
@@ -68,8 +64,8 @@ def begin(turn: Turn, outcome: Future[Any] | None) -> Overrun | None:
 
 
 def finish(turn: Turn) -> None:
-    """Whoever gets to this has seen the thread end, or has taken over from its dead process."""
-    turn.finish(Ending(Status.COMPLETED.value, turn.now(), blob.pack(None)), if_no_news=False)
+    """End its run. The caller has seen the thread end, or has taken over from its dead process."""
+    turn.commit(Finish(Ending(Status.COMPLETED.value, turn.now(), blob.pack(None))))
 
 
 def is_running(turn: Turn, step: Step) -> bool:
@@ -79,7 +75,7 @@ def is_running(turn: Turn, step: Step) -> bool:
     return seen is not None and seen.status not in FINAL
 
 
-def park(flow: "Flow", step: Step, cancellable: bool) -> None:
+def parked(turn: Turn, branch: Branch, step: Step, cancellable: bool) -> Parked:
     detail = Detail(
         reason=(
             f"An attempt of {step} passed its timeout and is still running, so it could yet take "
@@ -89,13 +85,12 @@ def park(flow: "Flow", step: Step, cancellable: bool) -> None:
         waiting_for=f"the end of an attempt of {step}",
         failing_since=step.failing_since,
     )
-    status = Status.COMPENSATING if flow.scope == UNDO else Status.RETRYING
-    until = after(flow.turn.now(), _LOOK_AGAIN)
-    flow.park(status, until, detail, cancellable=cancellable, reports=1)
+    until = after(turn.now(), _LOOK_AGAIN)
+    return branch.parked(turn, Status.RETRYING, until, detail, cancellable=cancellable, reports=1)
 
 
-def _watch(engine: Engine, heartbeat: Heartbeat, run: Run, outcome: Future[Any]) -> None:
-    turn = Turn(engine, Lease(engine, run), inline=True)
+def _watch(engine: Engine, heartbeat: LeaseKeeper, run: Run, outcome: Future[Any]) -> None:
+    turn = Turn(Lease(engine, run), inline=True)
     on_sqlite = not engine.store.database.dialect.has_row_locks
     try:
         with heartbeat.renewing(turn.lease):
@@ -105,6 +100,6 @@ def _watch(engine: Engine, heartbeat: Heartbeat, run: Run, outcome: Future[Any])
             with forks.held_off(firmly=on_sqlite):
                 turn.load()
                 finish(turn)
-                turn.send_wakes()
+                turn.send_wake_ups()
     except (LeaseLost, StoreError) as error:
         log.warning("An attempt that passed its timeout is no longer watched: %r.", error)

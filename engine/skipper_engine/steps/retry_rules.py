@@ -1,6 +1,6 @@
 """What a failed attempt leads to: another attempt, an error for workflow code, or a person."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from skipper_engine.clock import SECOND, nanos
 from skipper_engine.definitions import network, verdicts
@@ -9,12 +9,10 @@ from skipper_engine.errors import RetryableError
 from skipper_engine.history.records import Doubt, StepOutcome
 from skipper_engine.history.steps import Step
 from skipper_engine.steps import doubts
+from skipper_engine.steps.call import Call
 from skipper_engine.steps.transactional import RolledBack
 from skipper_engine.store import conflicts
 from skipper_engine.turn.turn import Turn
-
-if TYPE_CHECKING:
-    from skipper_engine.steps.attempts import Call
 
 # Middleware is retried whatever it raises, but only network trouble is worth waiting out.
 _MIDDLEWARE_ATTEMPTS = 5
@@ -22,6 +20,8 @@ _FIRST_PAUSE, _LONGEST_PAUSE = SECOND // 25, 600 * SECOND
 
 
 class Ruling(NamedTuple):
+    """What to record for a failed attempt. With a `pause`, another follows."""
+
     outcome: StepOutcome
     error: Exception
     doubt: int
@@ -31,7 +31,7 @@ class Ruling(NamedTuple):
 
 
 def rule(
-    turn: Turn, call: "Call", step: Step | None, raised: Exception, number: int, is_awaited: bool
+    turn: Turn, call: Call, step: Step | None, raised: Exception, number: int, is_awaited: bool
 ) -> Ruling:
     """`is_awaited` says that a cancel is waiting to hear how the call ended."""
     retry, error = call.retry, raised.error if isinstance(raised, Verdict) else raised
@@ -75,20 +75,20 @@ def rule(
 
 
 def _excused_pause(turn: Turn, step: Step | None) -> int:
-    """Soon after a conflict. A statement that always times out is tried less and less often."""
+    """The pause is short after a conflict, and ever longer if a statement always times out."""
     if step is None or not step.failures:
         return _FIRST_PAUSE
     usual = min(_FIRST_PAUSE << min(step.excused, 20), turn.engine.policy.grace)
     return max(usual, min((turn.now() - step.failing_since) // 20, _LONGEST_PAUSE))
 
 
-def _has_attempts_left(call: "Call", error: Exception, number: int) -> bool:
+def _has_attempts_left(call: Call, error: Exception, number: int) -> bool:
     if call.only_watches and call.retry.attempts is None and not network.trouble_of(error):
         return number < _MIDDLEWARE_ATTEMPTS
     return call.retry.allows(number + 1)
 
 
-def _pause(turn: Turn, call: "Call", error: Exception, number: int) -> int:
+def _pause(turn: Turn, call: Call, error: Exception, number: int) -> int:
     if isinstance(error, RetryableError) and error.after is not None:
         return nanos("after", error.after)
     usual = int(call.retry.pause_after(number) * turn.engine.clock.jitter())

@@ -1,23 +1,19 @@
 """Running one signal's handler. One that fails leaves no trace in the state fields."""
 
-from typing import TYPE_CHECKING
-
 from skipper_engine.codec import failures
 from skipper_engine.errors import Rejected
 from skipper_engine.history.documents import SignalBody, SignalOutcome
 from skipper_engine.status import Status
+from skipper_engine.steps.branch import Branch
 from skipper_engine.steps.fields import Draft
 from skipper_engine.store.rows import InboxMessage
-from skipper_engine.turn.alerts import ErrorOrigin
 from skipper_engine.turn.halts import Block
-
-if TYPE_CHECKING:
-    from skipper_engine.execution.execution import Flow
+from skipper_engine.turn.turn import Turn
 
 
-def apply(flow: "Flow", draft: Draft, message: InboxMessage) -> bytes | None:
-    """Gives the outcome for the receipt; the usual one, applied with no result, isn't stored."""
-    definition, turn = flow.definition, flow.turn
+def apply(turn: Turn, branch: Branch, draft: Draft, message: InboxMessage) -> bytes | None:
+    """Run the handler, and give the receipt's outcome. "Applied, with no result" isn't stored."""
+    definition = branch.program.definition
     if definition is None or message.name not in definition.signals:
         raise Block(
             f"Signal {message.seq} is {message.name!r}, which the last worker to try doesn't know. "
@@ -30,7 +26,7 @@ def apply(flow: "Flow", draft: Draft, message: InboxMessage) -> bytes | None:
     try:
         given = signature.decode(SignalBody.read(message.body).arguments)
         what = f"The signal handler {signature.name}"
-        with definition.isolated(what, flow.run_id, constants, draft.touch) as instance:
+        with definition.isolated(what, turn.run.id, constants, draft.touch) as instance:
             value = getattr(instance, message.name)(*given.args, **given.kwargs)
         stored = None if value is None else signature.result.checked(value)
         draft.accept(vars(instance))
@@ -42,7 +38,7 @@ def apply(flow: "Flow", draft: Draft, message: InboxMessage) -> bytes | None:
         if not isinstance(error, Exception) or turn.engine.interrupts.caused(error):
             raise
         failure = failures.encode(error)
-        turn.origin = ErrorOrigin.of(error, failure)
+        turn.note_error(error, failure)
         raise Block(
             f"Signal {message.seq} ({message.name}) failed with "
             f"{str(failures.describe(error)).rstrip('.')}. It is kept: deploy a fix and the run "

@@ -1,14 +1,15 @@
 """An attempt whose writes to the app's tables commit together with its checkpoint."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 from skipper_engine.clock import Overdue
 from skipper_engine.codec import failures
-from skipper_engine.context import InAction
 from skipper_engine.definitions.policies import Again
 from skipper_engine.errors import RetryableError, SkipperError, StoreError, StoreUnavailable
 from skipper_engine.history.records import Attempt, StepOutcome
+from skipper_engine.host.action_context import InAction
 from skipper_engine.logs import log
 from skipper_engine.store import conflicts, outages
 from skipper_engine.store.rows import Write
@@ -33,8 +34,12 @@ def attempt(
     engine, began, was_overtaken = turn.engine, turn.now(), _was_overtaken(turn)
     writing = committing = False
     try:
-        with engine.environment.around_action(), engine.environment.transaction(engine) as shared:
-            inside.transaction, shared.serves = shared, engine.store
+        with (
+            ExitStack() as lending,
+            engine.environment.around_action(),
+            engine.environment.transaction(engine) as shared,
+        ):
+            lending.enter_context(inside.writing_in(shared))
             # Under snapshot isolation each heartbeat and signal dooms a long action, which would
             # then never get through. The lock holds up senders, so it is only taken where needed.
             if was_overtaken or not engine.store.database.dialect.has_row_locks:
@@ -47,6 +52,7 @@ def attempt(
             write = Write({"history": packed.tail, "updated_at": turn.now()}, packed.segments)
             if not shared.runs.write_with_an_action(turn.run, write):
                 raise LeaseLost
+            engine.faults.before_action_commit(inside)
             committing = True
     except Exception as error:
         cause = error.error if isinstance(error, Again) else error
@@ -64,9 +70,7 @@ def attempt(
             raise kind(f"A transactional action's commit failed: {_bare(error)}") from error
         else:
             raise
-    finally:
-        inside.transaction = None
-    turn.lease.note(write)
+    turn.run.note_write(write)
     try:
         turn.record(record)
     finally:  # after a time limit here, the record must not be written a second time

@@ -28,8 +28,6 @@ class Caller(Tables):
 
     # What `sk.connection()` gives to a transactional action.
     connection: Any
-    # The store whose action this transaction belongs to.
-    serves: Store | None = None
 
     def __init__(self, database: Database | Joined, namespace: str) -> None:
         super().__init__(database, namespace)

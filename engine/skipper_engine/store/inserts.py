@@ -94,9 +94,10 @@ class Inserts:
         insert = unless_paused if run.leased else usual
         while insert.execute(connection, row.values) != 1:
             if taken := only_run(connection.execute(self._current(GET), key)):
-                run.pauses = taken.pauses
+                run.note_pauses(taken.pauses)
                 return None if taken.uid == run.uid else taken  # ours, if a reply was lost
-            run.pauses, insert = connection.scalar(sa.select(PAUSES), key) or 0, usual
+            run.note_pauses(connection.scalar(sa.select(PAUSES), key) or 0)
+            insert = usual
         row.complete(connection, runs, namespace=self._namespace, id=run.id)
         self._tag([run.id], labels, connection)
         return None

@@ -1,8 +1,8 @@
-"""What the store takes and gives."""
+"""The rows that the store gives, and the writes that it takes."""
 
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 # It starts the name of a state machine's event in the inbox. No method's name can.
 EVENT_MARK = "#"
@@ -55,6 +55,50 @@ class Run:
     detail: bytes | None = None
     # Not a column, but `PAUSES` as it was when the row was read.
     pauses: int = 0
+
+    def wake_up(self) -> "WakeUp":
+        return WakeUp(self.id, self.queue, self.due_at or 0, workflow=self.workflow)
+
+    def note_write(self, write: "Write") -> None:
+        """Bring this copy of the row up to date with a write that is committed."""
+        for column, value in write.columns.items():
+            setattr(self, column, value)
+        self.revision += 1
+        self.segments += len(write.segments)
+
+    def note_news(self, seen: "RunHeader") -> None:
+        """Take over the columns that others write while the run is leased."""
+        self.inbox, self.reports, self.cancel = seen.inbox, seen.reports, seen.cancel
+        self.pauses = seen.pauses
+
+    def note_pauses(self, pauses: int) -> None:
+        self.pauses = pauses
+
+
+class Columns(TypedDict, total=False):
+    """The columns of a run that a write may set."""
+
+    status: str
+    updated_at: int
+    start: bytes
+    due_at: int | None
+    claimed_at: None
+    sent_at: int | None
+    leased: bool
+    epoch: int
+    lost: int
+    stalls: int
+    heeded: bool
+    applied: int
+    awaited: int | None
+    generation: int
+    segments: int
+    ending: str | None
+    action: str | None
+    timing: int | None
+    state: bytes | None
+    history: bytes | None
+    detail: bytes | None
 
 
 class RunHeader(NamedTuple):
@@ -125,7 +169,7 @@ class InboxMessage(NamedTuple):
 
 
 class WakeUp(NamedTuple):
-    """A run that is due, or will be."""
+    """What a message needs to wake a run that is due, or will be."""
 
     id: str
     queue: str
@@ -150,7 +194,7 @@ class Delivery(NamedTuple):
 class Write:
     """All that one commit changes about a run."""
 
-    columns: dict[str, Any]
+    columns: Columns
     segments: list[bytes] = field(default_factory=list)
     outcomes: dict[int, bytes] = field(default_factory=dict)
     # For a new generation: drops the old history, and signals up to this number and this instant.
@@ -164,8 +208,11 @@ class Write:
     heeds: bool = False
     # No signal could change it, so of all news only a cancel or a child's end holds it up.
     passes_signals: bool = False
-    # Filled in by the store, if the word wakes the parent.
+    # Filled in by the store, if the report wakes the parent.
     woken: WakeUp | None = None
+
+    def note_woken(self, parent: WakeUp | None) -> None:
+        self.woken = parent
 
     @property
     def touches_other_rows(self) -> bool:

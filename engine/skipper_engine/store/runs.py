@@ -17,7 +17,7 @@ from skipper_engine.store.database import Database, Joined
 from skipper_engine.store.impatience import WithinAMoment
 from skipper_engine.store.inserts import Inserts
 from skipper_engine.store.mysql_chunks import Parcel, parcel
-from skipper_engine.store.rows import Run, RunHeader, Write
+from skipper_engine.store.rows import Columns, Run, RunHeader, Write
 from skipper_engine.store.schema import PAUSES, THIS_RUN, inbox, runs, segments
 
 _HEADER = sa.select(*(runs.c[name] for name in RunHeader._fields[:-1]), PAUSES).where(THIS_RUN)
@@ -165,13 +165,13 @@ class Runs:
         if write.report and self._database.expects_held_rows:
             self.refuse_if_held(run.parent_id)
         conditional = _WRITE_IF_ONLY_SIGNALS if but_signals else _WRITE_IF_NO_NEWS
-        row = self._parcel(write.columns)
+        row = self._parcel({**write.columns})
         work = partial(self._write, run, write, row, conditional if if_no_news else _WRITE)
         if row.held_back or write.touches_other_rows:
             return self._database.transaction(work)
         return self._database.statement(work)
 
-    def abandon(self, run: Run, columns: dict[str, Any]) -> bool:
+    def abandon(self, run: Run, columns: Columns) -> bool:
         """Give up a lease as lost, whatever became of the last write under it."""
         values = {**self._fence(run), **columns}
         return self._database.statement(lambda c: c.execute(_ABANDON, values).rowcount == 1)
@@ -181,13 +181,16 @@ class Runs:
 
         def work(connection: sa.Connection) -> bool:
             with self._database.dialect.impatiently(connection):
-                return self._write(run, write, self._parcel(write.columns), _WRITE, connection)
+                return self._write(run, write, self._parcel({**write.columns}), _WRITE, connection)
 
         return self._database.statement(work)
 
-    def release(self, run: Run, columns: dict[str, Any], is_in_doubt: bool) -> None:
+    def release(self, run: Run, columns: Columns, is_in_doubt: bool) -> None:
         """Give up a lease that is not to count as lost. In doubt, an action may have been made."""
-        update, values = _RELEASE_IN_DOUBT if is_in_doubt else _RELEASE, self._fence(run) | columns
+        update, values = (
+            _RELEASE_IN_DOUBT if is_in_doubt else _RELEASE,
+            {**self._fence(run), **columns},
+        )
         self._database.statement(lambda c: c.execute(update, values))
 
     def _write(
@@ -223,11 +226,11 @@ class Runs:
             rows = [{"_uid": run.uid, "_seq": s, "outcome": o} for s, o in write.outcomes.items()]
             connection.execute(_SET_OUTCOME, rows)
         audit.add(connection, write.signed)
-        for born, labels in write.new_runs:
-            if self._inserts.insert_on(connection, born, labels):
-                raise RunConflict(f"Run {born.id!r} was started elsewhere at the same moment.")
+        for new, labels in write.new_runs:
+            if self._inserts.insert_on(connection, new, labels):
+                raise RunConflict(f"Run {new.id!r} was started elsewhere at the same moment.")
         if report:
-            write.woken = report.deliver(write.columns["updated_at"])
+            write.note_woken(report.deliver(write.columns["updated_at"]))
         if write.forget:
             last, sent_before = write.forget
             connection.execute(segments.delete().where(segments.c.uid == run.uid))

@@ -2,12 +2,8 @@
 
 import logging
 import re
-import traceback
 from contextlib import suppress
-from types import TracebackType
-from typing import TYPE_CHECKING, NamedTuple
 
-from skipper_engine import app_code
 from skipper_engine.clock import SECOND, roughly
 from skipper_engine.codec import failures
 from skipper_engine.codec.credentials import redact
@@ -19,9 +15,7 @@ from skipper_engine.logs import log
 from skipper_engine.status import Status
 from skipper_engine.store.rows import Run
 from skipper_engine.turn.halts import Block
-
-if TYPE_CHECKING:
-    from skipper_engine.turn.turn import Turn
+from skipper_engine.turn.turn import Turn
 
 # A reason may quote a time, an address or a random id, and still have the same cause.
 _NUMBERS = re.compile(r"[0-9a-f]*[0-9][0-9a-f]*|\b[a-f]{4}\b")
@@ -29,28 +23,8 @@ _NAMED = 10
 _LONG = 600 * SECOND
 
 
-class ErrorOrigin(NamedTuple):
-    """Where an error began. Its frames are only to be had in the turn that saw it raised."""
-
-    stored: bytes | None
-    trace: TracebackType | None
-
-    @classmethod
-    def of(cls, error: BaseException, stored: bytes | None) -> "ErrorOrigin":
-        """Without our own frames, and without the variables that a reporter would send along."""
-        entries, entry, trace = [], error.__traceback__, None
-        while entry:
-            entries.append(entry)
-            entry = entry.tb_next
-        for entry in reversed(entries):
-            if app_code.package_of(entry.tb_frame) not in app_code.OURS:
-                trace = TracebackType(trace, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
-        traceback.clear_frames(trace)
-        return cls(stored, trace)
-
-
-def blocked(turn: "Turn", block: Block, old_status: str, old_detail: bytes | None) -> None:
-    """Once: not again when the run tries the same code again, nor for a parent of a stuck child."""
+def blocked(turn: Turn, block: Block, old_status: str, old_detail: bytes | None) -> None:
+    """Log a block as an error, unless it repeats the last one or is that of a stuck child."""
     message, run = "Run %r of %s is %s. %s", turn.run
     facts = (run.id, run.workflow, block.status, block.detail.reason)
     is_known = old_status == Status.BLOCKED and _is_repeat(block, old_detail)
@@ -58,12 +32,12 @@ def blocked(turn: "Turn", block: Block, old_status: str, old_detail: bytes | Non
         log.log(logging.DEBUG if run.stalls > 1 else logging.WARNING, message, *facts)
     else:
         error = _revived(turn, block.detail.error) or RunBlocked(block.detail.reason)
-        if block.detail.error is None and turn.origin and turn.origin.stored is None:
-            error = error.with_traceback(turn.origin.trace)
+        if block.detail.error is None and turn.error_origin and turn.error_origin.stored is None:
+            error = error.with_traceback(turn.error_origin.trace)
         log.error(message, *facts, exc_info=error)
 
 
-def retrying(turn: "Turn", step: Step, previous: Attempt | Wait | None) -> None:
+def retrying(turn: Turn, step: Step, previous: Attempt | Wait | None) -> None:
     """Warn once, with the attempt that shows that this is no passing fault."""
     since, ended = step.failing_since, previous.began + previous.took if previous else 0
     if max(ended, since) < since + _LONG <= step.last.began + step.last.took:
@@ -72,16 +46,16 @@ def retrying(turn: "Turn", step: Step, previous: Attempt | Wait | None) -> None:
         log.warning("Run %r has been retrying %s for %s, and goes on. The last error: %s", *facts)
 
 
-def failed(turn: "Turn", ending: Ending) -> None:
+def failed(turn: Turn, ending: Ending) -> None:
     if ending.status == Status.FAILED:
-        error = _revived(turn, turn.origin.stored if turn.origin else ending.error)
+        error = _revived(turn, turn.error_origin.stored if turn.error_origin else ending.error)
         run = turn.run
         log.error(
             "Run %r of %s failed with %s", run.id, run.workflow, ending.reason, exc_info=error
         )
 
 
-def ended(turn: "Turn", ending: Ending) -> None:
+def ended(turn: Turn, ending: Ending) -> None:
     if turn.run.inbox > turn.inbox.applied and (unused := turn.inbox.unused()):
         names = ", ".join(
             f"{message.label} ({message.name.lstrip('#')})" for message in unused[:_NAMED]
@@ -92,8 +66,8 @@ def ended(turn: "Turn", ending: Ending) -> None:
         )
 
 
-def unheard(turn: "Turn", ids: set[str], after: int, until: int | None = None) -> None:
-    """For a parent that listens no more: the failures among these delayed actions.
+def unheard_failures(turn: Turn, ids: set[str], after: int, until: int | None = None) -> None:
+    """Log the failures among these delayed actions, for a parent that listens no more.
 
     Those that fail later report themselves, as do those whose future was dropped at once.
     """
@@ -104,17 +78,17 @@ def unheard(turn: "Turn", ids: set[str], after: int, until: int | None = None) -
             if is_due and child.id in ids and child.status == Status.FAILED:
                 run = patiently(lambda: store.runs.get(child.id))  # noqa: B023
                 if run and not Start.read(run.start).unwatched:
-                    _delayed_action_failed(turn, run)
+                    _log_unheard_failure(turn, run)
         after = page[-1].report or 0
 
 
-def failed_apart(turn: "Turn") -> None:
-    """For a delayed action that has failed: says so, unless its parent is still to hear of it."""
+def delayed_action_failed(turn: Turn) -> None:
+    """Log that this delayed action has failed, unless its parent is still to hear of it."""
     if turn.start.unwatched or not _has_a_listener(turn):
-        _delayed_action_failed(turn, turn.run)
+        _log_unheard_failure(turn, turn.run)
 
 
-def _has_a_listener(turn: "Turn") -> bool:
+def _has_a_listener(turn: Turn) -> bool:
     ids, get = (turn.run.id, turn.run.parent_id or ""), turn.engine.store.runs.get
     run, parent = turn.lease.patiently(lambda: [get(id) for id in ids])
     if not (run and run.report and parent):
@@ -123,7 +97,7 @@ def _has_a_listener(turn: "Turn") -> bool:
     return is_of_this_generation or run.report <= (Start.read(parent.start).reports or 0)
 
 
-def _delayed_action_failed(turn: "Turn", run: Run) -> None:
+def _log_unheard_failure(turn: Turn, run: Run) -> None:
     stored = Detail.read(run.detail).error if run.detail else None
     log.error(
         "The delayed action %s of run %r failed, and nothing waits for it. It is run %r. %s",
@@ -139,14 +113,14 @@ def _is_repeat(block: Block, old_detail: bytes | None) -> bool:
     return False
 
 
-def _revived(turn: "Turn", stored: bytes | None) -> BaseException | None:
+def _revived(turn: Turn, stored: bytes | None) -> BaseException | None:
     """The stored copy of the error, because that has no credentials in it."""
     if stored is None:
         return None
     try:
         error = failures.decode(stored)
-        if turn.origin and turn.origin.stored == stored and turn.origin.trace:
-            return error.with_traceback(turn.origin.trace)
+        if turn.error_origin and turn.error_origin.stored == stored and turn.error_origin.trace:
+            return error.with_traceback(turn.error_origin.trace)
         error.add_note(failures.summary(stored).traceback)
     except (CodecError, AttributeError, TypeError):  # a frozen class takes no note
         return None

@@ -1,8 +1,12 @@
 """The ways in which a turn ends before its run does."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 from skipper_engine.history.documents import Detail
 from skipper_engine.history.steps import Step
 from skipper_engine.status import Status
+from skipper_engine.store.rows import DELAYED, Child
 
 
 class Suspend(GeneratorExit):
@@ -20,6 +24,10 @@ class Released(Exception):
     """The run is stored as it stands, and the lease is given up."""
 
 
+class HistoryEnded(Exception):
+    """Code that is only being replayed has come to where the run would go live."""
+
+
 class LeaseLost(Exception):
     """Another process has claimed the run."""
 
@@ -34,6 +42,11 @@ class Interrupted(Exception):
 
 class Block(Exception):
     """The run can't go on. If it `heals`, other code could fix it, so it is tried again."""
+
+    # The number of the child's report that is to wake the run.
+    awaited: int | None = None
+    # A cancel is waiting for that child, which may be past its point of no return.
+    holds_up_a_cancel = False
 
     def __init__(
         self,
@@ -50,13 +63,32 @@ class Block(Exception):
         self.status = status
         self.step = step
         self.action = step.last.action if step else None
-        # The child's report that is to wake it, if it is a child that is stuck.
-        self.awaited: int | None = None
-        # A cancel is waiting for that child, which may be past its point of no return.
-        self.holds_up_a_cancel = False
         self.detail = Detail(
             reason=reason, step=step.position if step else None, signal=signal, error=error
         )
+
+    def add_warning(self, sentences: str) -> None:
+        self.args = (f"{self}{sentences}",)
+        self.detail = replace(self.detail, reason=str(self))
+
+    def add_waiting_cancel(self) -> None:
+        self.detail = replace(self.detail, reason=f"{self} {THE_CANCEL_WAITS}")
+
+
+class BlockedByChild(Block):
+    """The run waits for a child that is blocked. Repairs of the run go to that child."""
+
+    def __init__(
+        self, step: Step, stuck: Sequence[Child], awaited: int, holds_up_a_cancel: bool
+    ) -> None:
+        child, more = stuck[0], len(stuck) - 1
+        its = Detail.read(child.detail) if child.detail else Detail()
+        others = f", as are {more} more, which retry() also reaches" if more else ""
+        reason = f"It waits for {step} (run {step.child!r}), which is blocked{others}. {its.reason}"
+        super().__init__(reason, heals=False, error=its.error)
+        self.action = child.action or step.last.action.removeprefix(DELAYED)
+        self.detail = replace(self.detail, child=step.child, child_revision=child.revision)
+        self.awaited, self.holds_up_a_cancel = awaited, holds_up_a_cancel
 
 
 FIX_OR_ROLL_BACK = "Deploy a fix or roll back, and the run goes on by itself."
@@ -70,8 +102,13 @@ THE_CANCEL_WAITS = (
 )
 
 
-def misfit(problem: str) -> Block:
-    return Block(f"The code no longer fits this run's history: {problem} {FIX_OR_ROLL_BACK}")
+def misuse(problem: object) -> Block:
+    return Block(f"{problem} {FIX_OR_ROLL_BACK}")
+
+
+def misfit(problem: str, error: bytes | None = None) -> Block:
+    reason = f"The code no longer fits this run's history: {problem} {FIX_OR_ROLL_BACK}"
+    return Block(reason, error=error)
 
 
 def from_a_newer_release(what: str) -> Block:

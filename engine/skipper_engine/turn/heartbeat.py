@@ -23,12 +23,14 @@ _all: "WeakSet[Heartbeat]" = WeakSet()
 
 @atexit.register
 def wait_for_handovers(**_: object) -> None:
-    """For a process that is about to exit, and would take unsaved results along."""
+    """Hold up a process that is about to exit, and would take unsaved results along."""
     for heartbeat in list(_all):
         heartbeat.wait_for_the_background()
 
 
 class Heartbeat:
+    """Renews the leases of turns that are under way, and of those still to be handed over."""
+
     _thread: threading.Thread | None
     # The leases whose turns are over, each with what its turn could not save.
     _in_background: dict[Lease, Any]
@@ -80,7 +82,7 @@ class Heartbeat:
         return True
 
     def take_the_unsaved(self) -> dict[Lease, Any]:
-        """For another process to save. Then nothing here waits for it."""
+        """Give up what is unsaved, for another process to save. Then nothing here waits for it."""
         unsaved, self._in_background = self._in_background, {}
         return unsaved
 
@@ -130,6 +132,6 @@ class Heartbeat:
             with forks.held_off(firmly=not store.database.dialect.has_row_locks):
                 renewed = store.schedule.renew([a.run for a in aging.values()], until)
             for run in renewed:
-                aging[id(run)].expires = until
+                aging[id(run)].note_renewal(until)
             with self._lock:
                 self._post(self._leases)

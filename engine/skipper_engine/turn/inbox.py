@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import Collection, Iterator
 from functools import partial
 
-from skipper_engine.host.engine import Engine
 from skipper_engine.store.rows import InboxMessage
 from skipper_engine.turn.lease import Lease
 
@@ -12,10 +11,12 @@ _PAGE = 100
 
 
 class Inbox:
-    def __init__(self, engine: Engine, lease: Lease) -> None:
+    """A turn's place among its run's signals, and the outcomes that it has yet to save."""
+
+    def __init__(self, lease: Lease) -> None:
         run = lease.run
         self._lease = lease
-        self._engine = engine
+        self._engine = lease.engine
         self._run = run
         self._page: deque[InboxMessage] = deque()
         self._read = run.applied
@@ -50,14 +51,14 @@ class Inbox:
         return self._found[0]
 
     def consume_early(self, message: InboxMessage, outcome: bytes) -> None:
-        """It may be ahead of its turn, so its outcome is what marks it as applied."""
+        """Use a signal that may have others ahead of it. Its outcome marks it as applied."""
         self._engine.observer.received(message)
         self._used_early.add(message.seq)
         self.outcomes[message.seq] = outcome
         self.peek()
 
     def unused(self) -> list[InboxMessage]:
-        """All that are stored and not applied."""
+        """All the signals that are stored and not applied."""
         return list(filter(self._is_unapplied, self._all_after(self.applied)))
 
     def numbered(self, numbers: Collection[int]) -> list[InboxMessage]:
@@ -75,6 +76,9 @@ class Inbox:
         self.applied = message.seq
         if outcome is not None:
             self.outcomes[self.applied] = outcome
+
+    def note_saved(self) -> None:
+        self.outcomes = {}
 
     def _is_unapplied(self, message: InboxMessage) -> bool:
         return (

@@ -15,17 +15,25 @@ T = TypeVar("T")
 
 
 class Lease:
-    def __init__(self, engine: Engine, run: Run) -> None:
+    """A claimed run. Every write through it is fenced, and outlasts a short outage."""
+
+    def __init__(self, engine: Engine, run: Run, may_hand_over: bool = False) -> None:
         self.engine = engine
         self.run = run
         self.expires = run.due_at or 0
         # Whether a write that can't get through is soon given up, for a thread to make later.
-        self.may_hand_over = False
+        self.may_hand_over = may_hand_over
         # The paths of the error classes for whose sake the code has been replayed once more.
         self.replayed_for: set[tuple[str, str]] = set()
 
+    def stop_handing_over(self) -> None:
+        self.may_hand_over = False
+
+    def note_renewal(self, until: int) -> None:
+        self.expires = until
+
     def in_doubt(self, now: int) -> bool:
-        """Heartbeats were missed, so the process may have been frozen and replaced."""
+        """Whether heartbeats were missed, so that the process may have been frozen and replaced."""
         return self.expires - now < self.engine.policy.lease // 3
 
     def write(self, write: Write, *, if_no_news: bool) -> bool:
@@ -33,11 +41,11 @@ class Lease:
 
         Either way `run` then has the counters and the cancel request as they are now.
         """
-        runs, run, policy = self.engine.store.runs, self.run, self.engine.policy
+        run, policy = self.run, self.engine.policy
         patience = policy.grace if self.may_hand_over else policy.lease
         # The first try always checks the counter: that is how news costs no query of its own.
         conditions = {"if_no_news": True}
-        while not self.patiently(lambda: runs.write(run, write, **conditions), patience):
+        while not self.patiently(lambda: self._try(write, conditions), patience):
             known = run.cancel, run.reports
             seen = self.refresh()
             if seen.revision == run.revision + 1:
@@ -48,23 +56,24 @@ class Lease:
                 return False
             # Or else a storm of signals would always get to the row first.
             conditions.update(if_no_news=if_no_news, but_signals=True)
-        self.note(write)
+        run.note_write(write)
+        if run.leased:
+            self.expires = write.columns.get("due_at") or self.expires
         return True
 
-    def note(self, write: Write) -> None:
-        """Bring `run` up to date with a write that is committed."""
-        for column, value in write.columns.items():
-            setattr(self.run, column, value)
-        self.run.revision += 1
-        self.run.segments += len(write.segments)
+    def _try(self, write: Write, conditions: dict[str, bool]) -> bool:
+        self.engine.faults.before_commit(self.run, write)
+        if is_written := self.engine.store.runs.write(self.run, write, **conditions):
+            self.engine.faults.after_commit(self.run, write)
+        return is_written
 
     def refresh(self) -> RunHeader:
+        """Read the news that has reached the row."""
         run = self.run
         seen = self.patiently(lambda: self.engine.store.runs.header(run.id))
         if seen is None or (seen.uid, seen.epoch) != (run.uid, run.epoch):
             raise LeaseLost
-        run.inbox, run.reports, run.cancel = seen.inbox, seen.reports, seen.cancel
-        run.pauses = seen.pauses
+        run.note_news(seen)
         return seen
 
     def patiently(self, operation: Callable[[], T], patience: int | None = None) -> T:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from skipper_engine.definitions.functions import check_done, truth_of
 from skipper_engine.errors import NonRetryableError
-from skipper_engine.execution.execution import Flow
 from skipper_engine.history.records import MAIN
 from skipper_engine.logs import log
 from skipper_engine.machine.encoding import Entry, Phase, scope_of
@@ -22,22 +21,26 @@ from skipper_engine.machine.transitions import (
     Trigger,
 )
 from skipper_engine.steps import calls, waits
+from skipper_engine.steps.branch import Branch
+from skipper_engine.steps.commands import Command, Done
 from skipper_engine.turn.halts import misfit
+from skipper_engine.turn.turn import Turn
 
 if TYPE_CHECKING:
     from skipper_engine.machine.loop import Loop
 
 
-class Stepping:
-    """The same code runs an entry for the first time, resumes it, and replays it."""
+class EntryRunner:
+    """Runs one entry. The same code does that for the first time, on resuming and on replay."""
 
     def __init__(self, loop: "Loop", entry: Entry, event: Event | None) -> None:
         self._loop = loop
-        self._flow = loop.flow
+        self._here = loop.here
+        self._phase_now = Phase.HANDLER
         self._entry = entry
         self._event = event
         self._from = loop.node
-        self._is_live = not entry.done
+        self.is_live = not entry.done
         self._to: Node | None = None
 
     def run(self) -> None:
@@ -59,33 +62,42 @@ class Stepping:
                 self._phase(phase, ())
 
     def complain(self) -> None:
-        """About an event with no handler. Only live, so a change of policy spares the past."""
-        if self._is_live and self._entry.outcome is Outcome.NO_HANDLER:
+        """Apply the policy for an event with no handler. Only live, so a change spares the past."""
+        if self.is_live and self._entry.outcome is Outcome.NO_HANDLER:
             machine = self._loop.definition
             problem = f"{machine.name} has no handler for {self._cause} in {self._state.state.name}"
-            if self._flow.instance.invalid_transition_policy == InvalidTransitionPolicy.THROW:
+            if (
+                self._here.program.instance.invalid_transition_policy
+                == InvalidTransitionPolicy.THROW
+            ):
                 raise NonRetryableError(f"{problem}.")
-            log.warning("Run %r ignores an event: %s.", self._flow.run_id, problem)
+            log.warning("Run %r ignores an event: %s.", self._here.run_id, problem)
+
+    def catch_up(self) -> None:
+        """Other workers may have gone on with the entry while the code was parked in it."""
+        self.is_live = not self._entry.done
+        if len(self._entry.spans) > self._phase_now:
+            self._here.branch.leave_scope_behind(self._whereabouts, is_over=not self.is_live)
 
     def _phase(self, phase: Phase, hooks: Sequence[Hook]) -> None:
         """Each phase has its own scope, so an edit to one can't shift the calls of another."""
-        entry, flow = self._entry, self._flow
+        entry, branch, self._phase_now = self._entry, self._here.branch, phase
         scope, is_past = scope_of(entry.number, phase), len(entry.spans) > phase
         # Middleware that has been called is not replayed, and so may come and go.
-        if hooks or (scope in flow.turn.history.scopes and phase in (Phase.EXIT, Phase.ENTRY)):
-            flow.enter_scope(scope, self._whereabouts if is_past else None, not self._is_live)
+        if hooks or (scope in branch.history.scopes and phase in (Phase.EXIT, Phase.ENTRY)):
+            branch.enter_scope(scope, self._whereabouts if is_past else None, not self.is_live)
             for hook in hooks:
                 if (returned := hook()) is not None:
                     self._check_hook(hook, "hook", returned)
-            flow.durably(_close_scope)
-        self._loop.journal.end_phase(entry, phase, was_empty=not hooks)
+            self._here.ask(_CloseScope())
+        entry.end_phase(phase, self._here.clock.now(), was_empty=not hooks)
 
     def _decide(self) -> None:
         entry = self._entry
         if entry.trigger is Trigger.AFTER:
             hook = next((a.fn for a in self._state.afters if a.id == entry.name), None)
             if hook is None:
-                self._flow.durably(_pass_over_scope)  # it was removed after it fired
+                self._here.ask(_PassOverScope())  # it was removed after it fired
             else:
                 self._check_hook(hook, "after hook", hook())
             return
@@ -95,7 +107,7 @@ class Stepping:
             self._to = self._state if stays else self._node_for(decision.target)
         target = self._to.state if self._to else None
         if entry.outcome is None:
-            entry.outcome, entry.target = decision.outcome, None if target is None else target.name
+            entry.decide(decision.outcome, None if target is None else target.name)
         elif (entry.outcome, self._recorded_target) != (decision.outcome, target):
             self._changed(decision.outcome, target)
 
@@ -118,14 +130,14 @@ class Stepping:
         handler = None if entry.outcome is Outcome.NO_HANDLER else self._handler()
         if handler is None:
             return Transition(Outcome.NO_HANDLER)
-        entry.handler = entry.handler or handler.id
+        entry.give_to(handler.id)
         if handler.guard and not self._admits(handler.guard):
             if entry.admitted:
                 self._misfit(f"the guard that said yes to {self._cause} now says no")
             return Transition(Outcome.GUARD_REJECTED)
         if entry.outcome is Outcome.GUARD_REJECTED:
             self._misfit(f"the guard that said no to {self._cause} now says yes")
-        entry.admitted = True
+        entry.admit()
         return self._returned_by(handler.fn, self._event)
 
     def _admits(self, guard: Callable[..., object]) -> bool:
@@ -147,7 +159,7 @@ class Stepping:
     def _returned_by(self, handler: Callable[..., object], *event: Any) -> Transition[Any]:
         decision = handler(*event)
         if not isinstance(decision, Transition):
-            self._flow.refuse(
+            self._here.refuse(
                 f"{_name(handler)}, the handler of {self._cause} in {self._state.state.name}, "
                 f"returned {decision!r}. It must return sk.transition_to(...), sk.stay() or "
                 "sk.ignore()."
@@ -157,7 +169,7 @@ class Stepping:
     def _node_for(self, state: object) -> Node:
         node = self._loop.graph.nodes.get(state) if isinstance(state, Enum) else None
         if node is None:
-            self._flow.refuse(
+            self._here.refuse(
                 f"{self._cause} leads to {state!r}, which define() doesn't have. "
                 "Add m.state(...) for it."
             )
@@ -167,9 +179,9 @@ class Stepping:
         if len(self._entry.spans) > phase:
             return []
         context: TransitionContext[Any, Any, Any] = TransitionContext(
-            self._flow.run_id,
+            self._here.run_id,
             self._loop.definition.name,
-            self._flow.instance.input,
+            self._here.program.instance.input,
             self._from.state if self._from else None,
             self._to.state if self._to else None,
             self._entry.trigger if self._event is None else self._event,
@@ -183,7 +195,7 @@ class Stepping:
                     seen[name] += 1
                     name += f" {seen[name]}" if seen[name] > 1 else ""
                     fn = partial(getattr(middleware, callback), context)
-                    hooks.append(partial(self._flow.durably, calls.call_middleware, name, fn))
+                    hooks.append(partial(self._here.ask, calls.CallMiddleware(name, fn)))
         return hooks
 
     @property
@@ -217,27 +229,32 @@ class Stepping:
         self._misfit(f"{self._cause} had the outcome {was}, and now has {now}")
 
     def _misfit(self, problem: str) -> NoReturn:
-        self._flow.halt(misfit(f"{problem} (journal entry {self._entry.number})."))
+        self._here.block(misfit(f"{problem} (journal entry {self._entry.number})."))
 
     def _check_hook(self, hook: Hook, kind: str, returned: object) -> None:
         check_done(f"The {kind} {_name(hook)}", returned)
         if isinstance(returned, Transition):
-            self._flow.refuse(
+            self._here.refuse(
                 f"The {kind} {_name(hook)} returned a transition, but only a handler or a timeout "
                 "can move the machine. Use s.timeout() or s.immediately_transition_to()."
             )
 
 
-def _close_scope(flow: Flow) -> None:
-    flow.replay.close()
-    waits.install_skipped(flow, None)
+class _CloseScope(Command):
+    def step(self, turn: Turn, branch: Branch) -> Done:
+        branch.cursor.close()
+        waits.install_skipped(turn, branch, None)
+        return Done()
 
 
-def _pass_over_scope(flow: Flow) -> None:
-    """Its code is gone, but what signals and checkpoints did to the state fields there stays."""
-    for step in flow.turn.history.scopes.get(flow.replay.scope, ()):
-        flow.fields.install(step.last.changes)
-    flow.enter_scope(MAIN, None)
+class _PassOverScope(Command):
+    """A hook's code is gone, but what signals and checkpoints did to the fields there stays."""
+
+    def step(self, turn: Turn, branch: Branch) -> Done:
+        for step in turn.history.scopes.get(branch.cursor.scope, ()):
+            branch.program.fields.install(step.last.changes)
+        branch.enter_scope(MAIN, None)
+        return Done()
 
 
 def _name(fn: Any) -> str:

@@ -11,10 +11,8 @@ import pytest
 
 import skipper_celery as sk
 from skipper_engine import context
-from skipper_engine.execution.cache import Resting
+from skipper_engine.execution.cache import Cache
 from skipper_engine.execution.executor import execute
-from skipper_engine.history.log import History
-from skipper_engine.history.records import StepOutcome
 from tests.machines.parts import Ev, Go, GoFast, Note, S, Stop, to
 from tests.store.helpers import statements
 from tests.support.asserting import raising
@@ -70,7 +68,7 @@ def tally(shop):
 
 @pytest.mark.parametrize("seed", range(25))
 def test_it_equals_a_replay(h, shop, tally, seed):
-    rng, workers = random.Random(seed), [Resting(shortest=1) for _ in range(3)]
+    rng, workers = random.Random(seed), [Cache(shortest=1) for _ in range(3)]
     run, sizes = tally.handle("r").start(), [1, 5, 1500, 5000]
     moves = [
         lambda: run.send(Note("x" * rng.choice(sizes))),
@@ -79,14 +77,14 @@ def test_it_equals_a_replay(h, shop, tally, seed):
         lambda: h.advance(rng.choice([30, 60, 200])),
     ]
     for number in range(40):
-        h.engine.resting = rng.choice(workers)
+        h._cache = rng.choice(workers)
         if number == 20:
             shop.during["x"] = raising(ConnectionError())
         for move in rng.choices(moves, k=rng.randint(1, 3)):
             move()
         h.drain()
     h.advance(2)
-    for h.engine.resting in [*workers, None]:  # the last replays it all from the start
+    for h._cache in [*workers, None]:  # the last replays it all from the start
         run.send(Go()).result()
 
     assert len(tally.REPLAYS) < 20  # or the workers have kept next to nothing
@@ -96,7 +94,7 @@ def test_it_equals_a_replay(h, shop, tally, seed):
 
 
 def test_a_kept_machine_reads_no_old_segment(h, tally):
-    h.engine.resting = Resting(shortest=1)
+    h._cache = Cache(shortest=1)
     run = tally.handle().start()
     for _ in range(5):
         run.send(Note("x" * 5000)).result()
@@ -111,7 +109,7 @@ def test_a_kept_machine_reads_no_old_segment(h, tally):
 
 @pytest.mark.parametrize("size", [1, 5000])
 def test_it_is_dropped_if_the_database_was_restored_and_went_another_way(h, tally, size):
-    h.engine.resting = worker = Resting(shortest=1)
+    h._cache = worker = Cache(shortest=1)
     run = tally.handle().start()
     run.send(Note("one")).result()
     with h.engine.store.database.engine.connect() as connection:
@@ -120,38 +118,12 @@ def test_it_is_dropped_if_the_database_was_restored_and_went_another_way(h, tall
         live.backup(backup)
         run.send(Note("lost".ljust(size))).result()
         backup.backup(live)
-    h.engine.resting = None
+    h._cache = None
     h.advance(1)
     run.send(Note("kept".ljust(size))).result()
-    h.engine.resting = worker
+    h._cache = worker
     run.send(Go()).result()
     assert [*tally.SEEN.values()][-1][-1][2] == ["one", "kep"]
-
-
-def test_the_oldest_make_room(h, tally):
-    h.engine.resting = Resting(shortest=1, room=250_000)
-    runs = [tally.handle().start() for _ in range(3)]
-    for run in runs:
-        run.send(Note("x" * 2000)).result()
-    kept = [h.engine.resting.take(h.engine.store.runs.get(run.id)) for run in runs]
-    assert [rest is not None for rest in kept] == [False, True, True]
-
-
-def test_it_is_dropped_if_a_person_has_revised_an_old_result(h, shop, machine):
-    @machine
-    def old(self, m):
-        m.state(S.A).on_entry(lambda: shop.step("price"))
-        m.on(Go, to(S.A))
-
-    h.engine.resting = worker = Resting(shortest=1)
-    run = old.handle().start(None)
-    h.drain()
-    rest = worker.take(stored := h.engine.store.runs.get(run.id))
-    assert rest.history.catch_up([], stored.history)
-    other = History([], stored.history)
-    (step,) = other.steps.values()
-    other.add(step.last._replace(outcome=StepOutcome.RESOLVED.value))
-    assert not rest.history.catch_up([], other.pack(final=False).tail)
 
 
 def test_one_that_is_dropped_runs_no_action(h, shop, machine):
@@ -170,9 +142,9 @@ def test_one_that_is_dropped_runs_no_action(h, shop, machine):
         m.state(S.A).on_entry(lambda: self.holds["a"].__enter__())
         m.on(Go, to(S.A))
 
-    h.engine.resting = Resting(shortest=1)
+    h._cache = Cache(shortest=1)
     holder.handle().start(None)
     h.drain()
-    h.engine.resting = None
+    h._cache.clear()
     gc.collect()
     assert shop.done == []

@@ -1,0 +1,158 @@
+"""The driver answers the commands of workflow code. It alone parks a run, or unwinds its code."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from skipper_engine.clock import FOREVER, SECOND
+from skipper_engine.errors import CodecError, DefinitionError
+from skipper_engine.execution.cache import Entry
+from skipper_engine.execution.execution import Execution, Request
+from skipper_engine.host.hooks import DriverHooks
+from skipper_engine.steps import children, interjections
+from skipper_engine.steps.branch import Parked
+from skipper_engine.steps.commands import Command
+from skipper_engine.turn.halts import (
+    Block,
+    HistoryEnded,
+    Interrupted,
+    Released,
+    ReplayAgain,
+    misuse,
+)
+from skipper_engine.turn.transitions import Park
+from skipper_engine.turn.turn import Turn
+
+_OVERTAKEN_PARKS = 3
+
+
+class Driver:
+    """Drives code for one turn. Once it has parked the run, it raises Released."""
+
+    def __init__(
+        self, turn: Turn, entry: Entry | None = None, hooks: DriverHooks | None = None
+    ) -> None:
+        """`entry` is the run's place in the cache, where parked code may stay."""
+        self.turn = turn
+        self._entry = entry
+        self._hooks = hooks or turn.engine.hooks
+        # How many parks in a row were overtaken by news, and how far the inbox was applied then.
+        self._overtaken = (0, 0)
+
+    def run(self, execution: Execution) -> None:
+        """Run the code to its end, from its start or from where it was parked."""
+        turn = self.turn
+        execution.variables.borrow()
+        execution.variables.context.run(self._run, execution)
+        if execution.error is not None and turn.engine.interrupts.caused(execution.error):
+            raise execution.error
+        if turn.engine.interrupts.struck():
+            raise Interrupted
+
+    def finish(self, step: Callable[[], Parked | None]) -> None:
+        """Repeat a step that no workflow code waits for, such as the undos, until it is done."""
+        while parked := step():
+            self._park(parked)
+
+    def _run(self, execution: Execution) -> None:
+        # Every switch is made from this one frame, so tracers such as coverage see balanced calls.
+        turn, branch, has_ended = self.turn, execution.branch, False
+        if self._hooks:
+            self._hooks.code_began(execution)
+        try:
+            if request := execution.request:
+                branch.cursor.absorb()
+                execution.program.resume(turn)
+            else:
+                request = execution.resume()
+            while request:
+                request = execution.resume(self._answer(execution, request))
+            self._check_on(execution, is_handling=False)
+            has_ended = True
+        except BaseException as halt:
+            if isinstance(halt, Released) and self._entry and self._entry.keep(turn, execution):
+                execution.variables.give_back()
+                raise
+            if isinstance(halt, Block):
+                branch.save_fields_if_possible(turn)  # before a `finally` can change them
+            execution.unwind()
+            if isinstance(halt, Block) and execution.error and halt.detail.error is None:
+                turn.note_error(execution.error, None)  # the line at which the code was stopped
+            raise
+        finally:
+            if self._hooks:
+                self._hooks.code_stopped(execution, turn.run, branch.scope, turn.history, has_ended)
+
+    def _answer(self, execution: Execution, request: Request) -> Any:
+        """Actions see the error that the code is handling, as if they ran on its stack."""
+        if (error := request.handling) is None:
+            return self._issue(execution, request.command, is_handling=False)
+        trace, earlier = error.__traceback__, error.__context__
+        try:
+            raise error
+        except BaseException:
+            object.__setattr__(error.with_traceback(trace), "__context__", earlier)
+            return self._issue(execution, request.command, is_handling=True)
+
+    def _issue(self, execution: Execution, command: Command, is_handling: bool) -> Any:
+        turn, branch = self.turn, execution.branch
+        self._check_on(execution, is_handling)
+        if turn.engine.interrupts.struck():
+            raise Interrupted
+        try:
+            while True:
+                branch.begin_command(is_handling)
+                try:
+                    result = command.step(turn, branch)
+                except HistoryEnded:
+                    if not (self._hooks and self._hooks.history_ended(command)):
+                        raise
+                    branch.rewind()
+                    continue
+                finally:
+                    if self._hooks:
+                        self._report_matches(execution)
+                if not isinstance(result, Parked):
+                    break
+                branch.rewind()
+                self._park(result)
+            if command.admits_signals and branch.has_interjections:
+                interjections.after_a_call(turn, branch)
+        except (CodecError, DefinitionError) as error:
+            raise misuse(error) from None
+        return result.value
+
+    def _check_on(self, execution: Execution, is_handling: bool) -> None:
+        """Act on what the code has done since its last command."""
+        program, replayed_for = execution.program, self.turn.lease.replayed_for
+        execution.variables.renew()
+        if execution.stray_use:
+            raise execution.stray_use
+        if program.dropped:
+            children.mark_unwatched(self.turn, program)
+        # Once for each class, because code may make a new one of that name in every replay.
+        if program.errors.provisional and (
+            new := program.errors.new_classes(is_handling) - replayed_for
+        ):
+            replayed_for.update(new)
+            raise ReplayAgain
+
+    def _park(self, parked: Parked) -> None:
+        """It returns only if news came first, which the step is then to look at."""
+        turn, transition = self.turn, parked.transition
+        if isinstance(transition, Park):
+            count, applied = self._overtaken
+            count = count if applied == turn.inbox.applied else 0
+            self._overtaken = count + 1, turn.inbox.applied
+            if count >= _OVERTAKEN_PARKS:
+                # Signals that it doesn't apply here keep coming. Other news can wait a little.
+                soon = min(transition.until or FOREVER, turn.now() + SECOND)
+                transition = replace(transition, until=soon, if_no_news=False)
+        if turn.commit(transition):
+            raise Released
+
+    def _report_matches(self, execution: Execution) -> None:
+        assert self._hooks
+        cursor = execution.branch.cursor
+        for match in () if cursor.is_reissued else cursor.matches:
+            self._hooks.step_matched(execution, match[:3], match.key, match.is_live)

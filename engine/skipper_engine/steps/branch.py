@@ -1,0 +1,262 @@
+"""A branch is one line of workflow code: where it stands in history, and what time it is there."""
+
+import uuid
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import Enum, auto
+from types import FrameType
+from typing import NamedTuple
+
+from skipper_engine import limits
+from skipper_engine.clock import FOREVER, SECOND
+from skipper_engine.codec import blob
+from skipper_engine.errors import Cancelled, CodecError
+from skipper_engine.history.documents import Detail
+from skipper_engine.history.records import MAIN, UNDO
+from skipper_engine.history.steps import Step
+from skipper_engine.runs import keys
+from skipper_engine.status import Status
+from skipper_engine.steps.cursor import Cursor
+from skipper_engine.steps.fields import Draft
+from skipper_engine.steps.program import Program
+from skipper_engine.turn.halts import Block, HistoryEnded
+from skipper_engine.turn.transitions import Checkpoint, Park, StepAside
+from skipper_engine.turn.turn import Turn
+
+_LOOK_AGAIN = 60 * SECOND
+
+
+class Mode(Enum):
+    """How far a branch may go."""
+
+    LIVE = auto()
+    # These stop where history ends. The first is `skipper check`.
+    CHECK = auto()
+    # The method has ended, and is replayed only for the instance that `on_finished` needs.
+    REBUILD = auto()
+
+
+@dataclass(slots=True)
+class Parked:
+    """What a step gives back if it can't answer yet. The driver commits the transition."""
+
+    transition: Park | StepAside
+
+
+class Cancellation(NamedTuple):
+    """A cancel, or the run's timeout, that workflow code has yet to hear of."""
+
+    reason: str
+    at: int
+    seq: int | None  # its place among the signals; a timeout has none
+
+    def stored(self) -> bytes:
+        return blob.pack([self.reason, self.seq is None])
+
+
+class Branch:
+    """Its scope, cursor, logical time and random draws. It outlives turns, and so is given one."""
+
+    def __init__(
+        self,
+        turn: Turn,
+        program: Program,
+        scope: str,
+        mode: Mode = Mode.LIVE,
+        frame: Callable[[], FrameType | None] = lambda: None,
+    ) -> None:
+        """`frame` gives the innermost frame of its code, which a step's own stack doesn't have."""
+        self.program, self.scope, self.mode, self.frame = program, scope, mode, frame
+        self.history = turn.history
+        has_journal = scope == MAIN and turn.history.notes
+        self.cursor = Cursor(turn.history, scope, (lambda: "its events") if has_journal else None)
+        self.time: int | None = None
+        self.cancelled: Cancelled | None = None
+        # The code is making the present call while it handles an error.
+        self.is_handling = False
+        # It is replaying a transition of a machine that is over.
+        self.is_in_the_past = False
+        # The input that the next generation starts with, and as of when if that is not now.
+        self.next_generation: tuple[bytes, int | None] | None = None
+        # The steps since the last point of no return.
+        self.steps: list[Step] = []
+        # How many of the history's interjections are in the fields.
+        self.interjected = 0
+        self._generation = keys.Generation(turn.run.uid, turn.run.generation)
+        self._draws: Counter[tuple[str, str]] = Counter()
+        # Past the end of history the fields are newer than the saved ones.
+        self._is_live = False
+        self._timeout_is_held = False
+
+    @property
+    def replaying(self) -> bool:
+        return self.mode is not Mode.LIVE or self.cursor.behind
+
+    @property
+    def has_interjections(self) -> bool:
+        """Whether signals may be applied between its calls, or have been."""
+        definition = self.program.definition
+        if definition is None or self.scope != MAIN:
+            return False
+        return bool(definition.interjecting or self.history.interjections)
+
+    def begin_command(self, is_handling: bool) -> None:
+        self.is_handling = is_handling
+        self.cursor.begin_command()
+
+    def rewind(self) -> None:
+        """Go back to before the command that has parked, for it to be issued again."""
+        self.cursor.rewind()
+        self._is_live = self._timeout_is_held = False
+
+    def enter_scope(
+        self, scope: str, left_for: Callable[[], str] | None, is_over: bool = False
+    ) -> None:
+        """From here on, calls are counted and matched within `scope` alone."""
+        self.cursor = Cursor(self.history, scope, left_for)
+        self.is_in_the_past = is_over
+
+    def leave_scope_behind(self, left_for: Callable[[], str], is_over: bool) -> None:
+        """Other workers have been through the present scope while this branch was parked."""
+        self.cursor.leave_behind(left_for)
+        self.is_in_the_past = is_over
+
+    def passed(self, step: Step, at: int | None = None) -> None:
+        """The code is given this step's answer, and its time moves on to the step's end."""
+        self.steps.append(step)
+        if not step.late:
+            self.set_time(at or step.raised_at or step.last.began + step.last.took)
+
+    def set_time(self, at: int | None, *, may_go_back: bool = False) -> None:
+        self.time = at if may_go_back else max(self.time or 0, at or 0)
+
+    def draw_uuid(self, kind: str = "uuid4", mark: str = "") -> uuid.UUID:
+        return keys.uuid4(self._generation, self.cursor.scope + mark, self._draw(kind))
+
+    def draw_random(self) -> float:
+        return keys.random(self._generation, self.cursor.scope, self._draw("random"))
+
+    def continue_as_new(self, input: bytes, at: int | None = None) -> None:
+        self.next_generation = input, at
+
+    def new_code(self) -> int | None:
+        """The digest of the code, for a record to carry if history doesn't have it yet."""
+        return None if self.program.code == self.history.code else self.program.code
+
+    def unawaited(self) -> list[Step]:
+        steps = self.history.children.values()
+        return [step for step in steps if step.is_delayed and step not in self.program.awaited]
+
+    def install_interjections(self, before: int | None = None, most: int | None = None) -> None:
+        """Install those from before that step, or all: newer code may have lost their call."""
+        recorded = self.history.interjections if self.scope == MAIN else []
+        for record in recorded[
+            self.interjected : None if most is None else self.interjected + most
+        ]:
+            if before is not None and record.steps > before:
+                break
+            self.program.fields.install(record.changes)
+            self.interjected += 1
+
+    def open_draft(self, so_far: bytes | None) -> Draft:
+        # The saved fields are ahead until the draft is made, and must stay if that fails.
+        is_live, self._is_live = self._is_live, False
+        draft = Draft(self.program.fields, so_far)
+        self._is_live = is_live
+        return draft
+
+    def go_live(self, turn: Turn, *, adds_record: bool) -> None:
+        """Every step calls this before it has an effect, so a mere replay stops here."""
+        if self.mode is not Mode.LIVE:
+            raise HistoryEnded
+        if adds_record and self.scope == MAIN:
+            self._check_room()
+        self.program.before_going_live(turn)
+        if not self.cursor.behind:
+            self.reach_the_present()
+
+    def reach_the_present(self) -> None:
+        if self.interjected < len(self.history.interjections) and self.program.definition:
+            self.install_interjections()
+        self._is_live = True
+
+    def cancellation(self, turn: Turn) -> Cancellation | None:
+        if self.scope != MAIN or self.cancelled:
+            return None
+        notice, deadline = turn.cancel, turn.start.deadline
+        # A timeout that one worker's clock has seen pass stays passed, whatever this one says.
+        if deadline is not None and deadline <= (
+            notice.at if notice else FOREVER if turn.run.heeded else turn.now()
+        ):
+            # Time running out on a child that has hit a bug must not undo anything.
+            self._timeout_is_held = notice is None and turn.has_a_blocked_child()
+            if not self._timeout_is_held:
+                return Cancellation("The run passed its timeout.", deadline, None)
+        return Cancellation(notice.reason, notice.at, notice.seq) if notice else None
+
+    def cancelled_at(self, step: Step) -> Cancelled:
+        reason, timed_out = blob.unpack(step.last.value or b"")[:2]
+        self.cancelled = Cancelled(reason, timed_out)
+        return self.cancelled
+
+    def save_fields(self, turn: Turn) -> None:
+        own = self.program.own_fields() if self._is_live else None
+        if own is not None and (fields := self.program.fields.stored() | own):
+            turn.set_state(fields)
+
+    def save_fields_if_possible(self, turn: Turn) -> None:
+        with suppress(CodecError):
+            self.save_fields(turn)
+
+    def checkpoint(self, turn: Turn, *, if_no_news: bool = False) -> bool:
+        self.save_fields(turn)
+        return turn.commit(Checkpoint(if_no_news))
+
+    def parked(
+        self,
+        turn: Turn,
+        status: Status,
+        until: int | None,
+        detail: Detail,
+        *,
+        action: str | None = None,
+        cancellable: bool = True,
+        timing: int | None = None,
+        reports: int | None = None,
+    ) -> Parked:
+        """`reports` is how many more of the run's children are to end before it is woken."""
+        if self.scope == UNDO:
+            status = Status.COMPENSATING
+        elif turn.is_forced:
+            raise Block("The run was cancelled by force.")
+        deadline = turn.now() + _LOOK_AGAIN if self._timeout_is_held else turn.start.deadline
+        if deadline is not None and cancellable and self.scope == MAIN and not self.cancelled:
+            until = deadline if until is None else min(until, deadline)
+        self.save_fields(turn)
+        awaited = None if reports is None else turn.run.reports + reports
+        return Parked(Park(status, until, detail, action, timing, awaited))
+
+    def share_worker(self, turn: Turn) -> Parked | None:
+        """A run that has had its slice of a worker's time steps aside."""
+        if turn.inline or not turn.slice_is_over():
+            return None
+        self.save_fields(turn)
+        return Parked(StepAside())
+
+    def _draw(self, kind: str) -> int:
+        self._draws[kind, self.cursor.scope] += 1
+        return self._draws[kind, self.cursor.scope]
+
+    def _check_room(self) -> None:
+        if len(self.history.records) >= limits.HISTORY_RECORDS:
+            limit = f"{limits.HISTORY_RECORDS:,} records"
+        elif self.history.size >= limits.HISTORY_BYTES:
+            limit = f"{limits.HISTORY_BYTES // limits.MIB} MiB"
+        else:
+            return
+        raise Block(
+            f"The history has reached its limit of {limit}. Deploy code that calls "
+            "sk.continue_as_new() at this point, and the run goes on by itself."
+        )
