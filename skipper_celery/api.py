@@ -1,14 +1,15 @@
 """The public names, which `skipper_celery` gives out."""
 
-from skipper_celery.actions import action
 from skipper_celery.canvas import guard
+from skipper_celery.client.handles import Handle
+from skipper_celery.client.machine_handles import MachineHandle
+from skipper_celery.client.receipts import Receipt
+from skipper_celery.definitions.actions import action
+from skipper_celery.definitions.machines import StateMachine
+from skipper_celery.definitions.workflows import Workflow, workflow
 from skipper_celery.guards import patches, queries
 from skipper_celery.guards.exemptions import unchecked
-from skipper_celery.handles import Handle
-from skipper_celery.machines import MachineHandle, StateMachine
-from skipper_celery.receipts import Receipt
 from skipper_celery.skipper import Skipper
-from skipper_celery.workflows import Workflow, workflow
 from skipper_engine.client.checking import ReplayReport
 from skipper_engine.client.finding import RunList, RunPage
 from skipper_engine.client.machine_snapshot import Snapshot

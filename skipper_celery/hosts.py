@@ -7,9 +7,10 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 from weakref import WeakSet
 
-from celery import current_task
+from celery import Celery, current_task
 
 from skipper_celery.frameworks import Framework
+from skipper_celery.settings import Settings
 from skipper_engine import context
 from skipper_engine.errors import ConfigurationError
 from skipper_engine.host.engine import Engine
@@ -17,8 +18,6 @@ from skipper_engine.store.store import Store
 
 if TYPE_CHECKING:
     import sqlalchemy
-
-    from skipper_celery.skipper import Skipper
 
 _NO_DEFAULT_HERE = (
     ". The default doesn't apply, because this thread may be working for an action of another "
@@ -36,35 +35,57 @@ class Host(Protocol):
     def wait_for(self, done: Callable[[], bool], timeout: int | None) -> bool: ...
 
 
+class Peer(Host, Protocol):
+    """A peer is a Skipper, as the layers below that class see it."""
+
+    app: Celery
+    peers: "Peers"
+
+    @property
+    def settings(self) -> Settings: ...
+
+
 class Peers:
     """The Skippers of a process."""
 
     def __init__(self) -> None:
-        self.all: WeakSet[Skipper] = WeakSet()
+        self.all: WeakSet[Peer] = WeakSet()
         # Those that a call may mean if nothing says which, the oldest first. They are held
         # strongly, so that the answer never depends on when garbage is collected.
-        self.rivals: list[Skipper] = []
-        self.default: Skipper | None = None
+        self.rivals: list[Peer] = []
+        self.default: Peer | None = None
         # It has an item for each turn that is under way, in any thread.
-        self.in_turns: list[Skipper] = []
+        self.in_turns: list[Peer] = []
 
 
 class _Choice(NamedTuple):
-    skipper: "Skipper"
+    skipper: Peer
     # The app chose it with `as_current`. Otherwise it is the one that executes this run.
     by_name: bool
 
 
-newest: "Skipper | None" = None
+newest: Peer | None = None
 harnesses: list[Host] = []
 # Django puts its own here when it loads the app.
 framework = Framework()
 _choice: ContextVar[_Choice | None] = ContextVar("skipper_choice", default=None)
 
 
-def add(skipper: "Skipper") -> None:
+def use_framework(loaded: Framework) -> None:
+    """Make `loaded` the framework of every Skipper that has no Flask app."""
+    global framework
+    framework = loaded
+
+
+def current_peers() -> Peers:
+    """Return the group that a new Skipper joins."""
+    return newest.peers if newest else Peers()
+
+
+def add(skipper: Peer) -> None:
+    """Count a Skipper among its `peers`, as the newest."""
     global newest
-    peers = skipper.peers = newest.peers if newest else Peers()
+    peers = skipper.peers
     peers.all.add(skipper)
     if peers.default is None:
         others = (one for one in peers.rivals if one is not skipper)
@@ -73,12 +94,12 @@ def add(skipper: "Skipper") -> None:
     newest = skipper
 
 
-def set_default(skipper: "Skipper") -> None:
+def set_default(skipper: Peer) -> None:
     skipper.peers.default, skipper.peers.rivals = skipper, []
 
 
 @contextmanager
-def in_a_turn(skipper: "Skipper") -> Iterator[None]:
+def in_a_turn(skipper: Peer) -> Iterator[None]:
     (in_turns := skipper.peers.in_turns).append(skipper)
     try:
         with choosing(skipper, by_name=False):
@@ -88,7 +109,7 @@ def in_a_turn(skipper: "Skipper") -> Iterator[None]:
 
 
 @contextmanager
-def choosing(skipper: "Skipper", by_name: bool) -> Iterator[None]:
+def choosing(skipper: Peer, by_name: bool) -> Iterator[None]:
     token = _choice.set(_Choice(skipper, by_name))
     try:
         yield
@@ -96,13 +117,13 @@ def choosing(skipper: "Skipper", by_name: bool) -> Iterator[None]:
         _choice.reset(token)
 
 
-def named() -> "Skipper | None":
+def named() -> Peer | None:
     """The Skipper of the open `as_current` block, which a handle that is made there keeps."""
     choice = _choice.get()
     return choice.skipper if choice and choice.by_name else None
 
 
-def skipper() -> "Skipper | None":
+def skipper() -> Peer | None:
     """The Skipper that the calling code means. It raises if that would take a guess."""
     candidates = _candidates()
     if len(candidates) > 1 and not harnesses:
@@ -110,13 +131,13 @@ def skipper() -> "Skipper | None":
     return candidates[-1] if candidates else None
 
 
-def likeliest() -> "Skipper | None":
+def likeliest() -> Peer | None:
     """The same without the check, for a caller to which any of the candidates will do."""
     candidates = _candidates()
     return candidates[-1] if candidates else None
 
 
-def _candidates() -> list["Skipper"]:
+def _candidates() -> list[Peer]:
     """The Skippers that the calling code may mean, with the likeliest last."""
     if choice := _choice.get():
         return [choice.skipper]
@@ -137,13 +158,13 @@ def _candidates() -> list["Skipper"]:
     return [*{*peers.in_turns} - {peers.default}, peers.default]
 
 
-def _check_one_place(candidates: list["Skipper"]) -> None:
+def _check_one_place(candidates: list[Peer]) -> None:
     """Raises unless all the candidates keep their runs in the same place."""
-    stores: dict[Skipper, Store] = {}
+    stores: dict[Peer, Store] = {}
     for one in candidates:
         with suppress(ConfigurationError):  # it has no database, and so no runs
             stores[one] = one.engine.store
-    places: dict[Skipper, Store] = {}
+    places: dict[Peer, Store] = {}
     for one, store in reversed(stores.items()):
         if not any(_is_same(store, other) for other in places.values()):
             places[one] = store

@@ -57,8 +57,6 @@ class Skipper(Operations):
     Each argument can instead be `skipper_<name>` in the app's configuration, read on first use.
     """
 
-    peers: hosts.Peers
-
     def __init__(
         self,
         app: Celery,
@@ -105,7 +103,7 @@ class Skipper(Operations):
         workflow_tasks.install(app)
         spawning.adopt_the_copy(app, workflow_tasks.install)
         revoking.install(app)
-        hosts.add(self)
+        self._join_peers()
 
     def init_app(self, flask_app: "flask.Flask") -> None:
         """Run actions in this Flask app's context, and use its Flask-SQLAlchemy database."""
@@ -113,7 +111,7 @@ class Skipper(Operations):
 
         self._flask = FlaskFramework(flask_app)
         flask_app.extensions["skipper"] = self
-        hosts.add(self)
+        self._join_peers()
 
     @contextmanager
     def as_current(self) -> Iterator[Self]:
@@ -179,6 +177,10 @@ class Skipper(Operations):
             if left <= 0:
                 return False
             time.sleep(min(hosts.poll_pause(waited), left))
+
+    def _join_peers(self) -> None:
+        self.peers = hosts.current_peers()
+        hosts.add(self)
 
     def _build_engine(self) -> Engine:
         chosen = self.settings

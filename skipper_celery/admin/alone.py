@@ -18,11 +18,11 @@ from werkzeug.utils import redirect
 from skipper_celery.admin import guards, site
 from skipper_celery.admin.visits import User, Visit
 from skipper_celery.operating.notation import login_name
-from skipper_celery.skipper import Skipper
+from skipper_celery.operating.operations import Operations
 from skipper_engine.limits import MIB
 
 
-def serve(skipper: Skipper, host: str = "127.0.0.1", port: int = 8765) -> None:
+def serve(skipper: Operations, host: str = "127.0.0.1", port: int = 8765) -> None:
     """Print the address to open, and serve until interrupted. Port 0 picks a free one."""
     if not host:
         raise ValueError("host is empty. To listen on every address, say 0.0.0.0.")
@@ -38,7 +38,7 @@ def serve(skipper: Skipper, host: str = "127.0.0.1", port: int = 8765) -> None:
 class Alone:
     """A WSGI app. Whoever has its token acts as the user who started it."""
 
-    def __init__(self, skipper: Skipper, host: str = "127.0.0.1") -> None:
+    def __init__(self, skipper: Operations, host: str = "127.0.0.1") -> None:
         self.token = secrets.token_urlsafe(32)
         self._skipper = skipper
         self._names = {"localhost", host.lower()}

@@ -8,7 +8,7 @@ from werkzeug.exceptions import BadRequest
 
 from skipper_celery.admin.visits import AnyHandle, checking_input
 from skipper_celery.operating import entering, steps
-from skipper_celery.skipper import Skipper
+from skipper_celery.operating.operations import Operations
 from skipper_engine.client.views import RunInfo
 from skipper_engine.errors import CodecError, SkipperError
 
@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Commands:
-    skipper: Skipper
+    skipper: Operations
     handle: AnyHandle
     run: RunInfo
 

@@ -12,7 +12,7 @@ from skipper_celery.admin import api, guards, pages, run_page
 from skipper_celery.admin.rendering import as_json, page
 from skipper_celery.admin.troubles import REFUSALS, as_http
 from skipper_celery.admin.visits import User, Visit
-from skipper_celery.skipper import Skipper
+from skipper_celery.operating.operations import Operations
 from skipper_engine.errors import StoreError
 
 # With Request, so that a mount imports Werkzeug only once the extra has been checked for.
@@ -52,7 +52,7 @@ _MAP = Map(
 )
 
 
-def respond(skipper: Skipper, request: Request, path: str, user: User | None) -> Response:
+def respond(skipper: Operations, request: Request, path: str, user: User | None) -> Response:
     """`path` is what follows the mount point and its slash. With no user, all is refused."""
     visit = Visit(skipper, request, path, user)
     try:

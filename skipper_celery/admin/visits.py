@@ -12,8 +12,8 @@ from werkzeug import Request
 from werkzeug.exceptions import BadRequest
 
 from skipper_celery import hosts
-from skipper_celery.machines import MachineHandle
-from skipper_celery.skipper import Skipper
+from skipper_celery.client.machine_handles import MachineHandle
+from skipper_celery.operating.operations import Operations
 from skipper_engine.clock import to_datetime
 from skipper_engine.limits import checked_name
 
@@ -35,7 +35,7 @@ class User:
 
 @dataclass
 class Visit:
-    skipper: Skipper
+    skipper: Operations
     request: Request
     # What follows the place where the site is mounted, with no slash before it.
     path: str

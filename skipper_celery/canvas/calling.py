@@ -9,11 +9,12 @@ from celery.app.task import Context
 from celery.utils.functional import maybe_list
 
 from skipper_celery import hosts
-from skipper_celery.canvas import crossing, guard, replies, routes, values
+from skipper_celery.canvas import crossing, guard, replies, values
 from skipper_celery.canvas.results import RunResult
 from skipper_celery.canvas.workflow_tasks import queue_for, task_name
-from skipper_celery.handles import Handle, start_options
-from skipper_celery.shapes import Runs
+from skipper_celery.client.handles import Handle, start_options
+from skipper_celery.client.protocols import Runs
+from skipper_celery.worker import routes
 from skipper_engine.clock import Duration
 from skipper_engine.definitions.workflow import Definition
 from skipper_engine.errors import DefinitionError

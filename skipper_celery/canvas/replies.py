@@ -11,7 +11,7 @@ from kombu.utils import json
 
 from skipper_celery import hosts
 from skipper_celery.canvas import crossing, guard, links, results, values
-from skipper_celery.handles import Handle
+from skipper_celery.client.handles import Handle
 from skipper_engine.definitions.action import ACTIONS, Action
 from skipper_engine.definitions.policies import NotAgain, Retry
 from skipper_engine.definitions.workflow import WORKFLOWS

@@ -6,7 +6,7 @@ from celery import exceptions, states
 from celery.result import AsyncResult, assert_will_not_block
 
 from skipper_celery.canvas import revoking
-from skipper_celery.handles import Handle
+from skipper_celery.client.handles import Handle
 from skipper_celery.hosts import Host
 from skipper_engine.errors import RunCancelled, RunFailed
 from skipper_engine.status import FINAL, Status

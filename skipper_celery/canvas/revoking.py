@@ -14,9 +14,9 @@ from celery.utils.functional import maybe_list
 from celery.utils.imports import instantiate
 
 from skipper_celery import hosts
+from skipper_celery.client.handles import Handle
+from skipper_celery.client.sender import Sender
 from skipper_celery.guards import origins
-from skipper_celery.handles import Handle
-from skipper_celery.sending import Sender
 from skipper_engine import context
 from skipper_engine.errors import ConfigurationError, RunFinished, RunNotFound, StoreError
 from skipper_engine.store.store import Store

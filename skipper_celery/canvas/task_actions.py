@@ -10,9 +10,10 @@ from celery.local import PromiseProxy, Proxy
 from pydantic import BaseModel
 
 from skipper_celery import hosts, inside
-from skipper_celery.canvas import routes, task_retries
+from skipper_celery.canvas import task_retries
 from skipper_celery.canvas.task_attempts import TaskAttempt
 from skipper_celery.guards.patches import is_task_guard, unguarded, unwrapped_run
+from skipper_celery.worker import routes
 from skipper_engine import context
 from skipper_engine.clock import nanos
 from skipper_engine.codec.signatures import Signature

@@ -10,9 +10,10 @@ from celery.exceptions import Ignore, Reject, SoftTimeLimitExceeded
 from celery.utils.time import get_exponential_backoff_interval
 
 from skipper_celery import hosts
-from skipper_celery.canvas import replies, results, routes, values
-from skipper_celery.handles import Handle, start_options
-from skipper_celery.sending import committing_alone
+from skipper_celery.canvas import replies, results, values
+from skipper_celery.client.handles import Handle, start_options
+from skipper_celery.client.sender import committing_alone
+from skipper_celery.worker import routes
 from skipper_engine.definitions.workflow import WORKFLOWS, Definition
 from skipper_engine.errors import RunCancelled, RunFailed, StoreError
 from skipper_engine.status import Status

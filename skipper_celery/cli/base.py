@@ -11,8 +11,8 @@ from celery.app.utils import find_app
 
 from skipper_celery.cli import APP
 from skipper_celery.cli.output import printable
+from skipper_celery.client.sender import committing_alone
 from skipper_celery.operating.notation import login_name
-from skipper_celery.sending import committing_alone
 from skipper_celery.skipper import Skipper
 from skipper_engine import errors
 

@@ -10,7 +10,7 @@ import click
 from skipper_celery.cli import base, choosing, output, parameters
 from skipper_celery.cli.base import Exit, Function
 from skipper_celery.cli.choosing import Target
-from skipper_celery.machines import MachineHandle
+from skipper_celery.client.machine_handles import MachineHandle
 from skipper_celery.skipper import Skipper
 from skipper_engine.client.finding import RunList
 from skipper_engine.errors import (

@@ -6,10 +6,10 @@ from typing import Any
 import click
 
 from skipper_celery.cli import base, output, parameters
-from skipper_celery.handles import Handle, start_options
-from skipper_celery.machines import MachineHandle
+from skipper_celery.client.handles import Handle, start_options
+from skipper_celery.client.machine_handles import MachineHandle
+from skipper_celery.client.receipts import Receipt
 from skipper_celery.operating import entering, notation
-from skipper_celery.receipts import Receipt
 from skipper_celery.skipper import Skipper
 
 _arguments = click.argument("arguments", nargs=-1)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import click
 
 from skipper_celery.cli.output import brief, print_table, say, when
-from skipper_celery.machines import MachineHandle
+from skipper_celery.client.machine_handles import MachineHandle
 from skipper_celery.operating import remarks
 from skipper_engine.client.timeline import HistoryEntry
 from skipper_engine.client.views import RunInfo

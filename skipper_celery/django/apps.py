@@ -18,7 +18,7 @@ class SkipperConfig(AppConfig):  # type: ignore[misc]
 
     def ready(self) -> None:
         if not isinstance(hosts.framework, DjangoFramework):
-            hosts.framework = DjangoFramework()
+            hosts.use_framework(DjangoFramework())
         checks.register(check_settings, "skipper")
         post_migrate.connect(_after_migrate, sender=self, dispatch_uid="skipper")
         autodiscover_modules("workflows")

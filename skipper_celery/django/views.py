@@ -14,11 +14,12 @@ from django.views.decorators.csrf import csrf_exempt
 from skipper_celery import hosts
 from skipper_celery.admin import site
 from skipper_celery.admin.visits import User, Visit
+from skipper_celery.operating.operations import Operations
 from skipper_engine.limits import NAME_LENGTH
 
 
 def _view(request: Any, path: str = "", **_: Any) -> Any:
-    if (skipper := hosts.likeliest()) is None:
+    if not isinstance(skipper := hosts.likeliest(), Operations):
         raise ImproperlyConfigured("No Skipper was created. Import celery.py in __init__.py.")
     if not hasattr(request, "user"):
         raise ImproperlyConfigured("Skipper's admin site needs AuthenticationMiddleware.")

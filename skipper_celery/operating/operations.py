@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
-from typing import Any, TypedDict, Unpack, cast
+from typing import Any, TypedDict, Unpack
 
 from skipper_celery import hosts
-from skipper_celery.handles import checked_tags
-from skipper_celery.machines import MachineHandle
+from skipper_celery.client.handles import checked_tags
+from skipper_celery.client.machine_handles import MachineHandle
 from skipper_engine import context
 from skipper_engine.client import checking, overview, pausing
 from skipper_engine.client.checking import ReplayReport
@@ -40,10 +40,12 @@ class Filters(TypedDict, total=False):
     created_before: datetime | None
 
 
-class Operations:
+class Operations(hosts.Host):
+    """This base class has the operators' methods of a Skipper. The admin site needs no others."""
+
     def handle(self, id: str) -> MachineHandle[Any, Any, Any, Any]:
         """A handle on a run of any workflow or machine. It takes signals and queries by name."""
-        return MachineHandle(None, id, host=cast(hosts.Host, self))
+        return MachineHandle(None, id, host=self)
 
     def runs(self, **filters: Unpack[Filters]) -> RunList:
         """The runs that match, newest first: to iterate, `count()` or `page()`."""
@@ -108,7 +110,7 @@ class Operations:
 
     def _engine_for(self, call: str) -> Engine:
         context.current().allow_io(f"skipper.{call}()")
-        return hosts.current(cast(hosts.Host, self)).engine
+        return hosts.current(self).engine
 
 
 def why_kept(waiting: Mapping[str, str]) -> str:

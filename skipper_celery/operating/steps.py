@@ -1,7 +1,7 @@
 """The step that a repair names when the operator has named none."""
 
 from skipper_celery import hosts
-from skipper_celery.skipper import Skipper
+from skipper_celery.operating.operations import Operations
 from skipper_engine.client import earlier_repairs
 from skipper_engine.client.repairs import NO_STEP
 from skipper_engine.client.views import RunInfo
@@ -14,7 +14,7 @@ def seen(run: RunInfo) -> str:
 
 
 def check_obvious(
-    skipper: Skipper, id: str, step: str, how: str, action: str | None = None
+    skipper: Operations, id: str, step: str, how: str, action: str | None = None
 ) -> None:
     """Refuses to resolve the step just read, if the operator may be thinking of an earlier one.
 

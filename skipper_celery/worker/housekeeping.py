@@ -3,22 +3,25 @@
 import random
 import threading
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Protocol
 
+from skipper_celery.hosts import Peer
 from skipper_engine import forks
 from skipper_engine.clock import SECOND
 from skipper_engine.errors import StoreError
 from skipper_engine.host.engine import Engine
 from skipper_engine.logs import log
 
-if TYPE_CHECKING:
-    from skipper_celery.skipper import Skipper
-
-
 _SWEEPS_A_CALL = 5
 _SWEEPS_A_PURGE = 30
 _PURGED_AT_ONCE = 1000
 _REST_SECONDS = 0.5
+
+
+class Purgeable(Peer, Protocol):
+    """This is a Skipper, as the purging thread sees it."""
+
+    def purge(self, older_than: float, *, limit: int) -> int: ...
 
 
 class RollCall:
@@ -36,13 +39,13 @@ class RollCall:
             self._next = now + self._interval
 
 
-def start_purging(skipper: "Skipper", stopping: threading.Event) -> None:
+def start_purging(skipper: Purgeable, stopping: threading.Event) -> None:
     if skipper.settings.retention is not None:
         arguments = (skipper, stopping)
         threading.Thread(target=_purge, args=arguments, name="skipper-purger", daemon=True).start()
 
 
-def _purge(skipper: "Skipper", stopping: threading.Event) -> None:
+def _purge(skipper: Purgeable, stopping: threading.Event) -> None:
     settings, is_behind = skipper.settings, False
     age, interval = (settings.retention or 0) / SECOND, settings.sweep_interval / SECOND
     on_sqlite = not skipper.engine.store.database.dialect.has_row_locks

@@ -3,13 +3,14 @@
 import threading
 import time
 from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from celery import bootsteps
 from celery.app.annotations import MapAnnotation
 from celery.concurrency import prefork, solo
 from celery.worker import state
 
+from skipper_celery.hosts import Peer
 from skipper_celery.worker import batches, housekeeping, interrupts, retimer, spawning
 from skipper_celery.worker.batches import Batch
 from skipper_celery.worker.proxy_heartbeat import ProxyHeartbeat
@@ -26,17 +27,13 @@ from skipper_engine.execution.executor import execute
 from skipper_engine.host.engine import Engine
 from skipper_engine.logs import log
 
-if TYPE_CHECKING:
-    from skipper_celery.skipper import Skipper
-
-
 # How far ahead of this machine's clock a sender's may be before its wake-up has to be sent again.
 _SKEW = SECOND // 4
 # Set in a worker that takes several turns at once in one process.
 _quarantine: Quarantine | None = None
 
 
-def install(skipper: "Skipper") -> None:
+def install(skipper: housekeeping.Purgeable) -> None:
     app = skipper.app
     is_first = "skipper" not in vars(app)
     app.skipper = skipper
@@ -104,7 +101,7 @@ def _wake(engine: Engine, id: str) -> None:
             raise
 
 
-def _sweeper(skipper: "Skipper") -> Sweeper:
+def _sweeper(skipper: Peer) -> Sweeper:
     return cast(CeleryWaker, skipper.engine.waker).sweeper
 
 

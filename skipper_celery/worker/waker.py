@@ -8,13 +8,12 @@ from functools import cache
 
 from celery import Celery
 
-from skipper_celery.canvas import routes
-from skipper_celery.canvas.routes import WORKFLOW_PREFIX
 from skipper_celery.settings import Settings
-from skipper_celery.worker import batches
+from skipper_celery.worker import batches, routes
 from skipper_celery.worker.batches import Batch
 from skipper_celery.worker.bursts import Burst
 from skipper_celery.worker.publisher import Message, Publisher
+from skipper_celery.worker.routes import WORKFLOW_PREFIX
 from skipper_celery.worker.sweeper import WINDOW, Sweeper
 from skipper_engine.clock import SECOND
 from skipper_engine.errors import StoreError

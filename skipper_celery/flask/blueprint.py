@@ -9,13 +9,13 @@ from werkzeug import Response
 
 from skipper_celery.admin import site
 from skipper_celery.admin.visits import User
-from skipper_celery.sending import committing_alone
-from skipper_celery.skipper import Skipper
+from skipper_celery.client.sender import committing_alone
+from skipper_celery.operating.operations import Operations
 from skipper_engine.errors import ConfigurationError
 
 
 def admin_blueprint(
-    skipper: Skipper,
+    skipper: Operations,
     *,
     authorize: Callable[[], str | User | Literal[False] | None],
     name: str = "skipper",

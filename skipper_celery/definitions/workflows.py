@@ -5,10 +5,10 @@ from datetime import datetime
 from functools import update_wrapper
 from typing import Any, ClassVar, Generic, ParamSpec, Self, TypeVar, cast, overload
 
-from skipper_celery import bulk
 from skipper_celery.canvas.calling import AsTask
-from skipper_celery.handles import Handle, start_options
-from skipper_celery.shapes import Runs
+from skipper_celery.client import bulk
+from skipper_celery.client.handles import Handle, start_options
+from skipper_celery.client.protocols import Runs
 from skipper_engine.clock import Duration
 from skipper_engine.definitions.functions import check_plain_function
 from skipper_engine.definitions.policies import CheckpointMode

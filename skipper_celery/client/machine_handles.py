@@ -1,24 +1,18 @@
 """State machines, and handles on their runs."""
 
-from collections.abc import Iterable, Mapping
-from datetime import datetime
 from enum import Enum
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast, overload
+from typing import Any, Generic, Self, TypeVar, cast, overload
 
-from skipper_celery.aio import AsyncHandle, AsyncReceipt, in_thread
-from skipper_celery.handles import Handle, start_options
-from skipper_celery.receipts import Receipt
-from skipper_celery.workflows import Workflow
+from skipper_celery.client.aio import AsyncHandle, AsyncReceipt, in_thread
+from skipper_celery.client.handles import Handle
+from skipper_celery.client.receipts import Receipt
 from skipper_engine.client import machine_history, machine_snapshot
 from skipper_engine.client.machine_history import MachineHistory
 from skipper_engine.client.machine_snapshot import Snapshot
-from skipper_engine.clock import Duration
-from skipper_engine.definitions.workflow import Definition, Options
 from skipper_engine.errors import DefinitionError
-from skipper_engine.history.documents import Start
 from skipper_engine.machine import diagrams
-from skipper_engine.machine.definition import Machine, MachineDefinition
+from skipper_engine.machine.definition import MachineDefinition
 from skipper_engine.machine.events import Event
 from skipper_engine.machine.position import Position
 from skipper_engine.machine.transitions import EventResult
@@ -138,69 +132,3 @@ class MachineHandle(Handle[M_co], Generic[M_co, S, E, I]):
         if not isinstance(definition, MachineDefinition):
             raise DefinitionError(f"Run {self.id!r} is not a state machine.")
         return definition
-
-
-class StateMachine(Workflow, Machine[S, E, I]):
-    """Subclass `StateMachine[States, Events, Input]`, set `initial` and write `define`.
-
-    It may also have state fields, signals, queries and `on_finished`, like any workflow.
-    """
-
-    def run(self, input: I) -> S:
-        """The event loop. The result is the terminal state."""
-        raise DefinitionError("A machine runs through its handle: X.handle(id).start(input).")
-
-    @classmethod
-    def handle(
-        cls,
-        id: str | None = None,
-        *,
-        queue: str | None = None,
-        countdown: Duration | None = None,
-        eta: datetime | None = None,
-        timeout: Duration | None = None,
-        tags: Mapping[str, str] | None = None,
-        undo_with_parent: bool = True,
-    ) -> MachineHandle[Self, S, E, I]:
-        options = start_options(queue, countdown, eta, timeout, tags, undo_with_parent)
-        return MachineHandle(cls._machine(), id, options)
-
-    if TYPE_CHECKING:
-
-        @classmethod
-        def start_many(  # type: ignore[override]
-            cls, inputs: Mapping[str, tuple[I]] | Iterable[tuple[I]], **options: Any
-        ) -> list[MachineHandle[Self, S, E, I]]: ...
-
-    @classmethod
-    def validate(cls, input: I) -> None:
-        """Raise one DefinitionError with all that is wrong with the machine for this input."""
-        cls._machine().check_start(cls._new_start(input))
-
-    @classmethod
-    def mermaid(cls, input: I) -> str:
-        """A diagram of the machine that `define` describes for this input."""
-        definition = cls._machine()
-        graph = definition.graph_for(cls._new_start(input))
-        return diagrams.of_definition(definition, graph).mermaid()
-
-    @classmethod
-    def _new_start(cls, input: I) -> Start:
-        definition = cls._machine()
-        return definition.new_start(definition.signature.encode((input,), {}), at=0)
-
-    @classmethod
-    def _machine(cls) -> MachineDefinition:
-        if not isinstance(cls.__skipper_definition__, MachineDefinition):
-            raise DefinitionError(f"{cls.__name__} has no define method, so it is only a base.")
-        return cls.__skipper_definition__
-
-    @classmethod
-    def __skipper_define__(cls, name: str, options: Options) -> Definition | None:
-        if cls.define is Machine.define or vars(cls).get("__parameters__"):
-            return None
-        if cls.run is not StateMachine.run:
-            raise DefinitionError(
-                f"{name} has a run method, but a machine's run is its event loop."
-            )
-        return MachineDefinition(name, options, cls)

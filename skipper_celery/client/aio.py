@@ -7,14 +7,14 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast
 
 from skipper_celery import hosts
-from skipper_celery.receipts import Receipt
-from skipper_celery.shapes import Runs, Starts
+from skipper_celery.client.protocols import Runs, Starts
+from skipper_celery.client.receipts import Receipt
 from skipper_engine.client.timeline import HistoryEntry
 from skipper_engine.client.views import RunInfo
 from skipper_engine.clock import SECOND, Duration, nanos
 
 if TYPE_CHECKING:
-    from skipper_celery.handles import Handle
+    from skipper_celery.client.handles import Handle
 
 P = ParamSpec("P")
 R = TypeVar("R")

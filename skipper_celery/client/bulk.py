@@ -5,9 +5,9 @@ from datetime import datetime
 from typing import Any, Generic, TypedDict, TypeVar, TypeVarTuple, Unpack, overload
 
 from skipper_celery import hosts
-from skipper_celery.handles import Handle, start_options
-from skipper_celery.sending import Sender
-from skipper_celery.shapes import Takes
+from skipper_celery.client.handles import Handle, start_options
+from skipper_celery.client.protocols import Takes
+from skipper_celery.client.sender import Sender
 from skipper_engine import context
 from skipper_engine.client import starting
 from skipper_engine.clock import Duration

@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING, Generic, TypeVar, cast
 
 from skipper_celery import hosts, inside
+from skipper_celery.client.sender import Sender
 from skipper_celery.hosts import Host
-from skipper_celery.sending import Sender
 from skipper_engine import context
 from skipper_engine.clock import Duration, nanos
 from skipper_engine.definitions.workflow import Definition
@@ -14,7 +14,7 @@ from skipper_engine.store.rows import Delivery
 from skipper_engine.store.store import Tables
 
 if TYPE_CHECKING:
-    from skipper_celery.aio import AsyncReceipt
+    from skipper_celery.client.aio import AsyncReceipt
 
 R_co = TypeVar("R_co", covariant=True)
 
@@ -40,7 +40,7 @@ class Receipt(Generic[R_co]):
     @property
     def aio(self) -> "AsyncReceipt[R_co]":
         """The same calls as coroutines."""
-        from skipper_celery.aio import AsyncReceipt  # it is built on this module
+        from skipper_celery.client.aio import AsyncReceipt  # it is built on this module
 
         return AsyncReceipt(self)
 

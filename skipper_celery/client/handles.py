@@ -16,11 +16,11 @@ from typing import (
 )
 
 from skipper_celery import hosts, inside
-from skipper_celery.aio import AsyncHandle
+from skipper_celery.client.aio import AsyncHandle
+from skipper_celery.client.protocols import Runs, Starts
+from skipper_celery.client.receipts import Receipt
+from skipper_celery.client.sender import Sender
 from skipper_celery.hosts import Host
-from skipper_celery.receipts import Receipt
-from skipper_celery.sending import Sender
-from skipper_celery.shapes import Runs, Starts
 from skipper_engine import context
 from skipper_engine.client import repairs, starting, views
 from skipper_engine.client.repairs import Signer

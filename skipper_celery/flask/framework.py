@@ -8,9 +8,8 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 from flask import Flask, current_app, has_app_context
 
-from skipper_celery import flask_writes
-from skipper_celery.admin.blueprint import admin_blueprint
-from skipper_celery.flask_session import SessionTransaction
+from skipper_celery.flask import session_writes
+from skipper_celery.flask.action_session import SessionTransaction
 from skipper_celery.frameworks import Framework
 from skipper_engine.definitions.action import WRITES_NEED_A_COMMIT
 from skipper_engine.errors import ConfigurationError
@@ -19,8 +18,6 @@ from skipper_engine.store import deleting, schema
 from skipper_engine.store.app_transactions import Caller
 from skipper_engine.store.database import Database
 from skipper_engine.store.dialects import in_memory
-
-__all__ = ["FlaskFramework", "admin_blueprint"]
 
 T = TypeVar("T")
 
@@ -33,7 +30,7 @@ class FlaskFramework(Framework):
         if not isinstance(app, Flask):
             raise ConfigurationError(f"init_app takes the Flask app, not {app!r}.")
         self._app = app
-        flask_writes.watch()
+        session_writes.watch()
 
     def settings(self) -> dict[str, Any]:
         return self._app.config.get_namespace("SKIPPER_")
@@ -74,21 +71,21 @@ class FlaskFramework(Framework):
         return is_same_factory and self._app.testing
 
     def caller(self, engine: Engine) -> Caller | None:
-        return flask_writes.joined(engine.store)
+        return session_writes.joined(engine.store)
 
     def join(self, engine: Engine) -> Caller | None:
-        return flask_writes.join(engine.store)
+        return session_writes.join(engine.store)
 
     async def in_thread(self, work: Callable[[], T]) -> T:
         # The work may join db.session, which two threads must not use at once.
-        return work() if flask_writes.are_uncommitted() else await super().in_thread(work)
+        return work() if session_writes.are_uncommitted() else await super().in_thread(work)
 
     @contextmanager
     def around_action(self) -> Iterator[None]:
         token = WRITES_NEED_A_COMMIT.set(True)
         try:
             # A context of its own, so that each attempt has a fresh `g` and a fresh session.
-            with super().around_action(), flask_writes.none_dropped(), self._app.app_context():
+            with super().around_action(), session_writes.none_dropped(), self._app.app_context():
                 yield
         finally:
             WRITES_NEED_A_COMMIT.reset(token)

@@ -1,0 +1,1 @@
+"""The decorators and base classes with which an app declares actions, workflows and machines."""
