@@ -10,7 +10,7 @@ except ModuleNotFoundError as missing:
         name=missing.name,
     ) from None
 
-from skipper_celery.admin.alone import serve
-from skipper_celery.admin.visits import User
+from skipper_celery.admin.request import User
+from skipper_celery.admin.server import serve
 
 __all__ = ["User", "serve"]

@@ -8,10 +8,10 @@ from werkzeug.exceptions import BadRequest, NotFound
 
 from skipper_celery.admin import pages, reading
 from skipper_celery.admin.commands import Commands
+from skipper_celery.admin.errors import readable
 from skipper_celery.admin.reading import Window
 from skipper_celery.admin.rendering import as_json
-from skipper_celery.admin.troubles import readable
-from skipper_celery.admin.visits import Visit, checking_input
+from skipper_celery.admin.request import Visit, checking_input
 from skipper_engine.codec.signatures import Signature
 
 

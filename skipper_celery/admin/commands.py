@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 from werkzeug.exceptions import BadRequest
 
-from skipper_celery.admin.visits import AnyHandle, checking_input
-from skipper_celery.operating import entering, steps
+from skipper_celery.admin.request import AnyHandle, checking_input
+from skipper_celery.operating import parse_arguments, repair_steps
 from skipper_celery.operating.operations import Operations
 from skipper_engine.client.views import RunInfo
 from skipper_engine.errors import CodecError, SkipperError
@@ -34,28 +34,28 @@ class Commands:
         kwargs: dict[str, Any] | None = None,
         once: str | None = None,
     ) -> int:
-        _, signature = entering.workflow_named(self.run.workflow).method("signal", name)
-        typed, named = _built(entering.arguments, signature, args or (), kwargs or {})
+        _, signature = parse_arguments.workflow_named(self.run.workflow).method("signal", name)
+        typed, named = _built(parse_arguments.arguments, signature, args or (), kwargs or {})
         return self._sender(once).signal(name, *typed, **named).number
 
     def send(self, name: str, fields: dict[str, Any] | None = None, once: str | None = None) -> int:
-        definition = entering.workflow_named(self.run.workflow)
-        event = _built(entering.event, definition, name, (), fields or {})
+        definition = parse_arguments.workflow_named(self.run.workflow)
+        event = _built(parse_arguments.event, definition, name, (), fields or {})
         return self._sender(once).send(event).number
 
     def cancel(self, reason: str = "", compensate: bool = True, force: bool = False) -> None:
         self.handle.cancel(reason, compensate, force=force)
 
     def retry(self, step: str | None = None) -> None:
-        self.handle.retry(step=steps.seen(self.run) if step is None else step)
+        self.handle.retry(step=repair_steps.seen(self.run) if step is None else step)
 
     def resolve(self, value: Any = None, step: str | None = None) -> None:
         if step is None:
-            step = steps.seen(self.run)
-            steps.check_obvious(self.skipper, self.run.id, step, '"step": "{}"')
+            step = repair_steps.seen(self.run)
+            repair_steps.check_obvious(self.skipper, self.run.id, step, '"step": "{}"')
         # The type of another step's action must not hide the news that the run has moved on.
         action = self.run.action if step == self.run.step else None
-        result = _built(entering.value, entering.result_hint(action), value)
+        result = _built(parse_arguments.value, parse_arguments.result_hint(action), value)
         try:
             self.handle.resolve(result, step=step)
         except CodecError as misfit:

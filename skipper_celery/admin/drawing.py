@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from unicodedata import east_asian_width
 
-from skipper_celery.admin import wording
+from skipper_celery.admin import template_filters
 from skipper_celery.admin.layout import Box, Link, arrange
 from skipper_engine.machine.diagrams import Diagram, Edge, Remark
 
@@ -131,7 +131,7 @@ def _loop(box: Box, label: Box) -> str:
 
 
 def _short(text: str) -> str:
-    return wording.name(wording.brief(text, 40))
+    return template_filters.name(template_filters.brief(text, 40))
 
 
 def _columns(text: str) -> int:

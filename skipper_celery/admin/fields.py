@@ -14,7 +14,7 @@ from uuid import UUID
 from pydantic import BaseModel
 from werkzeug.exceptions import BadRequest
 
-from skipper_celery.operating.entering import Text
+from skipper_celery.operating.parse_arguments import Text
 from skipper_engine.codec.hints import bare, class_hints
 
 _EXAMPLES: dict[Any, str] = {

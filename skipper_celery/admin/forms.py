@@ -12,7 +12,7 @@ from werkzeug.exceptions import BadRequest, Conflict
 
 from skipper_celery.admin import fields
 from skipper_celery.admin.fields import Field
-from skipper_celery.operating import entering, remarks, steps
+from skipper_celery.operating import explanations, parse_arguments, repair_steps
 from skipper_engine.client.views import RunInfo
 from skipper_engine.codec.hints import bare
 from skipper_engine.codec.signatures import Signature
@@ -51,7 +51,7 @@ class Form:
         typed = [(one, sent.get(one.key, "")) for one in self.fields]
         values = {one.name: one.read(text) for one, text in typed if text or not one.has_default}
         if self.command == "discard":
-            return {"signal": entering.value(int, values["signal"])}
+            return {"signal": parse_arguments.value(int, values["signal"])}
         if self.step is not None:
             return values | {"step": sent["step"]}  # the write checks it again
         if self.signature is None:
@@ -75,7 +75,7 @@ def offered(run: RunInfo) -> list[Form]:
     if run.action:
         wanted.append(("resolve", ""))
     if definition := WORKFLOWS.get(run.workflow):
-        events = entering.events_of(definition) if definition.takes_events else {}
+        events = parse_arguments.events_of(definition) if definition.takes_events else {}
         wanted += [("send", name) for name in events]
         wanted += [("signal", name) for name in definition.signals]
     return [named(run, command, name) for command, name in (*wanted, ("cancel", ""))]
@@ -84,22 +84,24 @@ def offered(run: RunInfo) -> list[Form]:
 def named(run: RunInfo, command: str, name: str) -> Form:
     match command:
         case "signal":
-            _, signature = entering.workflow_named(run.workflow).method("signal", name)
+            _, signature = parse_arguments.workflow_named(run.workflow).method("signal", name)
         case "send":
-            events = entering.events_of(entering.workflow_named(run.workflow))
+            events = parse_arguments.events_of(parse_arguments.workflow_named(run.workflow))
             if name not in events:
                 raise BadRequest(f"{run.workflow} has no event {name!r}.")
-            signature = entering.signature_of(events[name])
+            signature = parse_arguments.signature_of(events[name])
         case "resolve":
-            hint = entering.result_hint(run.action)
+            hint = parse_arguments.result_hint(run.action)
             value = () if bare(hint) is NoneType else (fields.of_hint("value", hint),)
-            return Form(command, fields=value, step=steps.seen(run))
+            return Form(command, fields=value, step=repair_steps.seen(run))
         case "retry":
-            return Form(command, step=steps.seen(run))
+            return Form(command, step=repair_steps.seen(run))
         case "discard":
             return Form(command, fields=(Field("signal", "Signal number", "line"),))
         case "cancel":
-            return Form(command, fields=(_REASON,) if remarks.is_overrun(run.workflow) else _CANCEL)
+            return Form(
+                command, fields=(_REASON,) if explanations.is_overrun(run.workflow) else _CANCEL
+            )
     parameters = signature.python.parameters.values()
     made = (fields.of_parameter(p, signature.hints.get(p.name, Any)) for p in parameters)
     return Form(command, name, tuple(made), signature)
@@ -110,7 +112,7 @@ def _spread(signature: Signature, values: dict[str, Any]) -> dict[str, Any]:
     bound = BoundArguments(signature.python, values)
     for name, parameter in signature.python.parameters.items():
         if (kind := _GATHERED.get(parameter.kind)) and name in values:
-            bound.arguments[name] = entering.value(Any, values[name])
+            bound.arguments[name] = parse_arguments.value(Any, values[name])
             if not isinstance(bound.arguments[name], kind):
                 raise BadRequest(f"{name} must be JSON, like {json.dumps(kind())}.")
     if bound.kwargs.keys() & _unnamed(signature):

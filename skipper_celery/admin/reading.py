@@ -7,8 +7,8 @@ from typing import Any, cast
 
 from werkzeug.exceptions import BadRequest, NotFound
 
-from skipper_celery.admin.troubles import readable
-from skipper_celery.admin.visits import AnyHandle, Visit, checking_input
+from skipper_celery.admin.errors import readable
+from skipper_celery.admin.request import AnyHandle, Visit, checking_input
 from skipper_celery.operating import notation
 from skipper_celery.operating.operations import Filters
 from skipper_engine.client.finding import RunPage

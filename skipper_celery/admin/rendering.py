@@ -7,10 +7,10 @@ from typing import Any
 import jinja2
 from werkzeug import Response
 
-from skipper_celery.admin import guards, wording
-from skipper_celery.admin.troubles import Unreadable
-from skipper_celery.admin.visits import Visit
-from skipper_celery.operating import remarks
+from skipper_celery.admin import security, template_filters
+from skipper_celery.admin.errors import Unreadable
+from skipper_celery.admin.request import Visit
+from skipper_celery.operating import explanations
 from skipper_celery.operating.plain import plain
 from skipper_engine.status import Status
 
@@ -21,15 +21,17 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters.update({filter.__name__: filter for filter in wording.FILTERS})
+_TEMPLATES.filters.update({filter.__name__: filter for filter in template_filters.FILTERS})
 _TEMPLATES.tests["unreadable"] = lambda value: isinstance(value, Unreadable)
-_TEMPLATES.tests["overrun"] = remarks.is_overrun
-_TEMPLATES.globals.update(statuses=list(Status), nonce=secrets.token_urlsafe, remarks=remarks)
+_TEMPLATES.tests["overrun"] = explanations.is_overrun
+_TEMPLATES.globals.update(
+    statuses=list(Status), nonce=secrets.token_urlsafe, explanations=explanations
+)
 
 
 def page(visit: Visit, template: str, status: int = 200, /, **values: Any) -> Response:
     html = _TEMPLATES.get_template(template).render(
-        visit=visit, url=visit.url, csrf_token=lambda: guards.csrf_token(visit.request), **values
+        visit=visit, url=visit.url, csrf_token=lambda: security.csrf_token(visit.request), **values
     )
     # Stored text may hold a lone surrogate.
     return Response(html.encode(errors="backslashreplace"), status, mimetype="text/html")

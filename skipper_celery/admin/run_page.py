@@ -7,11 +7,11 @@ from werkzeug.utils import redirect
 
 from skipper_celery.admin import drawing, forms, reading
 from skipper_celery.admin.commands import Commands
+from skipper_celery.admin.errors import REFUSALS, as_http, readable
 from skipper_celery.admin.forms import Form
 from skipper_celery.admin.reading import Window
 from skipper_celery.admin.rendering import page
-from skipper_celery.admin.troubles import REFUSALS, as_http, readable
-from skipper_celery.admin.visits import Visit
+from skipper_celery.admin.request import Visit
 from skipper_engine.runs.reading import signature_of
 
 _PAGE = 100

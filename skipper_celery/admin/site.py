@@ -8,10 +8,10 @@ from werkzeug import Request, Response
 from werkzeug.exceptions import BadRequest, Forbidden, HTTPException, NotFound, ServiceUnavailable
 from werkzeug.routing import Map, Rule
 
-from skipper_celery.admin import api, guards, pages, run_page
+from skipper_celery.admin import api, pages, run_page, security
+from skipper_celery.admin.errors import REFUSALS, as_http
 from skipper_celery.admin.rendering import as_json, page
-from skipper_celery.admin.troubles import REFUSALS, as_http
-from skipper_celery.admin.visits import User, Visit
+from skipper_celery.admin.request import User, Visit
 from skipper_celery.operating.operations import Operations
 from skipper_engine.errors import StoreError
 
@@ -56,7 +56,7 @@ def respond(skipper: Operations, request: Request, path: str, user: User | None)
     """`path` is what follows the mount point and its slash. With no user, all is refused."""
     visit = Visit(skipper, request, path, user)
     try:
-        return guards.secured(visit, _dispatch(visit))
+        return security.secured(visit, _dispatch(visit))
     except StoreError as error:
         logger.warning("The admin site can't use the database: %s", error)
         return refuse(visit, unavailable(request, str(error)))
@@ -73,7 +73,7 @@ def refuse(visit: Visit, error: HTTPException) -> Response:
     else:  # a stranger would be refused the style sheet too
         response = Response(f"{error.description}\n", status, mimetype="text/plain")
     response.headers.extend(pair for pair in error.get_headers() if pair[0] != "Content-Type")
-    return guards.secured(visit, response)
+    return security.secured(visit, response)
 
 
 def unavailable(request: Request, cause: str = "") -> HTTPException:
@@ -89,6 +89,6 @@ def _dispatch(visit: Visit) -> Response:
         raise BadRequest("The address must be percent-encoded.")
     view, arguments = _MAP.bind("").match(f"/{visit.path}", visit.request.method)
     if visit.request.method not in ("GET", "HEAD"):
-        guards.check_write(visit)
+        security.check_write(visit)
     response: Response = view(visit, **arguments)
     return response

@@ -11,7 +11,7 @@ _OPTIONS = ("queue", "exchange", "routing_key", "priority", "countdown")
 _NESTING = ("chain", "group", "chord")
 
 
-def essence(request: Mapping[str, Any]) -> object:
+def fingerprint(request: Mapping[str, Any]) -> object:
     """What is equal for two requests with the same followers, and None if there are none."""
     found = [
         _unordered(request.get("callbacks")),
@@ -23,14 +23,14 @@ def essence(request: Mapping[str, Any]) -> object:
 
 
 def _ordered(links: Any) -> list[str]:
-    return [*map(_essence_of, [links] if isinstance(links, Mapping) else links or ())]
+    return [*map(_fingerprint_of, [links] if isinstance(links, Mapping) else links or ())]
 
 
 def _unordered(links: Any) -> list[str]:
     return sorted(_ordered(links))
 
 
-def _essence_of(link: Mapping[str, Any]) -> str:
+def _fingerprint_of(link: Mapping[str, Any]) -> str:
     kwargs, options = dict(link.get("kwargs") or {}), link.get("options") or {}
     if link.get("subtask_type") in _NESTING:
         kwargs |= {part: _ordered(kwargs.get(part)) for part in ("tasks", "header", "body")}

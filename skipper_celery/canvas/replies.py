@@ -10,7 +10,7 @@ from kombu.exceptions import EncodeError
 from kombu.utils import json
 
 from skipper_celery import hosts
-from skipper_celery.canvas import crossing, guard, links, results, values
+from skipper_celery.canvas import guard, links, results, roundtrip, values
 from skipper_celery.client.handles import Handle
 from skipper_engine.definitions.action import ACTIONS, Action
 from skipper_engine.definitions.policies import NotAgain, Retry
@@ -31,7 +31,7 @@ _KEPT = (
 )
 
 
-def owed_to(app: Celery, request: Context) -> tuple[str, bytes] | None:
+def reply_for(app: Celery, request: Context) -> tuple[str, bytes] | None:
     """The action to run after the run's end, and its arguments; or None if nobody is listening."""
     is_stored = not hosts.harnesses and _stores(app, request, failed=True)
     if not (is_stored or any(map(request.get, links.FOLLOWERS))):
@@ -109,9 +109,9 @@ def _check_passing(app: Celery, request: Context, result: Any) -> None:
     for link, value in passes:
         for receiver in _receivers(app, link):
             serializer = receiver.options.get("serializer") or app.conf.task_serializer
-            crossing.check_whole(result, serializer)
+            roundtrip.check_whole(result, serializer)
             if definition := guard.workflow_of(receiver.task):
-                crossing.check_first(definition.signature, value, serializer)
+                roundtrip.check_first(definition.signature, value, serializer)
 
 
 def _receivers(app: Celery, link: Any) -> Iterator[Any]:
@@ -128,7 +128,7 @@ def _receivers(app: Celery, link: Any) -> Iterator[Any]:
 
 
 def _links_in(arguments: bytes) -> object:
-    return links.essence(json.loads(_REPLY.signature.decode(arguments).arguments["stored"]))
+    return links.fingerprint(json.loads(_REPLY.signature.decode(arguments).arguments["stored"]))
 
 
 # It outlasts any outage of the broker or the backend.

@@ -28,7 +28,7 @@ class TaskAttempt:
         self._alone = alone
         self._inside = cast(context.InAction, context.current())
         self._call = (self._inside.key(), args, kwargs)
-        self._asked = task_retries.Asked()
+        self._asked = task_retries.RetryCall()
 
     def run(self) -> Any:
         task, (_, args, kwargs) = self._task, self._call

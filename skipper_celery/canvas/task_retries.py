@@ -19,7 +19,7 @@ _OVERRIDE = "override_max_retries"
 
 
 @dataclass
-class Asked:
+class RetryCall:
     """What `retry` did in one attempt. It travels on the request, as `skipper_asked`."""
 
     retry: exceptions.Retry | None = None
@@ -84,7 +84,7 @@ def _noting(retry: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(retry)
     def noting(task: Any, *args: Any, **kwargs: Any) -> Any:
         request = task.request
-        asked: Asked | None = request.get("skipper_asked")
+        asked: RetryCall | None = request.get("skipper_asked")
         if asked is None:
             return retry(task, *args, **kwargs)
 

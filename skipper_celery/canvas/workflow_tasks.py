@@ -79,7 +79,7 @@ def _start(
     if queue in (None, app.conf.task_default_queue):  # as from a sender that knows no routes
         queue = queue_for(app, definition, args, kwargs)
     options = start_options(queue, None, None, None, None)
-    options = replace(options, then=None if in_place else replies.owed_to(app, request))
+    options = replace(options, then=None if in_place else replies.reply_for(app, request))
     handle = Handle[Any](definition, request.id, options, host=app.skipper)
     args, kwargs = values.typed(definition.signature, args, kwargs)
     if in_place:

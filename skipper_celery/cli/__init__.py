@@ -9,11 +9,11 @@ import click
 APP = "skipper.app"
 
 _MODULES = {
-    "looking": ("list", "show", "unused", "query", "diagram"),
-    "sending": ("start", "signal", "send"),
-    "repairing": ("cancel", "retry", "resolve", "discard"),
-    "managing": ("pause", "resume", "purge", "migrate", "doctor", "admin", "demo"),
-    "checking": ("check",),
+    "inspect": ("list", "show", "unused", "query", "diagram"),
+    "send": ("start", "signal", "send"),
+    "repair": ("cancel", "retry", "resolve", "discard"),
+    "manage": ("pause", "resume", "purge", "migrate", "doctor", "admin", "demo"),
+    "check": ("check",),
 }
 
 

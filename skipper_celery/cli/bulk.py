@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
-from skipper_celery.cli import base, choosing, output, parameters
+from skipper_celery.cli import base, output, parameters, selection
 from skipper_celery.cli.base import Exit, Function
-from skipper_celery.cli.choosing import Target
+from skipper_celery.cli.selection import Target
 from skipper_celery.client.machine_handles import MachineHandle
 from skipper_celery.skipper import Skipper
 from skipper_engine.client.finding import RunList
@@ -68,11 +68,11 @@ def repair(
         # An undo that is backing off leaves its run COMPENSATING.
         undoing = [Status.COMPENSATING] if "action" in filters else []
         filters.setdefault("status", [*usual_statuses, *undoing])
-        choosing.check_names(skipper, filters)
+        selection.check_names(skipper, filters)
         passing: Any = {k: v for k, v in filters.items() if k in ("status", "action", "reason")}
         matching = skipper.runs(**passing)
-        chosen = choosing.agreed(
-            choosing.targets(skipper, verb, filters, passing), verb, not (yes or dry_run)
+        chosen = selection.agreed(
+            selection.targets(skipper, verb, filters, passing), verb, not (yes or dry_run)
         )
     else:
         chosen = _named(skipper, ids, None if dry_run or len(ids) == 1 else tally)

@@ -6,9 +6,9 @@ from typing import Any, cast
 import click
 
 from skipper_celery.cli.base import Function
-from skipper_celery.operating.entering import Text
 from skipper_celery.operating.notation import tag, tags_of, time
 from skipper_celery.operating.operations import Filters
+from skipper_celery.operating.parse_arguments import Text
 from skipper_engine.status import Status
 
 

@@ -20,7 +20,7 @@ _alone: ContextVar[bool] = ContextVar("skipper_alone", default=False)
 
 
 class Wake(Protocol):
-    def __call__(self, *hints: WakeUp | None) -> None: ...
+    def __call__(self, *wake_ups: WakeUp | None) -> None: ...
 
 
 class Sender:
@@ -41,8 +41,8 @@ class Sender:
             soonest = 0 if committed else engine.clock.now() + _COMMIT_TAKES
             engine.waker.wake([run._replace(due_at=max(run.due_at, soonest)) for run in due])
 
-        def wake(*hints: WakeUp | None) -> None:
-            due = [hint for hint in hints if hint]
+        def wake(*wake_ups: WakeUp | None) -> None:
+            due = [*filter(None, wake_ups)]
             if caller:
                 caller.wrote(self._ids, partial(send, due) if due else None)
             elif due:

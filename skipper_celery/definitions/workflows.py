@@ -5,7 +5,7 @@ from datetime import datetime
 from functools import update_wrapper
 from typing import Any, ClassVar, Generic, ParamSpec, Self, TypeVar, cast, overload
 
-from skipper_celery.canvas.calling import AsTask
+from skipper_celery.canvas.task_interface import AsTask
 from skipper_celery.client import bulk
 from skipper_celery.client.handles import Handle, start_options
 from skipper_celery.client.protocols import Runs

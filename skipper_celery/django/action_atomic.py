@@ -7,7 +7,7 @@ from typing import Any
 from django import db
 from django.db import transaction
 
-from skipper_celery.django import aliases, other_aliases, silence
+from skipper_celery.django import aliases, other_aliases, timeouts
 from skipper_celery.django.atomic import Atomic
 from skipper_engine.errors import DefinitionError
 from skipper_engine.store import conflicts, outages
@@ -30,9 +30,9 @@ class ActionAtomic(Atomic):
     @contextmanager
     def opened(self) -> Iterator[None]:
         wrapper = self.connection
-        silence.connect(wrapper)
+        timeouts.connect(wrapper)
         with (
-            silence.watching_the_end(wrapper),
+            timeouts.watching_the_end(wrapper),
             transaction.atomic(wrapper.alias),
             aliases.intercepting(wrapper, self._before_query),
             other_aliases.read_only(),
@@ -68,7 +68,7 @@ class ActionAtomic(Atomic):
             if self._to_lock:
                 super().lock(self._to_lock)
             self._savepoint = self.connection.savepoint()
-        with silence.watching(self.connection, is_users=True):
+        with timeouts.watching(self.connection, is_users=True):
             return execute(sql, *more)
 
     def _is_in_error(self) -> bool:
@@ -93,7 +93,7 @@ class ActionAtomic(Atomic):
             # Below Django's wrapper, which sends nothing once it has marked the transaction.
             wrapper = self.connection
             with (
-                silence.watching(wrapper),
+                timeouts.watching(wrapper),
                 wrapper.wrap_database_errors,
                 wrapper.cursor() as cursor,
             ):

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from skipper_celery.django import aliases
-from skipper_celery.django.borrowed import DjangosConnection, is_in_transaction
+from skipper_celery.django.shared_connection import DjangosConnection, is_in_transaction
 from skipper_engine.host.engine import Engine
 from skipper_engine.store.app_transactions import Callback, Caller
 

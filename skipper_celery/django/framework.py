@@ -13,11 +13,11 @@ from django.core.cache import caches
 from django.db import connections
 from django.utils import timezone, translation
 
-from skipper_celery.django import aliases, bugs, recycling, under_test
+from skipper_celery.django import aliases, bugs, dead_connections, under_test
 from skipper_celery.django.action_atomic import ActionAtomic
 from skipper_celery.django.atomic import Atomic
-from skipper_celery.django.borrowed import DjangosConnection, is_in_transaction
 from skipper_celery.django.pool import own_pool
+from skipper_celery.django.shared_connection import DjangosConnection, is_in_transaction
 from skipper_celery.django.under_test import DatabaseUnderTest
 from skipper_celery.frameworks import Framework
 from skipper_engine import event_loop
@@ -86,14 +86,14 @@ class DjangoFramework(Framework):
 
     @contextmanager
     def around_action(self) -> Iterator[None]:
-        recycling.close_dead_connections()
+        dead_connections.close_dead_connections()
         shield = under_test.as_if_committing() if self._is_under_test() else nullcontext()
         try:
             with super().around_action(), shield:
                 try:
                     yield
                 except (db.OperationalError, db.InterfaceError, db.InternalError) as error:
-                    if recycling.recover_from(error):
+                    if dead_connections.recover_from(error):
                         raise Again(error) from error
                     raise
         finally:

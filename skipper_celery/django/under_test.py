@@ -15,7 +15,7 @@ from django.core.exceptions import SynchronousOnlyOperation
 from django.db import transaction
 
 from skipper_celery.django import aliases
-from skipper_celery.django.borrowed import DjangosConnection
+from skipper_celery.django.shared_connection import DjangosConnection
 from skipper_engine.store import migrate, schema
 from skipper_engine.store.database import Work
 

@@ -13,7 +13,7 @@ from django.views.decorators.csrf import csrf_exempt
 
 from skipper_celery import hosts
 from skipper_celery.admin import site
-from skipper_celery.admin.visits import User, Visit
+from skipper_celery.admin.request import User, Visit
 from skipper_celery.operating.operations import Operations
 from skipper_engine.limits import NAME_LENGTH
 

@@ -8,7 +8,7 @@ from flask import Blueprint, current_app, request
 from werkzeug import Response
 
 from skipper_celery.admin import site
-from skipper_celery.admin.visits import User
+from skipper_celery.admin.request import User
 from skipper_celery.client.sender import committing_alone
 from skipper_celery.operating.operations import Operations
 from skipper_engine.errors import ConfigurationError

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from celery import Celery
 
-from skipper_celery.operating import remarks
+from skipper_celery.operating import explanations
 from skipper_celery.settings import Settings
 from skipper_celery.worker.sweeper import WINDOW
 from skipper_engine.client import overview
@@ -124,7 +124,7 @@ def _runs(engine: Engine, limits: Limits) -> Iterator[Problem]:
 def _long_action(busy: list[Run], limit: int) -> Problem:
     ids = ", ".join(repr(run.id) for run in busy[:_NAMED]) + " and more" * (len(busy) > _NAMED)
     fix = "Give the action a timeout=. Restarting its worker has it tried again, with its key."
-    if any(remarks.is_overrun(run.workflow) for run in busy):
+    if any(explanations.is_overrun(run.workflow) for run in busy):
         fix = (
             "An attempt has passed its timeout, and nothing can stop its thread. Restart its "
             "worker, and give the client that it calls a timeout of its own."

@@ -12,7 +12,7 @@ from skipper_engine.errors import StoreError
 from skipper_engine.host.engine import Engine
 from skipper_engine.logs import log
 
-_SWEEPS_A_CALL = 5
+_SWEEPS_A_REPORT = 5
 _SWEEPS_A_PURGE = 30
 _PURGED_AT_ONCE = 1000
 _REST_SECONDS = 0.5
@@ -24,15 +24,15 @@ class Purgeable(Peer, Protocol):
     def purge(self, older_than: float, *, limit: int) -> int: ...
 
 
-class RollCall:
+class QueueReporter:
     """For `skipper doctor`. A queue counts as served until three calls in a row are missed."""
 
     def __init__(self, engine: Engine, sweep_interval: int) -> None:
         self._engine = engine
-        self._interval = _SWEEPS_A_CALL * sweep_interval
+        self._interval = _SWEEPS_A_REPORT * sweep_interval
         self._next = 0
 
-    def answer(self, queues: Sequence[str]) -> None:
+    def report(self, queues: Sequence[str]) -> None:
         now = self._engine.clock.now()
         if now >= self._next:
             self._engine.store.queues.mark_swept(queues, now + 3 * self._interval)

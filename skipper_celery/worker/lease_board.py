@@ -25,7 +25,7 @@ _MOST_LEASES = 200
 _FILE_BYTES = _MOST_LEASES * 1024
 
 
-class Board:
+class LeaseBoard:
     """It does nothing in a process that is not a pool's child."""
 
     _memory: mmap.mmap | None
@@ -51,7 +51,7 @@ class Board:
             packed = blob.pack(list(islice(every, _MOST_LEASES)))
             self._memory[: len(packed)] = packed
 
-    def bequeath(self, **_: object) -> None:
+    def leave_unsaved(self, **_: object) -> None:
         skipper = getattr(current_app, "skipper", None)
         heartbeat = skipper.engine.heartbeat if skipper and self._memory else None
         if heartbeat and (unsaved := heartbeat.take_the_unsaved()):
@@ -67,6 +67,6 @@ class Board:
         self._memory, self._posted = None, {}
 
 
-board = Board()
+board = LeaseBoard()
 signals.worker_process_init.connect(board.open)
-signals.worker_process_shutdown.connect(board.bequeath)
+signals.worker_process_shutdown.connect(board.leave_unsaved)

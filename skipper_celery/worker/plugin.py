@@ -155,7 +155,7 @@ class SweeperStep(bootsteps.StartStopStep):  # type: ignore[misc]
 
     def _run(self, worker: Any, stopping: threading.Event) -> None:
         hurried, pause = False, 0.0
-        roll_call = housekeeping.RollCall(worker.app.skipper.engine, self._sweeper.interval)
+        reporter = housekeeping.QueueReporter(worker.app.skipper.engine, self._sweeper.interval)
         while not stopping.wait(pause):
             consumer = worker.consumer.task_consumer
             queues = sorted(queue.name for queue in consumer.queues) if consumer else []
@@ -170,7 +170,7 @@ class SweeperStep(bootsteps.StartStopStep):  # type: ignore[misc]
                         hurried = True
                     idle = len(state.reserved_requests) < worker.pool.num_processes
                     self._sweeper.sweep(queues, idle)
-                    roll_call.answer(queues)
+                    reporter.report(queues)
             except StoreError as error:
                 log.warning("The sweep failed, and will be repeated. %s", error)
             except Exception:

@@ -38,7 +38,7 @@ class ProxyHeartbeat:
         # It lasts as long as the process, since children go on after a shutdown has begun.
         self._thread = threading.Thread(target=self._run, name="skipper-proxy", daemon=True)
         atexit.register(self._remove_folder, os.getpid())
-        signals.worker_shutdown.connect(self._inherit)
+        signals.worker_shutdown.connect(self._adopt_unsaved)
 
     def start(self) -> None:
         if not self._thread.is_alive():
@@ -54,12 +54,12 @@ class ProxyHeartbeat:
             self._engine.clock.sleep(min(self._engine.policy.lease // 12, SECOND))
             try:
                 with forks.held_off(firmly=on_sqlite):
-                    self._inherit()
+                    self._adopt_unsaved()
                     self._renew()
             except StoreError as error:
                 log.debug("The leases of busy children were not renewed. %s", error)
 
-    def _inherit(self, **_: object) -> None:
+    def _adopt_unsaved(self, **_: object) -> None:
         # Only this user can write to the folder.
         for path in Path(self._folder).glob("*.unsaved"):
             with suppress(FileNotFoundError):  # another thread has taken it

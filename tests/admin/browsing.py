@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from selenium import webdriver
 from werkzeug.serving import make_server
 
-from skipper_celery.admin.alone import Alone
+from skipper_celery.admin.server import StandaloneSite
 
 PACKAGES = {"chromium": "chromium", "chromedriver": "chromium-driver"}
 FLAGS = [
@@ -50,7 +50,7 @@ def emulate(browser, width, height, theme="light"):
 @contextmanager
 def served(skipper):
     """Gives the site's address and its token."""
-    app = Alone(skipper)
+    app = StandaloneSite(skipper)
     with make_server("127.0.0.1", 0, app, threaded=True) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:

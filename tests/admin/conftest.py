@@ -5,7 +5,7 @@ from celery import Celery
 from werkzeug import Client
 
 import skipper_celery as sk
-from skipper_celery.admin.alone import Alone
+from skipper_celery.admin.server import StandaloneSite
 from skipper_engine.store import schema
 from tests.admin import shop as shops
 from tests.admin.operators import AtATerminal, AtTheApi, AtTheSite
@@ -27,7 +27,7 @@ def shop(h):
 
 @pytest.fixture
 def site(skipper):
-    app = Alone(skipper)
+    app = StandaloneSite(skipper)
     client = Client(app)
     client.get(f"/?token={app.token}")
     return Visitor(client)

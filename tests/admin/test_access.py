@@ -11,7 +11,7 @@ from werkzeug import Client
 
 import skipper_celery as sk
 from skipper_celery.admin import User
-from skipper_celery.admin.alone import Alone
+from skipper_celery.admin.server import StandaloneSite
 from skipper_celery.flask import admin_blueprint
 from tests.admin.reader import Visitor
 
@@ -33,7 +33,7 @@ def mounted(skipper, authorize, before=None, after=None):
 
 
 def test_alone_it_wants_the_token(skipper):
-    app = Alone(skipper)
+    app = StandaloneSite(skipper)
     client = Client(app)
     for url in ("/", "/?token=", "/?token=%C3%A9", "/api/runs", f"/runs?token={app.token}"):
         assert client.get(url).status_code == 401
@@ -49,7 +49,7 @@ def test_alone_it_wants_the_token(skipper):
 
 
 def test_alone_it_answers_to_no_strangers_name(skipper):
-    app = Alone(skipper)
+    app = StandaloneSite(skipper)
     hosts = {"localhost:1": 303, "[::1]:1": 303, "127.0.0.1": 303, "localhost.example": 421}
     for host, status in hosts.items():
         assert Client(app).get(f"/?token={app.token}", headers={"Host": host}).status_code == status
@@ -79,7 +79,7 @@ def test_forged_writes_are_refused(site, waiting):
 
 def test_every_response_is_locked_down(site, skipper):
     responses = [site.client.get(url) for url in ("/", "/no", "/api/runs", "/static/admin.js")]
-    for response in (*responses, Client(Alone(skipper)).get("/")):
+    for response in (*responses, Client(StandaloneSite(skipper)).get("/")):
         policy = response.headers["Content-Security-Policy"]
         assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy
         assert "unsafe" not in policy

@@ -8,7 +8,7 @@ import threading
 import pytest
 from werkzeug.serving import make_server
 
-from skipper_celery.admin import alone, serve
+from skipper_celery.admin import serve
 from tests.support import eventually
 
 
@@ -19,7 +19,7 @@ def test_it_prints_its_address_and_never_logs_the_token(skipper, capsys, caplog,
         servers.append(make_server(*args, **kwargs))
         return servers[0]
 
-    monkeypatch.setattr(alone, "make_server", noted)
+    monkeypatch.setattr("skipper_celery.admin.server.make_server", noted)
     caplog.set_level(logging.INFO, "werkzeug")
     thread = threading.Thread(target=serve, args=[skipper], kwargs={"port": 0}, daemon=True)
     thread.start()

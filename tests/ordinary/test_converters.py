@@ -15,7 +15,7 @@ from werkzeug.datastructures import MultiDict
 
 import skipper_celery as sk
 from skipper_celery.canvas import values
-from skipper_celery.operating import entering
+from skipper_celery.operating import parse_arguments
 from skipper_celery.operating.plain import plain
 from tests.ordinary.parts import giving
 from tests.support.asserting import assert_blocked
@@ -72,10 +72,14 @@ def test_such_classes_cross_messages_and_can_be_typed_and_shown(h):
 
     sent = json.loads(json.dumps(values.sendable(statement, ["json"])))
     assert values.rebuilt(Statement | None, sent) == statement
-    typed = entering.Text('{"invoices": [{"total": ["1.10", "EUR"]}], "earlier": {"invoices": []}}')
-    assert entering.value(Statement, typed) == statement
+    typed = parse_arguments.Text(
+        '{"invoices": [{"total": ["1.10", "EUR"]}], "earlier": {"invoices": []}}'
+    )
+    assert parse_arguments.value(Statement, typed) == statement
     with pytest.raises(sk.ArgumentError, match=r"invoices\.0\.total.*converter Money"):
-        entering.value(Statement, entering.Text('{"invoices": [{"total": ["1", "??"]}]}'))
+        parse_arguments.value(
+            Statement, parse_arguments.Text('{"invoices": [{"total": ["1", "??"]}]}')
+        )
     shown = {"invoices": [], "pin": "***", "earlier": None}
     assert plain([statement.earlier, Opaque()]) == [shown, {}]
 

@@ -9,7 +9,7 @@ from skipper_celery.cli import base, output, parameters
 from skipper_celery.client.handles import Handle, start_options
 from skipper_celery.client.machine_handles import MachineHandle
 from skipper_celery.client.receipts import Receipt
-from skipper_celery.operating import entering, notation
+from skipper_celery.operating import notation, parse_arguments
 from skipper_celery.skipper import Skipper
 
 _arguments = click.argument("arguments", nargs=-1)
@@ -40,8 +40,8 @@ def start(
     **options: Any,
 ) -> None:
     """Start a run, and print its id. ARGUMENTS are values, or NAME=VALUE."""
-    definition = entering.workflow_named(workflow)
-    args, kwargs = entering.arguments(definition.signature, *parameters.call(arguments))
+    definition = parse_arguments.workflow_named(workflow)
+    args, kwargs = parse_arguments.arguments(definition.signature, *parameters.call(arguments))
     chosen = start_options(eta=None, tags=notation.tags_of(tags), **options)
     run = Handle[Any](definition, id, chosen, skipper).start(*args, **kwargs)
     _report({"id": run.id}, run.id, run, wait, as_json)
@@ -60,8 +60,8 @@ def signal(
 ) -> None:
     """Send a signal to a run. ARGUMENTS are values, or NAME=VALUE."""
     handle = _sender(skipper, id, once, by)
-    _, signature = entering.workflow_named(handle.describe().workflow).method("signal", name)
-    args, kwargs = entering.arguments(signature, *parameters.call(arguments))
+    _, signature = parse_arguments.workflow_named(handle.describe().workflow).method("signal", name)
+    args, kwargs = parse_arguments.arguments(signature, *parameters.call(arguments))
     _report_sent("signal", handle.signal(name, *args, **kwargs), **how)
 
 
@@ -78,8 +78,8 @@ def send(
 ) -> None:
     """Send an event to a state machine. ARGUMENTS are its fields, as values or NAME=VALUE."""
     handle = _sender(skipper, id, once, by)
-    definition = entering.workflow_named(handle.describe().workflow)
-    made = entering.event(definition, event, *parameters.call(arguments))
+    definition = parse_arguments.workflow_named(handle.describe().workflow)
+    made = parse_arguments.event(definition, event, *parameters.call(arguments))
     _report_sent("event", handle.send(made), **how)
 
 

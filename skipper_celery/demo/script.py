@@ -28,7 +28,7 @@ _EXPECTED = {
 }
 
 
-def show() -> None:
+def run_demo() -> None:
     # The demo must never reach a real broker, which Celery would take from the environment.
     for name in [name for name in os.environ if name.startswith("CELERY_")]:
         del os.environ[name]

@@ -15,8 +15,8 @@ from werkzeug.exceptions import MisdirectedRequest, Unauthorized
 from werkzeug.serving import WSGIRequestHandler, make_server
 from werkzeug.utils import redirect
 
-from skipper_celery.admin import guards, site
-from skipper_celery.admin.visits import User, Visit
+from skipper_celery.admin import security, site
+from skipper_celery.admin.request import User, Visit
 from skipper_celery.operating.notation import login_name
 from skipper_celery.operating.operations import Operations
 from skipper_engine.limits import MIB
@@ -26,7 +26,7 @@ def serve(skipper: Operations, host: str = "127.0.0.1", port: int = 8765) -> Non
     """Print the address to open, and serve until interrupted. Port 0 picks a free one."""
     if not host:
         raise ValueError("host is empty. To listen on every address, say 0.0.0.0.")
-    app = Alone(skipper, host)
+    app = StandaloneSite(skipper, host)
     with make_server(host, port, app, threaded=True, request_handler=_Handler) as server:
         if not ip_address(server.socket.getsockname()[0]).is_loopback:
             print("Warning: the token crosses the network unencrypted.", file=sys.stderr)
@@ -35,7 +35,7 @@ def serve(skipper: Operations, host: str = "127.0.0.1", port: int = 8765) -> Non
         server.serve_forever()
 
 
-class Alone:
+class StandaloneSite:
     """A WSGI app. Whoever has its token acts as the user who started it."""
 
     def __init__(self, skipper: Operations, host: str = "127.0.0.1") -> None:
@@ -56,13 +56,13 @@ class Alone:
         # Cookies ignore the port, so two of these sites would overwrite each other's.
         cookie = f"skipper_admin_{request.environ['SERVER_PORT']}"
         is_link = request.path == "/" and request.query_string.isascii()
-        if is_link and guards.is_same(self.token, request.args.get("token", "")):
+        if is_link and security.is_same(self.token, request.args.get("token", "")):
             response = redirect(stranger.url(), 303)
             response.set_cookie(cookie, self.token, httponly=True, samesite="Lax")
-            return guards.secured(stranger, response)
+            return security.secured(stranger, response)
         scheme, _, bearer = request.headers.get("Authorization", "").partition(" ")
         offered = bearer if scheme.lower() == "bearer" else request.cookies.get(cookie, "")
-        if not guards.is_same(self.token, offered):
+        if not security.is_same(self.token, offered):
             words = "Open the address that was printed at the start, with its token."
             return site.refuse(stranger, Unauthorized(words, None, WWWAuthenticate("bearer")))
         return site.respond(self._skipper, request, stranger.path, self._user)

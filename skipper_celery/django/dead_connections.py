@@ -4,7 +4,7 @@ from typing import Any
 
 from django import db
 
-from skipper_celery.django import silence
+from skipper_celery.django import timeouts
 from skipper_engine.store import outages
 
 
@@ -34,5 +34,5 @@ def _outside_transactions() -> list[Any]:
 
 
 def _is_usable(wrapper: Any) -> bool:
-    with silence.watching(wrapper):
+    with timeouts.watching(wrapper):
         return bool(wrapper.is_usable())

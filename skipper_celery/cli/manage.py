@@ -8,7 +8,7 @@ import click
 
 from skipper_celery.cli import base, bulk, output, parameters
 from skipper_celery.cli.base import Exit
-from skipper_celery.demo.show import show
+from skipper_celery.demo.script import run_demo
 from skipper_celery.operating import notation
 from skipper_celery.operating.operations import why_kept
 from skipper_celery.skipper import Skipper
@@ -114,4 +114,4 @@ def admin(skipper: Skipper, port: int) -> None:
 @click.command("demo")
 def demo() -> None:
     """Kill a real worker, and watch another finish its order."""
-    show()
+    run_demo()

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from django import db
 from django.db import transaction
 
-from skipper_celery.django import aliases, pool, recycling, silence
+from skipper_celery.django import aliases, dead_connections, pool, timeouts
 from skipper_celery.django.cursors import borrowing_engine
 from skipper_engine.errors import ConfigurationError, SkipperError, StoreUnavailable
 from skipper_engine.store import conflicts, migrate, outages
@@ -73,14 +73,14 @@ class DjangosConnection(Database):
         while True:
             committing = False
             try:
-                silence.connect(wrapper)
+                timeouts.connect(wrapper)
                 block = transaction.atomic(wrapper.alias) if atomic else nullcontext()
-                with silence.watching(wrapper), block:
+                with timeouts.watching(wrapper), block:
                     result = self._execute(wrapper, work)
                     committing = atomic
                 return result
             except db.Error as error:
-                is_passing = recycling.recover_from(error) or conflicts.is_conflict(error)
+                is_passing = dead_connections.recover_from(error) or conflicts.is_conflict(error)
                 tries -= 1
                 if outages.is_lock_timeout(error):  # the wait for a held row goes on
                     tries, began, is_passing = TRIES, time.monotonic(), True
@@ -93,8 +93,8 @@ class DjangosConnection(Database):
         """The transaction is the caller's, who expects Django's errors."""
         wrapper.validate_no_broken_transaction()
         try:
-            silence.connect(wrapper)
-            with silence.watching(wrapper, raises=True):
+            timeouts.connect(wrapper)
+            with timeouts.watching(wrapper, raises=True):
                 return self._execute(wrapper, work)
         except BaseException as error:
             # A refusal comes before any write, so no savepoint is needed.

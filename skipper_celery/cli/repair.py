@@ -6,8 +6,8 @@ import click
 
 from skipper_celery.cli import base, bulk
 from skipper_celery.cli.bulk import Run
-from skipper_celery.cli.choosing import Target
-from skipper_celery.operating import entering, steps
+from skipper_celery.cli.selection import Target
+from skipper_celery.operating import parse_arguments, repair_steps
 from skipper_celery.skipper import Skipper
 from skipper_engine.errors import RunConflict
 from skipper_engine.status import Status
@@ -67,9 +67,9 @@ def resolve(skipper: Skipper, value: str | None, step: str | None, **which: Any)
 
     def repair(run: Run, seen: Target) -> None:
         if step is None:
-            steps.check_obvious(skipper, run.id, seen.step, "--step {}", which["action"])
-        hint = entering.result_hint(seen.action if step in (None, seen.step) else None)
-        result = None if value is None else entering.value(hint, entering.Text(value))
+            repair_steps.check_obvious(skipper, run.id, seen.step, "--step {}", which["action"])
+        hint = parse_arguments.result_hint(seen.action if step in (None, seen.step) else None)
+        result = None if value is None else parse_arguments.value(hint, parse_arguments.Text(value))
         run.resolve(result, step=seen.step if step is None else step)
 
     bulk.repair(skipper, "resolve", repair, _STUCK, **which)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import click
 
 from skipper_celery.cli import output
-from skipper_celery.operating import steps
+from skipper_celery.operating import repair_steps
 from skipper_celery.operating.operations import Filters
 from skipper_celery.skipper import Skipper
 from skipper_engine.client.views import RunInfo
@@ -32,7 +32,7 @@ class Target(NamedTuple):
 
     @classmethod
     def of(cls, run: RunInfo) -> "Target":
-        return cls(run.id, run.workflow, run.status, run.action, steps.seen(run))
+        return cls(run.id, run.workflow, run.status, run.action, repair_steps.seen(run))
 
 
 def check_names(skipper: Skipper, filters: Filters) -> None:

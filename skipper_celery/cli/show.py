@@ -9,7 +9,7 @@ import click
 
 from skipper_celery.cli.output import brief, print_table, say, when
 from skipper_celery.client.machine_handles import MachineHandle
-from skipper_celery.operating import remarks
+from skipper_celery.operating import explanations
 from skipper_engine.client.timeline import HistoryEntry
 from skipper_engine.client.views import RunInfo
 from skipper_engine.clock import nanos, roughly
@@ -22,7 +22,7 @@ _BRIEF = 200
 
 
 @dataclass
-class Story:
+class RunDetails:
     run: RunInfo
     fields: dict[str, Any] = field(default_factory=dict)
     history: list[HistoryEntry] = field(default_factory=list)
@@ -32,31 +32,31 @@ class Story:
     unreadable: list[str] = field(default_factory=list)
 
 
-def read(handle: MachineHandle[Any, Any, Any, Any], last: int | None) -> Story:
-    story = Story(handle.describe())
+def read(handle: MachineHandle[Any, Any, Any, Any], last: int | None) -> RunDetails:
+    details = RunDetails(handle.describe())
 
     def readable(part: Callable[[], T], instead: T) -> T:
         try:
             return part()
         except CodecError as error:
-            story.unreadable.append(str(error))
+            details.unreadable.append(str(error))
             return instead
 
-    story.fields = readable(handle.fields, {})
+    details.fields = readable(handle.fields, {})
     timeline: Sequence[HistoryEntry] = readable(handle.timeline, [])
-    story.history = readable(lambda: list(timeline[-last if last else 0 :]), [])
-    story.history_length = len(timeline)
-    story.unused_signals = readable(handle.unused_signals, [])
-    return story
+    details.history = readable(lambda: list(timeline[-last if last else 0 :]), [])
+    details.history_length = len(timeline)
+    details.unused_signals = readable(handle.unused_signals, [])
+    return details
 
 
-def tell(story: Story, now: datetime, verbose: bool) -> None:
-    run, most = story.run, None if verbose else _BRIEF
-    unused = len(story.unused_signals)
+def print_run(details: RunDetails, now: datetime, verbose: bool) -> None:
+    run, most = details.run, None if verbose else _BRIEF
+    unused = len(details.unused_signals)
     facts = {
         "Run": run.id,
         "Workflow": run.workflow,
-        "About": remarks.about_run(run),
+        "About": explanations.about_run(run),
         "Status": run.status,
         "State": run.state,
         "Reason": run.reason,
@@ -71,18 +71,18 @@ def tell(story: Story, now: datetime, verbose: bool) -> None:
         "Generation": run.generation and str(run.generation + 1),
         "Tags": run.tags and brief(run.tags, most),
         "Input": run.input and brief(run.input, most),
-        "Fields": story.fields and brief(story.fields, most),
+        "Fields": details.fields and brief(details.fields, most),
         "Result": run.status == "COMPLETED" and brief(run.result, most),
         "Unused signals": unused and f"{unused:,}, which `skipper unused` lists",
-        "Unreadable": " ".join(story.unreadable),
+        "Unreadable": " ".join(details.unreadable),
     }
     print_table(None, [(name, str(fact)) for name, fact in facts.items() if fact], cut=False)
-    if story.history:
+    if details.history:
         click.echo()
-        if earlier := story.history_length - len(story.history):
+        if earlier := details.history_length - len(details.history):
             say(f"{earlier:,} earlier entries are left out. Use --last.", dim=True)
-        print_entries(story.history, verbose)
-    earlier_errors = [entry.error for entry in story.history] if verbose else []
+        print_entries(details.history, verbose)
+    earlier_errors = [entry.error for entry in details.history] if verbose else []
     for error in dict.fromkeys([*earlier_errors, run.error]):
         if error:
             _print_traceback(error)
@@ -104,7 +104,7 @@ def _row(entry: HistoryEntry, most: int | None) -> tuple[str, ...]:
 
 
 def _details(entry: HistoryEntry, most: int | None) -> Iterator[str]:
-    if remark := remarks.about_entry(entry):
+    if remark := explanations.about_entry(entry):
         yield remark
     if entry.by:
         yield f"by {entry.by}"

@@ -9,7 +9,7 @@ from celery.app.task import Context
 from celery.utils.functional import maybe_list
 
 from skipper_celery import hosts
-from skipper_celery.canvas import crossing, guard, replies, values
+from skipper_celery.canvas import guard, replies, roundtrip, values
 from skipper_celery.canvas.results import RunResult
 from skipper_celery.canvas.workflow_tasks import queue_for, task_name
 from skipper_celery.client.handles import Handle, start_options
@@ -96,7 +96,7 @@ class AsTask:
             reply_to=app.thread_oid,
         )
         options = start_options(queue, countdown, eta, None, None)
-        options = replace(options, then=replies.owed_to(app, request))
+        options = replace(options, then=replies.reply_for(app, request))
         Handle[Any](definition, id, options, skipper).start(*args, **kwargs)
         result = RunResult(id, app=app)
         result.host = skipper
@@ -110,7 +110,7 @@ class AsTask:
         if args or kwargs:
             serializer = options.get("serializer") or (app.conf.task_serializer if app else "json")
             args, kwargs, is_final = tuple(args or ()), kwargs or {}, bool(options.get("immutable"))
-            crossing.check_arguments(definition.signature, args, kwargs, serializer, is_final)
+            roundtrip.check_arguments(definition.signature, args, kwargs, serializer, is_final)
             args, kwargs = values.sendable((args, kwargs), [serializer])
         return signature(task_name(definition), tuple(args or ()), kwargs, app=app, **options)
 

@@ -19,7 +19,7 @@ Places = dict[int | str, tuple[str, Any]]
 _REMEDY = "Start the workflow with delay() or a handle, or send plain data, such as an id."
 
 
-class _Fate(Enum):
+class _Arrival(Enum):
     SAME = auto()
     REFUSED = auto()
     CHANGED = auto()
@@ -38,12 +38,12 @@ def check_arguments(
     problem = f"Wrong arguments for {wanted.name}({', '.join(wanted.python.parameters)})."
     fits = False
     for places in _readings(wanted, len(args), kwargs, is_final):
-        fates = {at: _fate(hint, given[at], serializer) for at, (_, hint) in places.items()}
-        for at, fate in fates.items():
-            if fate is not _Fate.SAME:
+        arrivals = {at: _arrival(hint, given[at], serializer) for at, (_, hint) in places.items()}
+        for at, arrival in arrivals.items():
+            if arrival is not _Arrival.SAME:
                 problem = _problem(wanted, places[at][0], given[at])
-        if _Fate.REFUSED not in fates.values():
-            if _Fate.CHANGED in fates.values():
+        if _Arrival.REFUSED not in arrivals.values():
+            if _Arrival.CHANGED in arrivals.values():
                 raise ArgumentError(problem)
             fits = True
     if not fits:
@@ -56,7 +56,7 @@ def check_first(wanted: Signature, value: Any, serializer: str) -> None:
         name, hint = _places(wanted, wanted.python.bind_partial, 0, 1, {})[0]
     except TypeError:
         return
-    if _fate(hint, value, serializer) is _Fate.CHANGED:
+    if _arrival(hint, value, serializer) is _Arrival.CHANGED:
         raise ArgumentError(_problem(wanted, name, value))
 
 
@@ -66,7 +66,7 @@ def check_whole(value: Any, serializer: str) -> None:
     if isinstance(parts, dict | list | tuple | set | frozenset):
         for part in parts.values() if isinstance(parts, dict) else parts:
             check_whole(part, serializer)
-    elif value is not None and _fate(type(value), value, serializer) is not _Fate.SAME:
+    elif value is not None and _arrival(type(value), value, serializer) is not _Arrival.SAME:
         raise ArgumentError(
             f"The result has a {type(value).__name__}, which would not reach the next task "
             "unchanged. Return plain data, such as an id."
@@ -109,17 +109,17 @@ def _places(
     return places
 
 
-def _fate(hint: Any, value: Any, serializer: str) -> _Fate:
+def _arrival(hint: Any, value: Any, serializer: str) -> _Arrival:
     try:
         kind, encoding, data = dumps([values.sendable(value, [serializer])], serializer)
         arrived = values.rebuilt(hint, loads(data, kind, encoding, accept=[kind])[0])
         ValueCodec("argument", hint).check(arrived)
     except (SerializationError, ValueError, CodecError):
-        return _Fate.REFUSED
+        return _Arrival.REFUSED
     # A plain form, such as a dict for a dataclass, means what `delay` would make of it.
     is_plain = values.fields_of(value) is value and not isinstance(value, BaseModel | Enum)
     meant = values.rebuilt(hint, value) if is_plain else value
-    return _Fate.SAME if _is_equal(meant, arrived) else _Fate.CHANGED
+    return _Arrival.SAME if _is_equal(meant, arrived) else _Arrival.CHANGED
 
 
 def _is_equal(one: Any, other: Any) -> bool:

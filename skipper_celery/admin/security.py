@@ -6,7 +6,7 @@ from hmac import compare_digest
 from werkzeug import Request, Response
 from werkzeug.exceptions import Forbidden, UnsupportedMediaType
 
-from skipper_celery.admin.visits import Visit
+from skipper_celery.admin.request import Visit
 
 _COOKIE = "skipper_csrf"
 _NEW_TOKEN = "skipper.csrf_token"

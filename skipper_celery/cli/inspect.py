@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
-from skipper_celery.cli import base, output, parameters, story
+from skipper_celery.cli import base, output, parameters, show
 from skipper_celery.cli.base import Exit
-from skipper_celery.operating import entering, remarks
+from skipper_celery.operating import explanations, parse_arguments
 from skipper_celery.skipper import Skipper
 from skipper_engine.client.views import RunInfo
 from skipper_engine.codec import failures
@@ -42,7 +42,7 @@ def list_runs(
 
 def _row(run: RunInfo) -> tuple[str, ...]:
     why = run.reason or (f"Waits for {run.waiting_for}" if run.waiting_for else "")
-    why = why or remarks.about_run(run)
+    why = why or explanations.about_run(run)
     return run.id, run.workflow, run.status, output.when(run.created_at), why
 
 
@@ -51,13 +51,15 @@ def _row(run: RunInfo) -> tuple[str, ...]:
 @click.option("--last", type=click.IntRange(1), help="Entries of the history. By default 100.")
 @click.option("-v", "--verbose", is_flag=True, help="Whole values, and every traceback.")
 @base.as_json
-def show(skipper: Skipper, id: str, last: int | None, verbose: bool, as_json: bool) -> None:
+def show_run(skipper: Skipper, id: str, last: int | None, verbose: bool, as_json: bool) -> None:
     """Show where a run stands, why, and its history."""
     if as_json:
-        told = story.read(skipper.handle(id), last)
-        output.print_json(vars(told.run) | {k: v for k, v in vars(told).items() if k != "run"})
+        details = show.read(skipper.handle(id), last)
+        output.print_json(
+            vars(details.run) | {k: v for k, v in vars(details).items() if k != "run"}
+        )
     else:
-        story.tell(story.read(skipper.handle(id), last or 100), datetime.now(UTC), verbose)
+        show.print_run(show.read(skipper.handle(id), last or 100), datetime.now(UTC), verbose)
 
 
 @base.command("unused")
@@ -69,7 +71,7 @@ def unused(skipper: Skipper, id: str, as_json: bool) -> None:
     if as_json:
         output.print_json(entries)
     elif entries:
-        story.print_entries(entries, verbose=True)
+        show.print_entries(entries, verbose=True)
     else:
         output.say("The run has no unused signals.", aside=True)
 
@@ -82,8 +84,8 @@ def unused(skipper: Skipper, id: str, as_json: bool) -> None:
 def query(skipper: Skipper, id: str, name: str, arguments: list[str], as_json: bool) -> None:
     """Call a query on a run's saved state. Its value is printed as JSON."""
     handle = skipper.handle(id)
-    _, signature = entering.workflow_named(handle.describe().workflow).method("query", name)
-    args, kwargs = entering.arguments(signature, *parameters.call(arguments))
+    _, signature = parse_arguments.workflow_named(handle.describe().workflow).method("query", name)
+    args, kwargs = parse_arguments.arguments(signature, *parameters.call(arguments))
     try:
         value = handle.query(name, *args, **kwargs)
     except SkipperError:
@@ -103,9 +105,9 @@ def diagram(skipper: Skipper, machine: str | None, input: str | None, id: str | 
         return click.echo(skipper.handle(id).mermaid(), nl=False)
     if machine is None or id is not None:
         raise click.UsageError("Give either a machine's name or --run ID.")
-    definition = entering.workflow_named(machine)
+    definition = parse_arguments.workflow_named(machine)
     if not definition.takes_events:
         raise DefinitionError(f"{machine} is not a state machine, so it has no diagram.")
-    given = [] if input is None else [entering.Text(input)]
-    args, _ = entering.arguments(definition.signature, given, {})
+    given = [] if input is None else [parse_arguments.Text(input)]
+    args, _ = parse_arguments.arguments(definition.signature, given, {})
     click.echo(definition.source.mermaid(*args or [None]), nl=False)
