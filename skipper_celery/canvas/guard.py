@@ -6,8 +6,8 @@ from celery import signals
 
 from skipper_celery import inside
 from skipper_celery.guards import origins
+from skipper_celery.worker.messages import PROBE_TASK, WAKE_TASK
 from skipper_celery.worker.routes import WORKFLOW_PREFIX
-from skipper_celery.worker.waker import PROBE_TASK, WAKE_TASK
 from skipper_engine import context
 from skipper_engine.definitions.workflow import WORKFLOWS, Definition
 

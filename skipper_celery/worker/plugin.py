@@ -13,11 +13,12 @@ from celery.worker import state
 from skipper_celery.hosts import Peer
 from skipper_celery.worker import batches, housekeeping, interrupts, retimer, spawning
 from skipper_celery.worker.batches import Batch
+from skipper_celery.worker.messages import PROBE_TASK, WAKE_TASK
 from skipper_celery.worker.proxy_heartbeat import ProxyHeartbeat
 from skipper_celery.worker.quarantine import Quarantine
 from skipper_celery.worker.reconnecting import ReconnectStep
 from skipper_celery.worker.sweeper import Sweeper
-from skipper_celery.worker.waker import PROBE_TASK, WAKE_TASK, CeleryWaker
+from skipper_celery.worker.waker import CeleryWaker
 from skipper_engine import forks
 from skipper_engine.clock import SECOND
 from skipper_engine.definitions.action import ACTIONS

@@ -1,21 +1,31 @@
 """Publishing from a thread of its own, so that a dead or frozen broker holds up no caller."""
 
+import atexit
 import heapq
 import queue
 import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from functools import cached_property
+from math import inf
+from typing import Any
+from weakref import WeakSet
 
 from celery import Celery
 from celery.app.routes import Router
+from celery.signals import worker_process_shutdown
 
-from skipper_celery.worker import brokers
+from skipper_celery.worker import batches, brokers
+from skipper_celery.worker.messages import Message, Route, shared
 from skipper_engine import forks
 from skipper_engine.clock import SECOND, to_datetime
 from skipper_engine.logs import log
+from skipper_engine.store.rows import WakeUp
 
+# A wake-up this soon after the last is part of a burst, and may wait that long for others.
+BURST_GAP_SECONDS = 0.003
+_BURST_SECONDS = 0.02
 _CALLER_SECONDS = 0.5
 _SOCKET_SECONDS = 3
 _REST_SECONDS = 1
@@ -27,18 +37,15 @@ _SOCKET_OPTIONS = {
 }
 
 
-class Message(NamedTuple):
-    task: str
-    args: tuple[Any, ...]
-    queue: str
-    eta: int
-    priority: int | None = None
+_publishers: "WeakSet[Publisher]" = WeakSet()
 
 
 class Publisher:
-    """It drops what it can't send. The rows are the truth, and the sweeper sends again.
+    """A publisher sends messages to the broker, and drops those that it can't send.
 
-    It also holds the timers that the broker had better not have before they are due.
+    The rows are the truth, and the sweeper sends again. Its thread also keeps two kinds of message
+    back: timers that the broker had better not have before they are due, and the wake-ups of a
+    burst, such as a loop that starts run after run, so that they can share messages.
     """
 
     _running: bool
@@ -50,19 +57,32 @@ class Publisher:
         self._connection: Any = None
         self.after_fork()
         forks.watch(self)
+        _publishers.add(self)
 
     def send(self, messages: Sequence[Message]) -> None:
         sent = threading.Event()
-        with self._lock:
-            if self._outbox.qsize() >= _BACKLOG:
-                return
-            self._outbox.put((messages, sent))
-            if not self._running:
-                threading.Thread(target=self._run, name="skipper-publisher", daemon=True).start()
-                self._running = True
         # A process that is about to exit would lose the message, so wait while that is quick.
-        if self._prompt and not sent.wait(_CALLER_SECONDS):
+        if self._enqueue(messages, sent) and self._prompt and not sent.wait(_CALLER_SECONDS):
             self._prompt = sent.is_set()
+
+    def note_a_wake_up(self) -> None:
+        self._last_wake_up = time.monotonic()
+
+    def gather(self, route: Route, run: WakeUp) -> bool:
+        """Keep a wake-up that is part of a burst. Return False if the caller is to send it."""
+        with self._lock:
+            if not self._burst:
+                if time.monotonic() - self._last_wake_up > BURST_GAP_SECONDS:
+                    return False
+                self._burst_ends = time.monotonic() + _BURST_SECONDS
+                self._enqueue((), threading.Event())  # so that the thread sees the new deadline
+            self._burst.setdefault(route, []).append(run)
+            self.note_a_wake_up()
+        return True
+
+    def flush(self) -> None:
+        if burst := self._take_burst():
+            self.send(burst)
 
     def before_fork(self) -> None:
         pass
@@ -71,13 +91,30 @@ class Publisher:
         if self._connection:
             forks.inherited.append(self._connection)
         self._connection = None
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._outbox: queue.Queue[tuple[Sequence[Message], threading.Event]] = queue.Queue()
         self._running = False
         self._prompt = True
         self._failing = False
         # A heap, by when each is due. Only the thread uses it.
         self._held: list[tuple[int, int, Message]] = []
+        self._burst: dict[Route, list[WakeUp]] = {}
+        self._burst_ends = self._last_wake_up = -inf
+
+    def _enqueue(self, messages: Sequence[Message], sent: threading.Event) -> bool:
+        with self._lock:
+            if self._outbox.qsize() >= _BACKLOG:
+                return False
+            self._outbox.put((messages, sent))
+            if not self._running:
+                threading.Thread(target=self._run, name="skipper-publisher", daemon=True).start()
+                self._running = True
+        return True
+
+    def _take_burst(self) -> list[Message]:
+        with self._lock:
+            burst, self._burst = self._burst, {}
+        return [*shared(burst, batches.LARGEST)]
 
     def _run(self) -> None:
         while True:
@@ -91,6 +128,9 @@ class Publisher:
                         self._running = False
                         return
                 continue
+            if not messages:
+                sent.set()
+                continue
             with forks.held_off():
                 self._prompt = self._deliver(messages)
             sent.set()
@@ -100,15 +140,20 @@ class Publisher:
                 time.sleep(_REST_SECONDS)
 
     def _next(self) -> tuple[Sequence[Message], threading.Event]:
-        """Raises `queue.Empty` once there has long been nothing to do."""
-        while self._held:
+        """Wait for messages to send. Raise `queue.Empty` after a long time with nothing to do."""
+        while self._held or self._burst:
+            burst_left = self._burst_ends - time.monotonic() if self._burst else inf
+            if burst_left <= 0:  # it queues up, or one burst after another would starve the outbox
+                self._enqueue(self._take_burst(), threading.Event())
+                continue
             due, now = [], time.time_ns()
             while self._held and self._held[0][0] <= now:
                 due.append(heapq.heappop(self._held)[-1])
             if due:
                 return due, threading.Event()
+            timer_left = (self._held[0][0] - now) / SECOND if self._held else _IDLE_SECONDS
             with suppress(queue.Empty):
-                return self._outbox.get(timeout=(self._held[0][0] - now) / SECOND)
+                return self._outbox.get(timeout=min(burst_left, timer_left))
         return self._outbox.get(timeout=_IDLE_SECONDS)
 
     def _deliver(self, messages: Sequence[Message]) -> bool:
@@ -142,6 +187,12 @@ class Publisher:
             with suppress(Exception):
                 connection.collect(socket_timeout=_SOCKET_SECONDS)
 
+    @cached_property
+    def _router(self) -> Router:
+        # It has none of the app's routes, which could add an exchange or a key of their own.
+        app = self._app
+        return Router((), app.amqp.queues, app.conf.task_create_missing_queues, app=app)
+
     def _publish(self, message: Message) -> None:
         app, delay = self._app, message.eta - time.time_ns()
         if delay > 0 and not brokers.takes_an_eta(app, self._connection, message.queue, delay):
@@ -150,11 +201,17 @@ class Publisher:
             message.task,
             message.args,
             queue=message.queue,
-            # With none of the app's routes, which could add an exchange or a key of their own.
-            router=Router((), app.amqp.queues, app.conf.task_create_missing_queues, app=app),
+            router=self._router,
             eta=to_datetime(message.eta) if delay > 0 else None,
             priority=message.priority,
             connection=self._connection,
             retry=False,
             ignore_result=True,
         )
+
+
+@atexit.register
+@worker_process_shutdown.connect  # type: ignore[untyped-decorator]  # a pool's child skips atexit
+def _flush_all(**_: object) -> None:
+    for publisher in list(_publishers):
+        publisher.flush()

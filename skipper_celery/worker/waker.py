@@ -9,10 +9,10 @@ from functools import cache
 from celery import Celery
 
 from skipper_celery.settings import Settings
-from skipper_celery.worker import batches, routes
+from skipper_celery.worker import messages, routes
 from skipper_celery.worker.batches import Batch
-from skipper_celery.worker.bursts import Burst
-from skipper_celery.worker.publisher import Message, Publisher
+from skipper_celery.worker.messages import PROBE_TASK, Message
+from skipper_celery.worker.publisher import Publisher
 from skipper_celery.worker.routes import WORKFLOW_PREFIX
 from skipper_celery.worker.sweeper import WINDOW, Sweeper
 from skipper_engine.clock import SECOND
@@ -20,9 +20,6 @@ from skipper_engine.errors import StoreError
 from skipper_engine.execution.executor import execute
 from skipper_engine.host.engine import Engine, Waker
 from skipper_engine.store.rows import DELAYED, WakeUp
-
-WAKE_TASK = "skipper_celery.wake"
-PROBE_TASK = "skipper_celery.probe"
 
 # Runs that are written on a caller's connection are woken a moment after its commit begins.
 _SOON = SECOND // 10
@@ -34,7 +31,6 @@ class CeleryWaker(Waker):
         self._engine = engine
         self._horizon = settings.horizon
         self._publisher = Publisher(app)
-        self._burst = Burst(lambda runs: self._send(runs, engine.clock.now(), batches.LARGEST))
         self._timers: list[int] = []
         self._eager = threading.local()
         self._route = cache(self._route_of)
@@ -67,26 +63,21 @@ class CeleryWaker(Waker):
             self._run_here(runs)
             return
         now = self._engine.clock.now()
-        if len(runs) == 1 and _may_share(runs[0], now) and self._burst.takes(runs[0]):
-            return
-        self._send(runs, now, size=None)
-        self._burst.note_a_send()
-
-    def _send(self, runs: Sequence[WakeUp], now: int, size: int | None) -> None:
-        messages, due = [], defaultdict(list)
+        single: list[Message] = []
+        due = defaultdict(list)
         for run in runs:
-            queue, priority = run.queue, self._priority(run.workflow)
+            route = run.queue, self._priority(run.workflow)
+            if len(runs) == 1 and _may_share(run, now) and self._publisher.gather(route, run):
+                return
             if _may_share(run, now + _SOON):
-                due[queue, priority].append(run)
+                due[route].append(run)
             else:
-                messages += _messages(queue, priority, run.due_at, [[run.id]])
-        for (queue, priority), ready in due.items():
-            latest, ids = max(run.due_at for run in ready), [run.id for run in ready]
-            messages += _messages(queue, priority, latest, batches.split(ids, size))
-        self._publisher.send(messages)
+                single += messages.wake_ups(route, run.due_at, [[run.id]])
+        self._publisher.send([*single, *messages.shared(due)])
+        self._publisher.note_a_wake_up()
 
     def send_on(self, queue: str, priority: int | None, due_at: int, rest: Iterable[Batch]) -> None:
-        self._publisher.send(_messages(queue, priority, due_at, rest))
+        self._publisher.send([*messages.wake_ups((queue, priority), due_at, rest)])
 
     def _probe(self, queue: str, priority: int | None, before: int, eta: int) -> None:
         self._publisher.send([Message(PROBE_TASK, (queue, before, priority), queue, eta, priority)])
@@ -121,11 +112,3 @@ class CeleryWaker(Waker):
 def _may_share(run: WakeUp, now: int) -> bool:
     """The sweeper's go singly, because its probe takes what was sent before it as claimed."""
     return run.due_at <= now and run.sent_at is None
-
-
-def _messages(queue: str, priority: int | None, due_at: int, all: Iterable[Batch]) -> list[Message]:
-    arguments = (
-        (first, due_at, others, queue, priority) if others else (first, due_at)
-        for first, *others in all
-    )
-    return [Message(WAKE_TASK, args, queue, due_at, priority) for args in arguments]

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from skipper_celery.worker.waker import WAKE_TASK
+from skipper_celery.worker.messages import WAKE_TASK
 from skipper_engine.clock import SECOND
 from skipper_engine.execution.executor import execute
 from tests.simulation.scheduler import MILLISECOND

@@ -43,8 +43,10 @@ class Process(Clock):
         engine.heartbeat = _Heartbeat(engine)
         engine.resting = Resting(shortest=1)
         engine.waker = CeleryWaker(_APP, engine, SETTINGS)
-        engine.waker._publisher = self
-        engine.waker._burst.takes = lambda run: False  # it would use a real clock and thread
+        # It gathers no bursts, which would take a real clock and thread.
+        engine.waker._publisher = SimpleNamespace(
+            send=self.send, gather=lambda *_: False, note_a_wake_up=lambda: None
+        )
 
     def now(self):
         return self.world.scheduler.now + (0 if self.world.faults.are_over else self._skew)

@@ -4,7 +4,7 @@ from celery import Celery
 
 import skipper_celery as sk
 from skipper_celery import hosts
-from skipper_celery.worker import bursts
+from skipper_celery.worker import publisher
 from skipper_celery.worker.publisher import Publisher
 from skipper_engine.store.database import Database
 from skipper_engine.store.store import Store
@@ -64,7 +64,7 @@ def messages(monkeypatch):
             sent.extend([id, *(more[0] if more else ())])
 
     monkeypatch.setattr(Publisher, "send", send)
-    monkeypatch.setattr(bursts, "GAP_SECONDS", -1)
+    monkeypatch.setattr(publisher, "BURST_GAP_SECONDS", -1)
     return sent
 
 

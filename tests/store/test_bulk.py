@@ -6,7 +6,7 @@ from unittest.mock import patch
 import pytest
 
 import skipper_celery as sk
-from skipper_celery.worker import bursts
+from skipper_celery.worker import publisher
 from skipper_engine.store import inserts
 from skipper_engine.store.inserts import Inserts
 from tests.store.helpers import statements
@@ -109,10 +109,10 @@ def test_a_translated_schema(make_skipper, postgresql_url, app_engine):
 
 def test_a_burst_of_starts_shares_messages(make_skipper, messages, monkeypatch):
     waker = make_skipper(database_url="sqlite://").engine.waker
-    monkeypatch.setattr(bursts, "GAP_SECONDS", 3600)
-    monkeypatch.setattr(bursts, "_LINGER_SECONDS", 3600)
+    monkeypatch.setattr(publisher, "BURST_GAP_SECONDS", 3600)
+    monkeypatch.setattr(publisher, "_BURST_SECONDS", 3600)
     ids = [add.handle().start(n).id for n in range(60)]
     assert messages == ids[:1]
     with patch.object(waker._publisher, "send", wraps=waker._publisher.send) as send:
-        bursts._flush_all()
+        publisher._flush_all()
     assert (messages, len(send.call_args.args[0])) == (ids, 2)

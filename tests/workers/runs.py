@@ -4,7 +4,7 @@ import sqlite3
 import time
 from contextlib import closing, contextmanager
 
-from skipper_celery.worker.waker import WAKE_TASK
+from skipper_celery.worker.messages import WAKE_TASK
 from tests.support import eventually, journal
 
 LEASE = 3

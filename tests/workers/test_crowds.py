@@ -7,8 +7,8 @@ import pytest
 import sqlalchemy as sa
 
 import skipper_celery as sk
+from skipper_celery.worker.messages import WAKE_TASK
 from skipper_celery.worker.sweeper import WINDOW
-from skipper_celery.worker.waker import WAKE_TASK
 from skipper_engine.store.schema import runs
 from tests.support import eventually, journal
 from tests.workers import shop

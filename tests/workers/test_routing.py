@@ -3,7 +3,7 @@
 import pytest
 
 import skipper_celery as sk
-from skipper_celery.worker.waker import PROBE_TASK, WAKE_TASK
+from skipper_celery.worker.messages import PROBE_TASK, WAKE_TASK
 from tests.support import eventually, journal
 from tests.workers import shop
 from tests.workers.runs import reaches, wake_ups

@@ -5,10 +5,10 @@ from collections import defaultdict, deque
 import pytest
 from celery import Celery
 
-from skipper_celery.worker import bursts
+from skipper_celery.worker import publisher
+from skipper_celery.worker.messages import PROBE_TASK, WAKE_TASK
 from skipper_celery.worker.publisher import Publisher
 from skipper_celery.worker.sweeper import WINDOW
-from skipper_celery.worker.waker import PROBE_TASK, WAKE_TASK
 from skipper_engine.clock import SECOND, Clock
 from skipper_engine.execution.executor import execute
 from tests.workers import shop
@@ -72,7 +72,7 @@ def world(make_skipper, monkeypatch):
     app = Celery("swept", set_as_current=False)
     world = World(make_skipper(app, database_url="sqlite://", sweep_interval=INTERVAL))
     monkeypatch.setattr(Publisher, "send", lambda _, messages: world.send(messages))
-    monkeypatch.setattr(bursts, "GAP_SECONDS", -1)
+    monkeypatch.setattr(publisher, "BURST_GAP_SECONDS", -1)
     return world
 
 

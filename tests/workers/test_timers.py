@@ -5,7 +5,7 @@ import time
 import pytest
 
 import skipper_celery as sk
-from skipper_celery.worker.waker import WAKE_TASK
+from skipper_celery.worker.messages import WAKE_TASK
 from tests.support import eventually, journal
 from tests.workers import shop
 from tests.workers.runs import NO_SWEEPS, reaches, row, wake_ups
