@@ -3,8 +3,9 @@
 from typing import Any
 
 from celery import exceptions, states
-from celery.result import AsyncResult, assert_will_not_block
+from celery.result import assert_will_not_block
 
+from skipper_celery import celery_internals
 from skipper_celery.canvas import revoking
 from skipper_celery.client.handles import Handle
 from skipper_celery.hosts import Host
@@ -19,7 +20,7 @@ def error_of(ending: RunFailed | RunCancelled) -> BaseException:
     return cause if cause and is_plain else ending
 
 
-class RunResult(AsyncResult):  # type: ignore[misc]
+class RunResult(celery_internals.ComputedResult):
     """Reads the run itself, so it needs no backend, and works in eager mode and the harness."""
 
     # The Skipper that stored the run. A copy that was unpickled has none.
@@ -55,7 +56,7 @@ class RunResult(AsyncResult):  # type: ignore[misc]
     def _run(self) -> Handle[Any]:
         return Handle(None, self.id, host=self.host)
 
-    def _get_task_meta(self) -> dict[str, Any]:
+    def task_meta(self) -> dict[str, Any]:
         info = self._run.describe()
         if info.status not in FINAL:
             return {"task_id": self.id, "status": states.PENDING, "result": None}

@@ -6,10 +6,10 @@ from functools import cached_property, partial
 from typing import Any, cast
 
 from celery import Task
-from celery.local import PromiseProxy, Proxy
+from celery.local import Proxy
 from pydantic import BaseModel
 
-from skipper_celery import hosts, inside
+from skipper_celery import celery_internals, hosts, inside
 from skipper_celery.canvas import task_retries
 from skipper_celery.canvas.task_attempts import TaskAttempt
 from skipper_celery.guards.patches import is_task_guard, unguarded, unwrapped_run
@@ -30,7 +30,8 @@ class TaskAction(Action[..., Any]):
     """The task's own retry rules become durable ones, in place of the default policy."""
 
     def __init__(self, task: Any, name: str | None = None, *options: Any) -> None:
-        fn = _function_of(task)
+        # Touching a lazy task would finalize its app before it is configured.
+        fn = celery_internals.function_of_lazy_task(task) or unwrapped_run(task)
         is_class_based = inspect.ismethod(fn) and fn.__name__ == "run"
         super().__init__(fn, task.__name__ if name is None and is_class_based else name, *options)
         self._task = task
@@ -109,7 +110,7 @@ class DurableTask(Proxy):  # type: ignore[misc]
         return self._durable(*args, **kwargs)
 
     def delay(self, /, *args: Any, **kwargs: Any) -> Any:
-        target = self._durable if inside.flow() else self._get_current_object()
+        target = self._durable if inside.flow() else celery_internals.proxied(self)
         return target.delay(*args, **kwargs)
 
     def apply_async(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -119,7 +120,7 @@ class DurableTask(Proxy):  # type: ignore[misc]
                 f"Workflow code called {name}.apply_async, which every replay would send again. "
                 f"Call {name}(...) or {name}.delay(...), which are durable."
             )
-        return self._get_current_object().apply_async(*args, **kwargs)
+        return celery_internals.proxied(self).apply_async(*args, **kwargs)
 
     @property
     def run(self) -> Any:
@@ -129,7 +130,7 @@ class DurableTask(Proxy):  # type: ignore[misc]
                 f"Workflow code used {name}.run, which every replay would run again. "
                 f"Call {name}(...) or {name}.delay(...), which are durable."
             )
-        return self._get_current_object().run
+        return celery_internals.proxied(self).run
 
     def named(self, name: str) -> Named[..., Any]:
         return self.__skipper_action__.named(name)
@@ -155,15 +156,5 @@ class _BlockingWhenOverdue(Retry):
 
 def _behind(task: Any) -> Any:
     while issubclass(type(task), Proxy):
-        task = task._get_current_object()
+        task = celery_internals.proxied(task)
     return task
-
-
-def _function_of(task: Any) -> Any:
-    """Without touching a lazy task: that would finalize its app before it is configured."""
-    if type(task) is PromiseProxy and not task.__evaluated__():
-        return object.__getattribute__(task, "_Proxy__args")[0]
-    if type(task) is Proxy:
-        finder = object.__getattribute__(task, "_Proxy__local")
-        return inspect.getclosurevars(finder).nonlocals["fun"]
-    return unwrapped_run(task)

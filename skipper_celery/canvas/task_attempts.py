@@ -1,17 +1,16 @@
 """One attempt of a task that is an action. It does for the task what Celery's tracer would."""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, NoReturn, cast
 
 from billiard.einfo import ExceptionInfo
 from celery import states
-from celery._state import _task_stack
 from celery.app.task import Context
 from celery.exceptions import Ignore, MaxRetriesExceededError, Reject, Retry
 
-from skipper_celery import hosts
+from skipper_celery import celery_internals, hosts
 from skipper_celery.canvas import task_retries
 from skipper_celery.worker.interrupts import CeleryInterrupts
 from skipper_engine import context
@@ -46,8 +45,7 @@ class TaskAttempt:
             _hook(task.after_return, states.SUCCESS, result, *self._call, None)
             return result
 
-    @contextmanager
-    def _request(self) -> Iterator[None]:
+    def _request(self) -> AbstractContextManager[None]:
         task, (id, args, kwargs) = self._task, self._call
         task_retries.watch(task)
         # An eager request makes `retry` publish nothing. `push_request` would inherit the links
@@ -64,13 +62,8 @@ class TaskAttempt:
             headers={},
             skipper_asked=self._asked,
         )
-        task.request_stack.push(request)
-        _task_stack.push(task)  # or `current_task.retry()` would be that of the wake-up
-        try:
-            yield
-        finally:
-            _task_stack.pop()
-            task.request_stack.pop()
+        # Or else `current_task.retry()` would be that of the wake-up.
+        return celery_internals.as_current_task(task, request)
 
     def _judge(self, raised: Exception) -> NoReturn:
         asked = self._asked

@@ -10,12 +10,11 @@ from typing import Any
 from celery import Task, exceptions
 from celery.utils.time import maybe_iso8601, maybe_make_aware
 
+from skipper_celery.celery_internals import RETRY_LIMIT_OVERRIDE
 from skipper_engine.clock import instant, nanos
 from skipper_engine.definitions.policies import Retry
 from skipper_engine.definitions.verdicts import BUGS
 from skipper_engine.errors import NonRetryableError
-
-_OVERRIDE = "override_max_retries"
 
 
 @dataclass
@@ -69,9 +68,9 @@ def pause_of(retry: exceptions.Retry, now: int) -> int | None:
 def watch(task: Any) -> None:
     """Changes nothing for a request that isn't an action's attempt."""
     cls = type(task)
-    if not isinstance(inspect.getattr_static(cls, _OVERRIDE, None), _PerAttempt):
+    if not isinstance(inspect.getattr_static(cls, RETRY_LIMIT_OVERRIDE, None), _PerAttempt):
         cls.retry = _noting(cls.retry)
-        setattr(cls, _OVERRIDE, _PerAttempt())
+        setattr(cls, RETRY_LIMIT_OVERRIDE, _PerAttempt())
 
 
 def _automatic(task: Any) -> tuple[type[BaseException], ...]:
@@ -113,15 +112,15 @@ class _PerAttempt:
     """`retry(max_retries=)` leaves its limit on the task, where other runs' autoretry reads it."""
 
     def __get__(self, task: Any, owner: type | None = None) -> Any:
-        if task is None or _OVERRIDE not in self._home(task):
-            raise AttributeError(_OVERRIDE)
-        return self._home(task)[_OVERRIDE]
+        if task is None or RETRY_LIMIT_OVERRIDE not in self._home(task):
+            raise AttributeError(RETRY_LIMIT_OVERRIDE)
+        return self._home(task)[RETRY_LIMIT_OVERRIDE]
 
     def __set__(self, task: Any, value: Any) -> None:
-        self._home(task)[_OVERRIDE] = value
+        self._home(task)[RETRY_LIMIT_OVERRIDE] = value
 
     def __delete__(self, task: Any) -> None:
-        self._home(task).pop(_OVERRIDE, None)
+        self._home(task).pop(RETRY_LIMIT_OVERRIDE, None)
 
     def _home(self, task: Any) -> dict[str, Any]:
         home: object = task.request.get("skipper_asked") or task

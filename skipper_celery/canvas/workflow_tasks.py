@@ -9,7 +9,7 @@ from celery import Celery, Task
 from celery.exceptions import Ignore, Reject, SoftTimeLimitExceeded
 from celery.utils.time import get_exponential_backoff_interval
 
-from skipper_celery import hosts
+from skipper_celery import celery_internals, hosts
 from skipper_celery.canvas import replies, results, values
 from skipper_celery.client.handles import Handle, start_options
 from skipper_celery.client.sender import committing_alone
@@ -51,7 +51,8 @@ def _register(app: Celery, definition: Definition) -> None:
     def run(task: Task, /, *args: Any, **kwargs: Any) -> Any:
         return _start(task, WORKFLOWS.get(name) or definition, args, kwargs)
 
-    app._tasks.pop(task_name(definition), None)  # Celery would keep an earlier definition's
+    # Celery would keep an earlier definition's task.
+    celery_internals.forget_task(app, task_name(definition))
     task = app.task(
         run,
         name=task_name(definition),

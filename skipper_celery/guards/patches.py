@@ -12,6 +12,7 @@ from weakref import WeakSet
 
 from celery.app.task import Task
 
+from skipper_celery import celery_internals
 from skipper_celery.guards import refusals
 from skipper_celery.guards.imports import after_import
 from skipper_celery.guards.refusals import GREENLET, POOL, PROCESS, THREAD, Effect
@@ -90,7 +91,7 @@ def _guarding(bind: Callable[..., Any]) -> Callable[..., Any]:
 
 def _guard_bound_classes(base: type[Any]) -> None:
     for cls in base.__subclasses__():
-        if cls.__bound__:
+        if celery_internals.is_bound(cls):
             _guard_task_class(cls)
         _guard_bound_classes(cls)
 

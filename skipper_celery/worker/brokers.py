@@ -3,8 +3,8 @@
 from typing import Any
 
 from celery import Celery
-from celery.utils.quorum_queues import detect_quorum_queues
 
+from skipper_celery import celery_internals
 from skipper_engine.clock import SECOND
 
 # RabbitMQ's own delays start at a second, and some time passes before Celery measures this one.
@@ -19,7 +19,7 @@ def takes_an_eta(app: Celery, connection: Any, queue: str, delay: int) -> bool:
     if driver != "amqp":
         return True
     exchange = app.amqp.queues[queue].exchange
-    if detect_quorum_queues(app, driver)[0]:
+    if celery_internals.uses_quorum_queues(app):
         return exchange.type != "direct" and delay >= _SHORTEST_NATIVE_DELAY
     # From RabbitMQ 4 on a worker can't raise its prefetch, so each held message uses some of it.
     return not connection.qos_semantics_matches_spec

@@ -9,14 +9,11 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import Any
 
-import celery
-from billiard import common
-from billiard.pool import SIG_SOFT_TIMEOUT, soft_timeout_sighandler
 from celery import signals
 from celery.exceptions import SoftTimeLimitExceeded
-from celery.platforms import EX_FAILURE
-from celery.worker import state
 
+from skipper_celery import celery_internals
+from skipper_celery.celery_internals import SOFT_LIMIT_HANDLER, SOFT_LIMIT_SIGNAL
 from skipper_engine import context
 from skipper_engine.host.engine import Interrupts
 
@@ -38,19 +35,6 @@ def follow_hard_limits(pool: Any) -> None:
         signals.task_prerun.connect(note, weak=False, dispatch_uid="skipper_hard_limit")
 
 
-def follow_cold_shutdowns(worker: Any) -> None:
-    """Before Celery 5.7, one raises errors in solo and green tasks before it sets its flag."""
-    wait = worker.wait_for_soft_shutdown
-
-    def wait_and_announce() -> None:
-        wait()  # it is the last step before the tasks are cancelled
-        if not _is_set(state.should_terminate):
-            state.should_terminate = EX_FAILURE
-
-    if celery.version_info < (5, 7):
-        worker.wait_for_soft_shutdown = wait_and_announce
-
-
 class CeleryInterrupts(Interrupts):
     """A soft time limit is a plain Exception, raised anywhere.
 
@@ -67,14 +51,14 @@ class CeleryInterrupts(Interrupts):
         if not _is_prefork_task():
             yield
             return
-        signal.signal(SIG_SOFT_TIMEOUT, self._on_soft_limit)
+        signal.signal(SOFT_LIMIT_SIGNAL, self._on_soft_limit)
         try:
             yield
             passed = self._limit_passed
         finally:
-            signal.signal(SIG_SOFT_TIMEOUT, soft_timeout_sighandler)
+            signal.signal(SOFT_LIMIT_SIGNAL, SOFT_LIMIT_HANDLER)
             self._limit_passed = self._limit_raised = False
-        if common._should_have_exited[0]:
+        if celery_internals.child_was_told_to_exit():
             # Users' code swallowed the SystemExit, and the pool would wait for this child for ever.
             raise SystemExit(-signal.SIGTERM)
         if passed and inline:  # the limit was that of the task that started the run
@@ -94,15 +78,14 @@ class CeleryInterrupts(Interrupts):
     def struck(self) -> bool:
         return (
             # A cold shutdown of the solo pool raises NotImplementedError wherever the task is.
-            _is_set(state.should_terminate)
-            # A prefork child gets SystemExit, at a hard limit or a cold shutdown. Only recent
-            # releases of billiard have a public name for this flag.
-            or common._should_have_exited[0]
+            celery_internals.is_in_cold_shutdown()
+            # A prefork child gets SystemExit, at a hard limit or a cold shutdown.
+            or celery_internals.child_was_told_to_exit()
             or time.monotonic() >= _hard_limit_at.get()
         )
 
     def pressing(self) -> bool:
-        return self._limit_passed or _is_set(state.should_stop)
+        return self._limit_passed or celery_internals.is_in_warm_shutdown()
 
     def _on_soft_limit(self, signum: int, frame: FrameType | None) -> None:
         self._limit_passed = True
@@ -113,12 +96,7 @@ class CeleryInterrupts(Interrupts):
 
 def _is_prefork_task() -> bool:
     return (
-        SIG_SOFT_TIMEOUT is not None
-        and signal.getsignal(SIG_SOFT_TIMEOUT) is soft_timeout_sighandler
+        SOFT_LIMIT_SIGNAL is not None
+        and signal.getsignal(SOFT_LIMIT_SIGNAL) is SOFT_LIMIT_HANDLER
         and threading.current_thread() is threading.main_thread()
     )
-
-
-def _is_set(flag: object) -> bool:
-    """Celery's shutdown flags hold an exit code, which may be 0."""
-    return flag is not None and flag is not False

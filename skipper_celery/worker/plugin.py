@@ -6,10 +6,9 @@ from functools import partial
 from typing import Any, cast
 
 from celery import bootsteps
-from celery.app.annotations import MapAnnotation
 from celery.concurrency import prefork, solo
-from celery.worker import state
 
+from skipper_celery import celery_internals
 from skipper_celery.hosts import Peer
 from skipper_celery.worker import batches, housekeeping, interrupts, retimer, spawning
 from skipper_celery.worker.batches import Batch
@@ -81,13 +80,12 @@ def install(skipper: housekeeping.Purgeable) -> None:
 
 def _annotate_by_name(task: Any) -> None:
     """An annotation for every task, such as a rate limit, would apply to all runs together."""
-    for annotation in task.app.annotations:
-        if isinstance(annotation, MapAnnotation):
-            for name, value in annotation.get(task.name, {}).items():
-                if name.startswith("@"):
-                    task.add_around(name[1:], value)
-                else:
-                    setattr(task, name, value)
+    for annotation in celery_internals.annotations_by_name(task):
+        for name, value in annotation.items():
+            if name.startswith("@"):
+                task.add_around(name[1:], value)
+            else:
+                setattr(task, name, value)
 
 
 def _wake(engine: Engine, id: str) -> None:
@@ -122,7 +120,7 @@ class PoolStep(bootsteps.StartStopStep):  # type: ignore[misc]
         interrupts.follow_hard_limits(worker.pool)
         if self._proxy:
             return self._proxy.start()
-        interrupts.follow_cold_shutdowns(worker)
+        celery_internals.announce_cold_shutdowns_early(worker)
         if not isinstance(worker.pool, solo.TaskPool):
             _quarantine = _quarantine or Quarantine()
 
@@ -169,7 +167,7 @@ class SweeperStep(bootsteps.StartStopStep):  # type: ignore[misc]
                         self._sweeper.hurry_stalled(queues)
                         retimer.start(worker.app.skipper.engine, queues, stopping)
                         hurried = True
-                    idle = len(state.reserved_requests) < worker.pool.num_processes
+                    idle = celery_internals.reserved_task_count() < worker.pool.num_processes
                     self._sweeper.sweep(queues, idle)
                     reporter.report(queues)
             except StoreError as error:

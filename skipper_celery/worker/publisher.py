@@ -13,9 +13,9 @@ from typing import Any
 from weakref import WeakSet
 
 from celery import Celery
-from celery.app.routes import Router
 from celery.signals import worker_process_shutdown
 
+from skipper_celery import celery_internals
 from skipper_celery.worker import batches, brokers
 from skipper_celery.worker.messages import Message, Route, shared
 from skipper_engine import forks
@@ -188,10 +188,9 @@ class Publisher:
                 connection.collect(socket_timeout=_SOCKET_SECONDS)
 
     @cached_property
-    def _router(self) -> Router:
+    def _router(self) -> Any:
         # It has none of the app's routes, which could add an exchange or a key of their own.
-        app = self._app
-        return Router((), app.amqp.queues, app.conf.task_create_missing_queues, app=app)
+        return celery_internals.router_without_routes(self._app)
 
     def _publish(self, message: Message) -> None:
         app, delay = self._app, message.eta - time.time_ns()

@@ -5,6 +5,8 @@ from typing import Any
 from celery import bootsteps
 from sqlalchemy.exc import IntegrityError
 
+from skipper_celery import celery_internals
+
 
 class ReconnectStep(bootsteps.StartStopStep):  # type: ignore[misc]
     requires = ("celery.worker.consumer.connection:Connection",)
@@ -26,6 +28,6 @@ class ReconnectStep(bootsteps.StartStopStep):  # type: ignore[misc]
 
         def collect_for_good(*args: Any, **kwargs: Any) -> None:
             collect(*args, **kwargs)
-            connection._default_channel = None
+            celery_internals.forget_channel(connection)
 
         connection.collect = collect_for_good

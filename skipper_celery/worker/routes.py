@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from celery.app.routes import MapRoute
+from skipper_celery import celery_internals
 
 WORKFLOW_PREFIX = "skipper."
 _NO_SUCH_TASK = "no.such.task"
@@ -31,9 +31,8 @@ def own_route(app: Any, name: str) -> tuple[str | None, int | None]:
 
 def _is_singled_out(app: Any, name: str) -> bool:
     """Its own route may happen to equal the one for every task."""
-    maps = [router for router in app.amqp.routes if isinstance(router, MapRoute)]
-    patterns = [p for one in maps for p in one.patterns if not p.match(_NO_SUCH_TASK)]
-    return any(name in one.map for one in maps) or any(p.match(name) for p in patterns)
+    names, patterns = celery_internals.routes_by_name(app)
+    return name in names or any(p.match(name) and not p.match(_NO_SUCH_TASK) for p in patterns)
 
 
 def _lookup(app: Any, name: str) -> dict[str, Any]:

@@ -3,13 +3,13 @@
 Such a child gets a bare copy of the app, and imports only the modules that have Celery tasks.
 """
 
-import os
 import sys
 from collections.abc import Callable
 from types import ModuleType
 
 from celery import Celery
-from celery._state import connect_on_app_finalize
+
+from skipper_celery import celery_internals
 
 
 def include_modules(app: Celery, definitions: set[str]) -> None:
@@ -31,5 +31,4 @@ def adopt_the_copy(app: Celery, install: Callable[[Celery], None]) -> None:
             copy.skipper = app.skipper
             install(copy)
 
-    if os.environ.get("FORKED_BY_MULTIPROCESSING"):
-        connect_on_app_finalize(adopt)
+    celery_internals.on_finalize_in_a_spawned_child(adopt)
