@@ -60,8 +60,7 @@ def draw(diagram: Diagram) -> Drawing | None:
     for (source, target), edges in bundles.items():
         link = Link(boxes[source], boxes[target], _label([text for text, _ in _lines(edges)]))
         if source == target:
-            link.source.aside = _LOOP + link.label.width
-            link.source.height = max(link.source.height, link.label.height)
+            link.source.make_room_beside(_LOOP + link.label.width, link.label.height)
         links.append(link)
     between = [link for link in links if link.source is not link.target]
     width, height = arrange([*boxes.values()], between)
@@ -126,7 +125,7 @@ def _port(box: Box, toward: Box, neighbours: list[Box]) -> float:
 
 def _loop(box: Box, label: Box) -> str:
     right = box.x + box.width / 2
-    label.x, label.y = right + _LOOP + label.width / 2, box.y
+    label.move_to(right + _LOOP + label.width / 2, box.y)
     return f"M{right:.1f},{box.y - 9:.1f} h16 a9,9 0 0 1 0,18 h-16"
 
 

@@ -89,7 +89,7 @@ def named(run: RunInfo, command: str, name: str) -> Form:
             events = parse_arguments.events_of(parse_arguments.workflow_named(run.workflow))
             if name not in events:
                 raise BadRequest(f"{run.workflow} has no event {name!r}.")
-            signature = parse_arguments.signature_of(events[name])
+            signature = parse_arguments.EventSignature(events[name])
         case "resolve":
             hint = parse_arguments.result_hint(run.action)
             value = () if bare(hint) is NoneType else (fields.of_hint("value", hint),)

@@ -32,6 +32,12 @@ class Box:
     above: list["Box"] = field(default_factory=list, repr=False)
     below: list["Box"] = field(default_factory=list, repr=False)
 
+    def make_room_beside(self, width: float, height: float) -> None:
+        self.aside, self.height = width, max(self.height, height)
+
+    def move_to(self, x: float, y: float) -> None:
+        self.x, self.y = x, y
+
 
 @dataclass(eq=False)
 class Link:

@@ -23,8 +23,10 @@ def error_of(ending: RunFailed | RunCancelled) -> BaseException:
 class RunResult(celery_internals.ComputedResult):
     """Reads the run itself, so it needs no backend, and works in eager mode and the harness."""
 
-    # The Skipper that stored the run. A copy that was unpickled has none.
-    host: Host | None = None
+    def __init__(self, *args: Any, host: Host | None = None, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        # The Skipper that stored the run. A copy that was unpickled has none.
+        self.host = host
 
     def get(
         self,

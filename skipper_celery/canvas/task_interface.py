@@ -98,9 +98,7 @@ class AsTask:
         options = start_options(queue, countdown, eta, None, None)
         options = replace(options, then=replies.reply_for(app, request))
         Handle[Any](definition, id, options, skipper).start(*args, **kwargs)
-        result = RunResult(id, app=app)
-        result.host = skipper
-        return result
+        return RunResult(id, app=app, host=skipper)
 
     @classmethod
     def signature(cls, args: Any = None, kwargs: Any = None, **options: Any) -> Any:

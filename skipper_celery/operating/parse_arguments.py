@@ -62,10 +62,12 @@ def events_of(definition: Definition) -> dict[str, type[Event]]:
     return {cls.__name__: cls for cls in members}
 
 
-def signature_of(event: type[Event]) -> Signature:
-    signature = Signature(event.__name__, event)
-    signature.hints = class_hints(event)
-    return signature
+class EventSignature(Signature):
+    """The parameters of an event are its fields, with the annotations of its class."""
+
+    def __init__(self, event: type[Event]) -> None:
+        super().__init__(event.__name__, event)
+        self.hints = class_hints(event)
 
 
 def event(
@@ -77,7 +79,7 @@ def event(
             f"{definition.name} has no event {name!r}.{did_you_mean(name, known)} "
             f"Its events: {', '.join(known)}."
         )
-    args, kwargs = arguments(signature_of(known[name]), args, kwargs)
+    args, kwargs = arguments(EventSignature(known[name]), args, kwargs)
     return known[name](*args, **kwargs)
 
 

@@ -88,10 +88,16 @@ class Mocks:
             is_again = context.current().replaying and callable(mock.side_effect)
             return self._call(real.name, mock.side_effect if is_again else mock, *args, **kwargs)
 
+        return _MockedWorkflow(real, run)
+
+
+class _MockedWorkflow(Definition):
+    """This workflow has the name, types and signals of a real one, and runs other code."""
+
+    def __init__(self, real: Definition, run: Callable[..., Any]) -> None:
         cls = type(real.name, (), {}) if real.takes_events else real.cls
-        definition = Definition(real.name, real.options, cls, run)
-        definition.signature, definition.has_on_finished = real.signature, False
-        return definition
+        super().__init__(real.name, real.options, cls, run)
+        self.signature, self.has_on_finished = real.signature, False
 
 
 def _failure_in(error: BaseException, name: str) -> AssertionError | None:
