@@ -1,4 +1,4 @@
-"""Durable workflows for any Celery app. Use it as `import skipper_celery as sk`."""
+"""Skipper gives any Celery app durable workflows. Use it as `import skipper_celery as sk`."""
 
 from importlib import import_module
 from importlib.util import find_spec

@@ -1,4 +1,4 @@
-"""The public names, which `skipper_celery` gives out."""
+"""This module gathers the public names, which `skipper_celery` gives out on first use."""
 
 from skipper_celery.canvas import guard
 from skipper_celery.client.handles import Handle

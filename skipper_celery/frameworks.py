@@ -1,4 +1,4 @@
-"""What Django or Flask adds to a Skipper. This is the one for an app that has neither."""
+"""A framework is what Django or Flask adds to a Skipper: settings, a database and a context."""
 
 import asyncio
 from collections.abc import Callable
@@ -11,24 +11,26 @@ T = TypeVar("T")
 
 
 class Framework(ActionEnvironment):
+    """This base class adds nothing, and serves an app that has neither Django nor Flask."""
+
     def settings(self) -> dict[str, Any]:
-        """Skipper's settings, from the framework's own configuration."""
+        """Return Skipper's settings from the framework's own configuration."""
         return {}
 
     def database(self) -> Database | None:
-        """The app's database, for when Skipper is given none."""
+        """Return the app's database, which Skipper uses if it is given none."""
         return None
 
     def test_database(self) -> Database | None:
-        """The app's database, if a test runner has put one of its own in its place."""
+        """Return the app's database, if a test runner has put its own in that place."""
         return None
 
     def test_namespace(self, database: Database) -> str | None:
-        """One for a harness alone, if `database` may hold runs that aren't the test's."""
+        """Return a namespace for one harness, if `database` may hold other runs too."""
         return None
 
     def stamp(self) -> object:
-        """Changes when `database` would give another."""
+        """Return a value that changes whenever `database` would return another database."""
         return None
 
     def is_current(self) -> bool:
@@ -36,7 +38,7 @@ class Framework(ActionEnvironment):
         return False
 
     def replaces(self, earlier: "Framework") -> bool:
-        """Whether a test has built this app in place of that one."""
+        """Whether a test has built this app in place of the `earlier` one."""
         return False
 
     async def in_thread(self, work: Callable[[], T]) -> T:

@@ -1,4 +1,4 @@
-"""Whom a handle talks to: the open test harness, or else the one Skipper that can be meant."""
+"""This module finds the host that a handle talks to: the open test harness, or else a Skipper."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -26,6 +26,8 @@ _NO_DEFAULT_HERE = (
 
 
 class Host(Protocol):
+    """A host gives handles an engine, and a way to wait. It is a Skipper or a test harness."""
+
     @property
     def engine(self) -> Engine: ...
 
@@ -46,7 +48,7 @@ class Peer(Host, Protocol):
 
 
 class Peers:
-    """The Skippers of a process."""
+    """This group holds the Skippers of a process, and what decides which of them a call means."""
 
     def __init__(self) -> None:
         self.all: WeakSet[Peer] = WeakSet()
@@ -118,13 +120,13 @@ def choosing(skipper: Peer, by_name: bool) -> Iterator[None]:
 
 
 def named() -> Peer | None:
-    """The Skipper of the open `as_current` block, which a handle that is made there keeps."""
+    """Return the Skipper of the open `as_current` block. A handle made there keeps it."""
     choice = _choice.get()
     return choice.skipper if choice and choice.by_name else None
 
 
 def skipper() -> Peer | None:
-    """The Skipper that the calling code means. It raises if that would take a guess."""
+    """Return the Skipper that the calling code means, or raise if that would take a guess."""
     candidates = _candidates()
     if len(candidates) > 1 and not harnesses:
         _check_one_place(candidates)
@@ -132,13 +134,13 @@ def skipper() -> Peer | None:
 
 
 def likeliest() -> Peer | None:
-    """The same without the check, for a caller to which any of the candidates will do."""
+    """Return the likeliest Skipper, for a caller to which any of the candidates will do."""
     candidates = _candidates()
     return candidates[-1] if candidates else None
 
 
 def _candidates() -> list[Peer]:
-    """The Skippers that the calling code may mean, with the likeliest last."""
+    """Return the Skippers that the calling code may mean, with the likeliest last."""
     if choice := _choice.get():
         return [choice.skipper]
     if newest is None:
@@ -199,11 +201,12 @@ def _describe(app: str, store: Store) -> str:
 
 
 def nearest() -> Host:
-    """A host for what doesn't depend on the database."""
+    """Return a host for work that doesn't depend on which database it has."""
     return current(likeliest())
 
 
 def current(preferred: Host | None = None) -> Host:
+    """Return the open harness, or else `preferred`, or else the Skipper that is meant."""
     host = harnesses[-1] if harnesses else preferred or skipper()
     if host is None:
         raise ConfigurationError(
@@ -214,7 +217,7 @@ def current(preferred: Host | None = None) -> Host:
 
 
 def poll_pause(waited: float) -> float:
-    """A tenth of the time so far: quick runs are seen quickly, and slow ones cost little."""
+    """Return a tenth of the time so far: quick runs are seen quickly, and slow ones cost little."""
     return min(max(waited / 10, 0.002), 0.25)
 
 

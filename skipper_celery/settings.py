@@ -1,4 +1,4 @@
-"""Skipper's settings: its arguments, over `skipper_*` in Flask's or Celery's configuration."""
+"""This module reads Skipper's settings from its arguments and the app's configuration."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -38,6 +38,8 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
 
 @dataclass(frozen=True)
 class Settings:
+    """These are one Skipper's checked settings. Durations are in nanoseconds."""
+
     database_url: str | None = None
     engine: Any = None
     lease: int = 30 * SECOND
@@ -104,7 +106,7 @@ def checked(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def read(conf: Any, frameworks: Mapping[str, Any], arguments: Mapping[str, Any]) -> Settings:
-    """Arguments win over the framework's settings, and those over Celery's."""
+    """Merge the settings. Arguments win over the framework's, and those over Celery's."""
     _refuse_misspellings([*conf, *((_PREFIX + name).upper() for name in frameworks)])
     values = {"queue": conf.task_default_queue}
     for layer in (

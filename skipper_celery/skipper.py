@@ -1,4 +1,4 @@
-"""The object that ties the engine to one Celery app."""
+"""The Skipper class ties the engine to one Celery app."""
 
 import math
 import threading
@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 
 
 class _Turns(CeleryInterrupts):
-    """Makes a Skipper the current one during each turn that its engine takes."""
+    """These interrupts also make a Skipper the current one during each of its turns."""
 
     def __init__(self, skipper: "Skipper") -> None:
         super().__init__()
@@ -52,7 +52,7 @@ class _Turns(CeleryInterrupts):
 
 
 class Skipper(Operations):
-    """Gives a Celery app workflows. Creating it does no I/O.
+    """A Skipper gives a Celery app workflows. Creating it does no I/O.
 
     Each argument can instead be `skipper_<name>` in the app's configuration, read on first use.
     """
@@ -131,7 +131,7 @@ class Skipper(Operations):
         long_retry: Duration = timedelta(minutes=10),
         failed_within: Duration = timedelta(days=1),
     ) -> list[doctor.Problem]:
-        """What is wrong with the settings, the workers and the runs. It changes nothing."""
+        """Report what is wrong with the settings, the workers and the runs. It changes nothing."""
         limits = doctor.Limits(
             positive_nanos("long_action", long_action),
             positive_nanos("long_retry", long_retry),
@@ -144,7 +144,7 @@ class Skipper(Operations):
         self.engine.store.database.ensure_tables()
 
     def migration_sql(self, since: str | None = None) -> str:
-        """The SQL that creates the tables, or upgrades those of a version. It doesn't connect."""
+        """Return the SQL that creates the tables, or upgrades a version. It doesn't connect."""
         return migrate.script(self.engine.store.database.engine.url, since)
 
     @property

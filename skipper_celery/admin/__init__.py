@@ -1,4 +1,4 @@
-"""The admin site. It mounts in Django and in Flask, and `serve` runs it alone."""
+"""This package is the admin site. It mounts in Django and in Flask, and `serve` runs it alone."""
 
 try:
     import jinja2  # noqa: F401

@@ -1,4 +1,4 @@
-"""The JSON API."""
+"""These views make up the site's JSON API."""
 
 import json
 from typing import Any

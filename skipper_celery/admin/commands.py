@@ -1,4 +1,4 @@
-"""The changes to a run. A form's fields and a JSON body both become these arguments."""
+"""This module makes the site's changes to a run, for both the forms and the JSON API."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -17,12 +17,14 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Commands:
+    """Each method is one change to a run. A form's fields or a JSON body give its arguments."""
+
     skipper: Operations
     handle: AnyHandle
     run: RunInfo
 
     def perform(self, command: str, arguments: Mapping[str, Any]) -> int | None:
-        """Gives the number of the signal or event, if it sent one."""
+        """Run a command by name. Return the number of the signal or event, if it sent one."""
         with checking_input():
             number: int | None = getattr(self, command)(**arguments)
         return number
@@ -71,7 +73,7 @@ class Commands:
 
 
 def _built(build: Callable[..., T], *given: Any) -> T:
-    """It runs the app's own constructors and validators, which may refuse with anything."""
+    """Build a value with the app's constructors and validators, which may refuse with anything."""
     try:
         return build(*given)
     except SkipperError:

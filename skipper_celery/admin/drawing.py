@@ -1,4 +1,4 @@
-"""A machine's diagram as shapes, for `diagram.html` to write as SVG."""
+"""This module turns a machine's diagram into shapes, which `diagram.html` writes as SVG."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -37,6 +37,8 @@ class Arrow:
 
 @dataclass(frozen=True)
 class Drawing:
+    """A drawing has a machine's states and arrows, each in its place."""
+
     width: float
     height: float
     start: Box | None
@@ -45,7 +47,7 @@ class Drawing:
 
 
 def draw(diagram: Diagram) -> Drawing | None:
-    """None if there is nothing to draw, or too much."""
+    """Lay a diagram out, or return None if there is nothing to draw, or too much."""
     bundles: dict[tuple[str | None, str], list[Edge]] = defaultdict(list)
     for edge in diagram.parts:
         if isinstance(edge, Edge) and edge.move.target is not None:
@@ -118,7 +120,7 @@ def _path(link: Link) -> str:
 
 
 def _port(box: Box, toward: Box, neighbours: list[Box]) -> float:
-    """Lines meet a side at even steps, in the order in which they come."""
+    """Return where a line meets a box. Lines come at even steps, in their neighbours' order."""
     place = sorted(neighbours, key=lambda other: other.x).index(toward)
     return box.x + box.width * ((place + 1) / (len(neighbours) + 1) - 0.5)
 

@@ -1,4 +1,4 @@
-"""Errors as HTTP statuses, and reading around the damaged parts of a run."""
+"""This module maps errors to HTTP statuses, and reads around the damaged parts of a run."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ def as_http(error: Exception) -> HTTPException:
 
 @dataclass(frozen=True)
 class Unreadable:
-    """Stands in for a part of a run, so that the rest can be shown."""
+    """This stands in for a damaged part of a run, so that the rest can be shown."""
 
     unreadable: str
 

@@ -1,4 +1,4 @@
-"""Form fields, made from annotations."""
+"""This module makes form fields from annotations."""
 
 import json
 import re
@@ -32,6 +32,8 @@ _EXAMPLES: dict[Any, str] = {
 
 @dataclass(frozen=True)
 class Field:
+    """A field is one input of a form, and reads its value back from the text that was sent."""
+
     name: str
     label: str
     widget: Literal["line", "area", "select", "checkbox"]
@@ -48,7 +50,7 @@ class Field:
 
     @property
     def key(self) -> str:
-        """Prefixed, so that no parameter can clash with a form's own hidden fields."""
+        """The input's name has a prefix, so that it can't clash with a form's hidden fields."""
         return f"field.{self.name}"
 
     @property
@@ -112,7 +114,7 @@ def _choices(kind: Any) -> dict[str, Any]:
 
 
 def _outline(kind: Any) -> Any:
-    """The shape of the JSON to type, one level deep."""
+    """Return the shape of the JSON to type, one level deep."""
     if isinstance(kind, type) and issubclass(kind, BaseModel):
         return {name: _in_words(info.annotation) for name, info in kind.model_fields.items()}
     if isinstance(kind, type) and is_dataclass(kind):

@@ -1,4 +1,4 @@
-"""The forms on a run's page, and the arguments that each gives its command."""
+"""This module builds the forms on a run's page, and turns what they send into arguments."""
 
 import json
 from collections.abc import Mapping
@@ -30,6 +30,8 @@ _CANCEL = (
 
 @dataclass(frozen=True)
 class Form:
+    """A form collects the arguments of one command."""
+
     command: str
     # The signal's, or the event's.
     name: str = ""
@@ -108,7 +110,7 @@ def named(run: RunInfo, command: str, name: str) -> Form:
 
 
 def _spread(signature: Signature, values: dict[str, Any]) -> dict[str, Any]:
-    """A field for `*args` or `**kwargs` holds all of them, as JSON."""
+    """Split values into args and kwargs. A field for `*args` or `**kwargs` holds them as JSON."""
     bound = BoundArguments(signature.python, values)
     for name, parameter in signature.python.parameters.items():
         if (kind := _GATHERED.get(parameter.kind)) and name in values:

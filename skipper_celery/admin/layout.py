@@ -1,4 +1,4 @@
-"""Where the boxes of a directed graph go: in rows from the top, with few lines crossing.
+"""This module places the boxes of a directed graph in rows from the top, with few lines crossing.
 
 States take every other row. A line gets a box of its own in each row that it passes, so that it
 and its label have room there and run through nothing.
@@ -20,6 +20,8 @@ _TRIES, _SWEEPS = 8, 12
 
 @dataclass(eq=False)
 class Box:
+    """A box is a rectangle to place: a state, a label, or room for a passing line."""
+
     width: float = 0
     height: float = 0
     # Kept free to its right.
@@ -41,6 +43,8 @@ class Box:
 
 @dataclass(eq=False)
 class Link:
+    """A link is a labelled line from one box to another."""
+
     source: Box
     target: Box
     label: Box
@@ -149,7 +153,7 @@ def _trim(boxes: list[Box]) -> float:
 
 
 def _never_falling(values: Iterable[float]) -> list[float]:
-    """The nearest such sequence: boxes that would overlap move as one, to their mean."""
+    """Return the nearest sequence that never falls: overlapping boxes move to their mean."""
     groups: list[list[float]] = []
     for value in values:
         groups.append([value])

@@ -1,4 +1,4 @@
-"""The pages about many runs: the overview and the list."""
+"""These views are the pages about many runs: the overview and the list."""
 
 from collections import Counter
 
@@ -48,7 +48,7 @@ def hold(visit: Visit, command: str) -> Response:
 
 
 def pause_or_resume(visit: Visit, command: str) -> int | None:
-    """A resume gives the number of runs that were held."""
+    """Pause or resume a workflow. A resume returns the number of runs that were held."""
     workflow = visit.required("workflow")
     with checking_input():
         if command == "resume":

@@ -1,4 +1,4 @@
-"""What the pages and the JSON API both read."""
+"""This module reads runs and their histories, for both the pages and the JSON API."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ MACHINE_HISTORIES = {
 
 @dataclass(frozen=True)
 class Window:
-    """A part of a history."""
+    """A window is one page of a history."""
 
     entries: list[Any]
     offset: int
@@ -36,7 +36,7 @@ class Window:
 
     @classmethod
     def of(cls, history: Sequence[Any], offset: int, limit: int) -> "Window":
-        """A negative offset counts from the end."""
+        """Cut a window from a history. A negative offset counts from the end."""
         start = max(0, len(history) + offset) if offset < 0 else offset
         numbers = range(len(history))[start : start + limit]
         return cls(
@@ -45,7 +45,7 @@ class Window:
 
 
 def find_runs(visit: Visit) -> tuple[RunPage, int]:
-    """A page of the runs that the address asks for, and how many there are in all."""
+    """Return a page of the runs that the address asks for, and how many there are in all."""
     limit, after = visit.number("limit", 50, 1, 1000), visit.request.args.get("after")
     with checking_input():
         found = visit.skipper.runs(**_filters(visit))

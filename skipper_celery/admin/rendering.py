@@ -1,4 +1,4 @@
-"""Responses: pages from templates, and JSON."""
+"""This module builds responses: pages from templates, and JSON."""
 
 import json
 import secrets

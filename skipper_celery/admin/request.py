@@ -1,4 +1,4 @@
-"""One request: who makes it, what it names, and how to link from it."""
+"""This module describes one request to the site: who makes it, and what it names."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,7 +22,7 @@ AnyHandle = MachineHandle[Any, Any, Any, Any]
 
 @dataclass(frozen=True)
 class User:
-    """Someone who may use the site. Histories record their changes under `name`."""
+    """A user is someone who may use the site. Histories record their changes under `name`."""
 
     name: str
     may_change: bool = True
@@ -35,6 +35,8 @@ class User:
 
 @dataclass
 class Visit:
+    """A visit is one HTTP request with its Skipper and its user. Every view takes one."""
+
     skipper: Operations
     request: Request
     # What follows the place where the site is mounted, with no slash before it.
@@ -59,7 +61,7 @@ class Visit:
         return to_datetime(hosts.current(self.skipper).engine.clock.now())
 
     def url(self, path: str = "", /, **query: Any) -> str:
-        """Names go in the query: browsers and proxies rewrite a path that has `..` or `%2F`."""
+        """Build a link. Names go in the query, as proxies rewrite a path that has `..` or `%2F`."""
         given = {name: value for name, value in query.items() if value not in (None, "", [])}
         encoded = urlencode(given, doseq=True, errors="replace")
         return self.root + path + (f"?{encoded}" if encoded else "")
@@ -85,7 +87,7 @@ class Visit:
 
 @contextmanager
 def checking_input() -> Iterator[None]:
-    """The API refuses a wrong argument with these. Anywhere else they would be bugs."""
+    """Turn the API's TypeError and ValueError into a 400. Anywhere else they would be bugs."""
     try:
         yield
     except (TypeError, ValueError) as error:

@@ -1,4 +1,4 @@
-"""The page of one run, and what its forms do."""
+"""These views show the page of one run, and take its forms."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""What keeps other sites from acting through a user's browser, or reading what it shows."""
+"""These checks keep other sites from acting through a user's browser, or reading what it shows."""
 
 import secrets
 from hmac import compare_digest
@@ -28,7 +28,7 @@ def is_same(secret: str, offered: str) -> bool:
 
 
 def csrf_token(request: Request) -> str:
-    """For a form to send back. It is also in a cookie, which no other site can read."""
+    """Return the token that a form sends back. Its cookie is one that no other site can read."""
     token = request.cookies.get(_COOKIE)
     return token or str(request.environ.setdefault(_NEW_TOKEN, secrets.token_urlsafe()))
 
@@ -58,7 +58,7 @@ def secured(visit: Visit, response: Response) -> Response:
 
 
 def _is_from_elsewhere(request: Request) -> bool:
-    """A cookie alone won't do: a sibling domain, or another port of this host, can plant one."""
+    """Whether another site sent it. A sibling domain or another port could plant a cookie."""
     if site := request.headers.get("Sec-Fetch-Site"):
         return site != "same-origin"
     return request.origin is not None and request.origin.partition("://")[2] != request.host

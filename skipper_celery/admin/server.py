@@ -1,4 +1,4 @@
-"""The site on a server of its own, behind a token."""
+"""This module serves the site on a server of its own, behind a token."""
 
 import re
 import secrets
@@ -36,7 +36,7 @@ def serve(skipper: Operations, host: str = "127.0.0.1", port: int = 8765) -> Non
 
 
 class StandaloneSite:
-    """A WSGI app. Whoever has its token acts as the user who started it."""
+    """This WSGI app lets whoever has its token act as the user who started it."""
 
     def __init__(self, skipper: Operations, host: str = "127.0.0.1") -> None:
         self.token = secrets.token_urlsafe(32)
@@ -68,7 +68,7 @@ class StandaloneSite:
         return site.respond(self._skipper, request, stranger.path, self._user)
 
     def _is_ours(self, host: str) -> bool:
-        """Against DNS rebinding, which needs a name that a stranger controls."""
+        """Refuse unknown host names, because DNS rebinding needs one that a stranger controls."""
         name = re.sub(r":\d+$", "", host).lower()
         with suppress(ValueError):
             ip_address(name.strip("[]"))
@@ -78,5 +78,5 @@ class StandaloneSite:
 
 class _Handler(WSGIRequestHandler):
     def log(self, type: str, message: str, *args: Any) -> None:
-        """Without the query, which may hold the token."""
+        """Log a request without its query, which may hold the token."""
         super().log(type, "%s", re.sub(r"\?\S*", "", message % args))

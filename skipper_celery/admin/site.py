@@ -1,4 +1,4 @@
-"""The routes, and the way from a request to its response."""
+"""This module routes a request to its view, and turns errors into responses."""
 
 import logging
 from collections.abc import Callable
@@ -53,7 +53,7 @@ _MAP = Map(
 
 
 def respond(skipper: Operations, request: Request, path: str, user: User | None) -> Response:
-    """`path` is what follows the mount point and its slash. With no user, all is refused."""
+    """Answer a request. `path` follows the mount point and its slash. No user means a refusal."""
     visit = Visit(skipper, request, path, user)
     try:
         return security.secured(visit, _dispatch(visit))

@@ -1,4 +1,4 @@
-"""Values as the pages word them. Each filter gives plain text, which the template escapes."""
+"""These template filters word values for the pages, as plain text that the template escapes."""
 
 import json
 import re
@@ -25,7 +25,7 @@ def brief(text: object, most: int = 100) -> str:
 
 
 def name(text: object) -> str:
-    """So that two ids that differ never look alike."""
+    """Show a name with its odd spaces visible, so that two ids that differ never look alike."""
     shown = clip(text, 300).replace("\n", r"\n").replace("\t", r"\t")
     return re.sub(r"^ +| +$| {2,}", lambda spaces: "␣" * len(spaces[0]), shown)
 

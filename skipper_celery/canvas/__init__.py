@@ -1,1 +1,1 @@
-"""Living with plain Celery: tasks as actions, and workflows as tasks."""
+"""This package joins Skipper to plain Celery: tasks can be actions, and workflows can be tasks."""

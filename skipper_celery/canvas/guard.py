@@ -1,4 +1,4 @@
-"""Stops workflow code from sending a plain task, which every replay would send again."""
+"""This guard stops workflow code from sending a plain task, which every replay would send again."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Comparing what two starts of one run ask to follow it."""
+"""This module tells whether two starts of one run have the same links, chain and chord."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +12,7 @@ _NESTING = ("chain", "group", "chord")
 
 
 def fingerprint(request: Mapping[str, Any]) -> object:
-    """What is equal for two requests with the same followers, and None if there are none."""
+    """Return a value that is equal for requests with the same followers, or None if none."""
     found = [
         _unordered(request.get("callbacks")),
         _unordered(request.get("errbacks")),

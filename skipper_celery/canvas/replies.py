@@ -1,4 +1,4 @@
-"""Completing a workflow's task when its run ends: the result backend, links, chains and chords."""
+"""When a run ends, a reply completes its task: the result backend, links, chains and chords."""
 
 from collections.abc import Iterator
 from typing import Any, cast
@@ -32,7 +32,7 @@ _KEPT = (
 
 
 def reply_for(app: Celery, request: Context) -> tuple[str, bytes] | None:
-    """The action to run after the run's end, and its arguments; or None if nobody is listening."""
+    """Return the action to run after the run's end and its arguments, or None if nobody listens."""
     is_stored = not hosts.harnesses and _stores(app, request, failed=True)
     if not (is_stored or any(map(request.get, links.FOLLOWERS))):
         return None
@@ -46,7 +46,7 @@ def reply_for(app: Celery, request: Context) -> tuple[str, bytes] | None:
 
 
 def _with_ids(app: Celery, link: Any) -> Any:
-    """Celery would draw a new id for each sending, and a linked workflow would start twice."""
+    """Fix a link's ids. Celery would draw new ones each time, and a workflow would start twice."""
     fixed = signature(link, app=app)
     fixed.freeze()
     return fixed
@@ -62,7 +62,7 @@ def _stores(app: Celery, request: Context, failed: bool) -> bool:
 
 
 def _reply(stored: str) -> None:
-    """Like any action, it may run twice if its worker dies. What it sends has the same ids."""
+    """Complete the task. This may run twice if its worker dies, and then sends the same ids."""
     if hosts.harnesses:
         return  # a harness keeps links only to tell a repeated start from a conflict
     app = cast(Any, hosts.skipper()).app
@@ -102,7 +102,7 @@ def _complete(app: Celery, request: Context) -> None:
 
 
 def _check_passing(app: Celery, request: Context, result: Any) -> None:
-    """Blocks the sending, and fires no `link_error`: the run did complete."""
+    """Block the reply if the result can't be passed on. The run completed, so no errback fires."""
     following = [*(request.callbacks or ()), *(request.chain or ())[-1:]]
     passes = [(link, result) for link in following]
     passes += [(request.chord, [result])] if request.chord else []
@@ -115,7 +115,7 @@ def _check_passing(app: Celery, request: Context, result: Any) -> None:
 
 
 def _receivers(app: Celery, link: Any) -> Iterator[Any]:
-    """The tasks that would be given what `link` is given."""
+    """Yield the tasks that would be given what `link` is given."""
     link = signature(link, app=app)
     if link.immutable:
         return

@@ -1,4 +1,4 @@
-"""A run's ending, in the terms of a task's result."""
+"""This module presents a run's ending as the result of a Celery task."""
 
 from typing import Any
 
@@ -14,14 +14,17 @@ from skipper_engine.status import FINAL, Status
 
 
 def error_of(ending: RunFailed | RunCancelled) -> BaseException:
-    """A task fails with its own error. Retry, Ignore and Reject would be taken for orders."""
+    """Return the error that the task fails with: the run's own, where Celery can take it.
+
+    Celery would take Retry, Ignore and Reject for orders.
+    """
     cause = ending.__cause__ if isinstance(ending, RunFailed) else None
     is_plain = isinstance(cause, Exception) and not isinstance(cause, exceptions.TaskPredicate)
     return cause if cause and is_plain else ending
 
 
 class RunResult(celery_internals.ComputedResult):
-    """Reads the run itself, so it needs no backend, and works in eager mode and the harness."""
+    """This result reads the run itself, so it works with no backend, eagerly and in the harness."""
 
     def __init__(self, *args: Any, host: Host | None = None, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

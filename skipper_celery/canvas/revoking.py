@@ -32,7 +32,7 @@ def install(app: Celery) -> None:
 
 
 def cancel(run: Handle[Any]) -> None:
-    """As in Celery, revoking what has ended or is unknown does nothing."""
+    """Cancel a run. As in Celery, revoking what has ended or is unknown does nothing."""
     with suppress(RunFinished, RunNotFound):
         run.cancel("Its task was revoked.")
 

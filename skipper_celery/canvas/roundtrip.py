@@ -1,4 +1,4 @@
-"""Whether a value crosses a message unchanged. Only its sender can tell."""
+"""This module checks that a value comes out of a message unchanged. Only its sender can tell."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -32,7 +32,10 @@ def check_arguments(
     serializer: str,
     is_final: bool,
 ) -> None:
-    """A chain may yet put an argument in front. One reading must fit, and none may mislead."""
+    """Refuse the arguments of a signature if they would not reach the workflow unchanged.
+
+    A chain may yet put an argument in front. One reading must fit, and none may mislead.
+    """
     given: dict[int | str, Any] = dict(enumerate(args))
     given.update(kwargs)
     problem = f"Wrong arguments for {wanted.name}({', '.join(wanted.python.parameters)})."
@@ -51,7 +54,7 @@ def check_arguments(
 
 
 def check_first(wanted: Signature, value: Any, serializer: str) -> None:
-    """For a result that goes on to a workflow. What doesn't fit at all is for that to refuse."""
+    """Refuse a result that would reach a workflow changed. The workflow refuses a misfit itself."""
     try:
         name, hint = _places(wanted, wanted.python.bind_partial, 0, 1, {})[0]
     except TypeError:
@@ -61,7 +64,7 @@ def check_first(wanted: Signature, value: Any, serializer: str) -> None:
 
 
 def check_whole(value: Any, serializer: str) -> None:
-    """For a result that goes on to any task. Its form may change, but nothing may be lost."""
+    """Refuse a result that would lose something on its way to a task. Its form may change."""
     parts = values.fields_of(value)
     if isinstance(parts, dict | list | tuple | set | frozenset):
         for part in parts.values() if isinstance(parts, dict) else parts:
@@ -123,7 +126,7 @@ def _arrival(hint: Any, value: Any, serializer: str) -> _Arrival:
 
 
 def _is_equal(one: Any, other: Any) -> bool:
-    """Field by field, because a class's own `==` may skip some, or go by identity."""
+    """Compare field by field, because a class's own `==` may skip some, or go by identity."""
     if isinstance(one, BaseModel) or values.fields_of(one) is not one:
         return type(one) is type(other) and _is_equal(_state(one), _state(other))
     if isinstance(one, dict) and isinstance(other, dict):

@@ -1,4 +1,4 @@
-"""Teaching pydantic the classes that only the codec knows, so that it can read them from JSON."""
+"""This module teaches pydantic the classes that only the codec knows, to read them from JSON."""
 
 from collections.abc import Callable
 from functools import partial

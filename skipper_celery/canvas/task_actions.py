@@ -1,4 +1,4 @@
-"""An existing Celery task as an action."""
+"""This module turns an existing Celery task into an action."""
 
 import inspect
 from collections.abc import Callable
@@ -27,7 +27,7 @@ def is_task(thing: object) -> bool:
 
 
 class TaskAction(Action[..., Any]):
-    """The task's own retry rules become durable ones, in place of the default policy."""
+    """This action calls a Celery task, whose own retry rules replace the default policy."""
 
     def __init__(self, task: Any, name: str | None = None, *options: Any) -> None:
         # Touching a lazy task would finalize its app before it is configured.
@@ -87,14 +87,14 @@ class _TaskSignature(Signature):
         self._task = task
 
     def _wrappers(self) -> list[Any]:
-        """A base class may convert the arguments in its `__call__`."""
+        """Include each base class's `__call__`, which may convert the arguments."""
         own = (base for base in type(_behind(self._task)).__mro__ if base not in Task.__mro__)
         calls = [unguarded(vars(base)["__call__"]) for base in own if "__call__" in vars(base)]
         return [*calls, *(one for one in super()._wrappers() if not is_task_guard(one))]
 
 
 class DurableTask(Proxy):  # type: ignore[misc]
-    """The task itself, whole, except that calling or delaying it in workflow code is durable."""
+    """This proxy is the whole task, except that workflow code calls or delays it durably."""
 
     def __init__(self, task: Any, action: Action[..., Any]) -> None:
         super().__init__(lambda: task)
@@ -144,7 +144,10 @@ def as_undo(thing: object) -> DurableTask | None:
 
 
 class _BlockingWhenOverdue(Retry):
-    """Celery would have stopped the task and not repeated it. Here its thread may still finish."""
+    """This policy blocks the run when an attempt passes its task's time limit.
+
+    Celery would have stopped the task and not repeated it. Here its thread may still finish.
+    """
 
     def overdue(self, late: TimeoutError) -> Exception:
         doubt = DefinitionError(

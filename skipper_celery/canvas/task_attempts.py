@@ -1,4 +1,4 @@
-"""One attempt of a task that is an action. It does for the task what Celery's tracer would."""
+"""This module runs one attempt of a task that is an action."""
 
 import sys
 from collections.abc import Callable
@@ -21,6 +21,8 @@ from skipper_engine.logs import log
 
 
 class TaskAttempt:
+    """An attempt does for a task what Celery's tracer would: its request, hooks and retries."""
+
     def __init__(self, task: Any, alone: bool, args: tuple[Any, ...], kwargs: dict[str, Any]):
         """`alone` says that only the task's own rules decide which of its errors are retried."""
         self._task = task

@@ -1,4 +1,4 @@
-"""Celery's calling interface, on a workflow."""
+"""This module gives workflows Celery's calling interface: `delay`, `apply_async` and signatures."""
 
 from dataclasses import replace
 from datetime import datetime
@@ -38,7 +38,7 @@ _INSTEAD = {
 
 
 class AsTask:
-    """What a workflow has of a task's interface."""
+    """This base class lets a workflow be called as a Celery task is."""
 
     __skipper_definition__: ClassVar[Definition | None] = None
 
@@ -54,7 +54,7 @@ class AsTask:
 
     @classmethod
     def delay_on_commit(cls: type[Runs[P, object]], /, *args: P.args, **kwargs: P.kwargs) -> Any:
-        """The same as `delay`, which under Django already joins the open transaction."""
+        """Call `delay`, which under Django already joins the open transaction."""
         return cast(type[AsTask], cls).apply_async(args, kwargs)
 
     @classmethod
@@ -73,7 +73,7 @@ class AsTask:
         ignore_result: bool | None = None,
         **others: Any,
     ) -> Any:
-        """Stores the run at once, as `start` does. Gives an AsyncResult, whose id is the run's."""
+        """Store the run at once, as `start` does. Return an AsyncResult with the run's id."""
         definition, args, kwargs = cls.__skipper_startable__(), args or (), kwargs or {}
         guard.check(task_name(definition))
         skipper = hosts.skipper()
@@ -102,7 +102,7 @@ class AsTask:
 
     @classmethod
     def signature(cls, args: Any = None, kwargs: Any = None, **options: Any) -> Any:
-        """For Celery's canvas. The run is stored when a worker takes the message."""
+        """Return a signature for Celery's canvas. The run is stored when a worker takes it."""
         app = skipper.app if (skipper := hosts.skipper()) else None
         definition = cls.__skipper_startable__()
         if args or kwargs:

@@ -1,4 +1,4 @@
-"""A task's own retry rules: whether it has any, and what it asked for in one attempt."""
+"""This module reads a task's own retry rules, and notes its calls of `retry` in an attempt."""
 
 import inspect
 import sys
@@ -19,7 +19,7 @@ from skipper_engine.errors import NonRetryableError
 
 @dataclass
 class RetryCall:
-    """What `retry` did in one attempt. It travels on the request, as `skipper_asked`."""
+    """This records what `retry` did in one attempt. The request carries it as `skipper_asked`."""
 
     retry: exceptions.Retry | None = None
     with_other_arguments: bool = False
@@ -29,9 +29,9 @@ class RetryCall:
 
 
 def policy_of(task: Any) -> Retry | None:
-    """The task's limit and pace, for failures that never pass through `retry`, such as timeouts.
+    """Return the task's limit and pace as a policy, or None if it has no rules of its own.
 
-    None if it has no rules of its own.
+    The policy is for failures that never pass through `retry`, such as timeouts.
     """
     sets_limit = any("max_retries" in vars(c) for c in type(task).__mro__ if c is not Task)
     code = getattr(inspect.unwrap(task.run), "__code__", None)
@@ -48,7 +48,7 @@ def policy_of(task: Any) -> Retry | None:
 
 
 def is_caught_by_accident(task: Any, error: BaseException | None) -> bool:
-    """`autoretry_for=(Exception,)` must not hide a bug, or overrule a NonRetryableError."""
+    """Whether a broad `autoretry_for` has caught a bug or a NonRetryableError."""
     special = (*BUGS, NonRetryableError)
     named = tuple(cls for cls in _automatic(task) if issubclass(cls, special))
     caught = isinstance(error, _automatic(task))
@@ -66,7 +66,7 @@ def pause_of(retry: exceptions.Retry, now: int) -> int | None:
 
 
 def watch(task: Any) -> None:
-    """Changes nothing for a request that isn't an action's attempt."""
+    """Have the task's `retry` note its calls. Nothing changes outside an action's attempts."""
     cls = type(task)
     if not isinstance(inspect.getattr_static(cls, RETRY_LIMIT_OVERRIDE, None), _PerAttempt):
         cls.retry = _noting(cls.retry)
@@ -78,7 +78,7 @@ def _automatic(task: Any) -> tuple[type[BaseException], ...]:
 
 
 def _noting(retry: Callable[..., Any]) -> Callable[..., Any]:
-    """Celery sends the retry from inside the call, so it counts even if no Retry comes out."""
+    """Wrap `retry`. Celery sends from inside that call, so it counts even if no Retry comes out."""
 
     @wraps(retry)
     def noting(task: Any, *args: Any, **kwargs: Any) -> Any:
@@ -109,7 +109,10 @@ def _noting(retry: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class _PerAttempt:
-    """`retry(max_retries=)` leaves its limit on the task, where other runs' autoretry reads it."""
+    """This descriptor keeps the limit of `retry(max_retries=)` with one attempt.
+
+    Celery leaves it on the task, where other runs' autoretry would read it.
+    """
 
     def __get__(self, task: Any, owner: type | None = None) -> Any:
         if task is None or RETRY_LIMIT_OVERRIDE not in self._home(task):

@@ -1,4 +1,4 @@
-"""Typed values in Celery's messages, which may have only JSON's types."""
+"""This module carries typed values through Celery's messages, which may have only JSON's types."""
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -23,7 +23,7 @@ _LISTS = (list, tuple, set, frozenset)
 
 
 def sendable(value: Any, serializers: Collection[str]) -> Any:
-    """Takes apart only what can't be sent, so a Decimal in a dataclass stays a Decimal."""
+    """Take apart only what can't be sent, so that a Decimal in a dataclass stays a Decimal."""
     with suppress(EncodeError):
         for serializer in serializers:
             dumps(value, serializer)
@@ -44,7 +44,7 @@ def sendable(value: Any, serializers: Collection[str]) -> Any:
 def typed(
     wanted: Signature, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """Rebuilds what `sendable` took apart. What doesn't fit is left for `start` to refuse."""
+    """Rebuild what `sendable` took apart. What doesn't fit is left for `start` to refuse."""
     try:
         given = wanted.python.bind(*args, **kwargs)
     except TypeError:
@@ -73,7 +73,7 @@ def rebuilt(hint: Any, sent: Any) -> Any:
 
 
 def _is_a_guess(made: Any, unions: list[tuple[Any, ...]]) -> bool:
-    """A dict doesn't name its class, and a Refund must never arrive as a Charge."""
+    """Whether another class of a union fits too. A Refund must never arrive as a Charge."""
     parts = dict(made) if isinstance(made, BaseModel) else fields_of(made)
     rivals = {cls for union in unions if type(made) in union for cls in union} - {type(made)}
     for rival in rivals if isinstance(parts, dict) else ():
@@ -108,7 +108,10 @@ def _field_names(cls: Any) -> set[str]:
 
 
 def _is_faithful(made: Any, sent: Any) -> bool:
-    """pydantic would also drop unknown keys, round a Decimal to a float, and take "1" for True."""
+    """Whether `made` still says what was sent.
+
+    pydantic would also drop unknown keys, round a Decimal to a float, and take "1" for True.
+    """
     if isinstance(made, BaseModel) or converter_of(type(made)):  # which have rules of their own
         return True
     if isinstance(made, Enum):

@@ -1,4 +1,4 @@
-"""Each workflow as a Celery task. Its message starts the run, and the run's end completes it."""
+"""Each workflow is also a Celery task: its message starts the run, whose end completes it."""
 
 import time
 from dataclasses import replace
@@ -98,7 +98,7 @@ def _start(
 
 
 def _value_of(run: Handle[Any]) -> Any:
-    """For a caller that waits, as in eager mode. It can't signal meanwhile, or wait for days."""
+    """Wait for the result in place, as in eager mode. Such a caller can't signal or wait long."""
     deadline, wait = time.time() + _IN_PLACE_SECONDS, 0.0
     while True:
         try:

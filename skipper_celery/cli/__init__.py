@@ -1,4 +1,4 @@
-"""The `skipper` command. Every `celery` command imports this module, so it imports little."""
+"""This is the `skipper` command. Every `celery` command imports it, so it imports little."""
 
 from importlib import import_module
 from typing import Any
@@ -18,6 +18,8 @@ _MODULES = {
 
 
 class _Commands(click.Group):
+    """This group imports a command's module only when the command is asked for."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [name for names in _MODULES.values() for name in names]
 

@@ -1,4 +1,4 @@
-"""What all commands share: finding the app, and turning errors into exit codes."""
+"""All commands share this way of finding the app, and of turning errors into exit codes."""
 
 import socket
 from collections.abc import Callable
@@ -20,6 +20,8 @@ Function = Callable[..., Any]
 
 
 class Exit(IntEnum):
+    """These are the exit codes of a command that didn't succeed."""
+
     REFUSED = 1
     CANNOT_RUN = 2
     NOT_FOUND = 3
@@ -37,6 +39,8 @@ _CODES: dict[Any, Exit] = {
 
 
 class Failure(click.ClickException):
+    """A failure ends a command with a message and an exit code."""
+
     def __init__(self, message: str, code: Exit = Exit.CANNOT_RUN) -> None:
         super().__init__("\n".join(map(printable, message.split("\n"))))
         vars(self)["exit_code"] = code
@@ -47,7 +51,7 @@ def code_of(error: BaseException) -> Exit | None:
 
 
 def command(name: str) -> Callable[[Function], click.Command]:
-    """A command whose function takes the app's Skipper first."""
+    """Declare a command whose function takes the app's Skipper first."""
 
     def declare(function: Function) -> click.Command:
         @wraps(function)

@@ -1,4 +1,4 @@
-"""Making one repair to many runs: choosing them, asking first, and keeping a pace."""
+"""This module makes one repair to many runs: it chooses them, asks first, and keeps a pace."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -33,6 +33,8 @@ _SHOWN = 10
 
 @dataclass
 class Tally:
+    """A tally says what became of each run in a repair."""
+
     done: list[str] = field(default_factory=list)
     # They had stopped matching the filters when their turn came.
     skipped: list[str] = field(default_factory=list)
@@ -97,7 +99,7 @@ def repair(
 
 
 def _named(skipper: Skipper, ids: Sequence[str], tally: Tally | None) -> list[Target]:
-    """All are read before any is repaired. With a tally, a missing run doesn't stop the rest."""
+    """Read all the runs before any is repaired. With a tally, a missing one stops no other."""
     found = []
     for id in dict.fromkeys(ids):
         try:

@@ -1,4 +1,4 @@
-"""`skipper check`."""
+"""`skipper check` replays the open runs against the current code, and reports what would block."""
 
 from contextlib import ExitStack
 from typing import Any

@@ -1,4 +1,4 @@
-"""The commands that only read."""
+"""These commands only read: `list`, `show`, `unused`, `query` and `diagram`."""
 
 from datetime import UTC, datetime
 from itertools import islice

@@ -1,4 +1,4 @@
-"""The commands that deal with the installation as a whole."""
+"""These commands deal with the installation as a whole."""
 
 from datetime import timedelta
 from functools import partial

@@ -1,4 +1,4 @@
-"""Printing. Users' text never reaches the terminal as control codes."""
+"""This module prints for the commands. Users' text never reaches the terminal as control codes."""
 
 import json
 import shutil
@@ -34,7 +34,7 @@ def printable(text: str) -> str:
 
 
 def say(text: str, aside: bool = False, **style: Any) -> None:
-    """An aside goes to standard error, where it isn't in a script's way."""
+    """Print a line. An aside goes to standard error, where it isn't in a script's way."""
     click.secho(printable(text), err=aside, reset=bool(style), **style)
 
 
@@ -54,7 +54,7 @@ def when(at: datetime | None) -> str:
 def print_table(
     heads: Sequence[str] | None, rows: Iterable[Sequence[str]], cut: bool = True
 ) -> None:
-    """With `cut`, the last column is cut to fit a terminal."""
+    """Print aligned columns. With `cut`, the last is cut to fit a terminal."""
     lines = [[printable(cell) for cell in row] for row in ([heads] if heads else []) + list(rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)][:-1]
     room = max(shutil.get_terminal_size().columns - sum(widths) - 2 * len(widths), _LEAST_ROOM)

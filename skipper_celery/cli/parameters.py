@@ -1,4 +1,4 @@
-"""Reading what is typed: filters, and a call's arguments."""
+"""This module reads the filters and the call arguments on a command line."""
 
 from collections.abc import Iterable
 from typing import Any, cast
@@ -13,7 +13,7 @@ from skipper_engine.status import Status
 
 
 def call(words: Iterable[str]) -> tuple[list[Text], dict[str, Text]]:
-    """Values in order, and those written as NAME=VALUE."""
+    """Split words into positional values, and those written as NAME=VALUE."""
     args, kwargs = [], {}
     for word in words:
         name, equals, value = word.partition("=")
@@ -53,7 +53,7 @@ def filters(function: Function) -> Function:
 
 
 def filters_of(given: dict[str, Any]) -> Filters:
-    """Those that were given. An empty one stays, to be refused: it may be an unset variable."""
+    """Return the given filters. An empty one stays, to be refused: it may be an unset variable."""
     chosen = {name: value for name, value in given.items() if value not in (None, ())}
     if "tags" in chosen:
         chosen["tags"] = tags_of(chosen["tags"])

@@ -1,4 +1,4 @@
-"""The commands that repair one run, or ten thousand."""
+"""These commands repair one run or many: `cancel`, `retry`, `resolve` and `discard`."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Which runs a repair with filters is for."""
+"""This module selects the runs that a repair with filters is for."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ from skipper_engine.store.rows import DELAYED
 
 
 class Target(NamedTuple):
-    """A run as it was when it was chosen. It holds no values, as there may be very many."""
+    """A target is a run as it was when chosen. It holds no values, as there may be very many."""
 
     id: str
     workflow: str
@@ -36,7 +36,7 @@ class Target(NamedTuple):
 
 
 def check_names(skipper: Skipper, filters: Filters) -> None:
-    """A misspelt one would repair nothing, and seem to have worked."""
+    """Refuse a misspelt workflow or action, which would repair nothing and seem to have worked."""
     undos = [action.undo.name for action in ACTIONS if action.undo]
     known = {"workflow": [w.name for w in WORKFLOWS], "action": [a.name for a in ACTIONS] + undos}
     for kind, names in known.items():
@@ -58,7 +58,7 @@ def targets(skipper: Skipper, verb: str, filters: Filters, passing: Filters) -> 
 
 
 def agreed(found: Iterator[RunInfo], verb: str, must_ask: bool) -> list[Target]:
-    """Runs and steps are fixed here, so that only what was agreed to is done. Oldest first."""
+    """Fix the runs and their steps, oldest first, so that only what was agreed to is done."""
     chosen = list({run.id: Target.of(run) for run in found}.values())
     kinds = Counter((target.workflow, target.status) for target in chosen)
     for (workflow, status), count in kinds.most_common():

@@ -1,4 +1,4 @@
-"""The commands that start a run, or send it something."""
+"""These commands start a run, or send it a signal or an event."""
 
 from datetime import timedelta
 from typing import Any

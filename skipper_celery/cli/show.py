@@ -1,4 +1,4 @@
-"""One run, as `skipper show` tells it."""
+"""This module reads one run and prints it, for `skipper show`."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -23,6 +23,8 @@ _BRIEF = 200
 
 @dataclass
 class RunDetails:
+    """These details are all that could be read of one run."""
+
     run: RunInfo
     fields: dict[str, Any] = field(default_factory=dict)
     history: list[HistoryEntry] = field(default_factory=list)

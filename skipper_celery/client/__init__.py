@@ -1,1 +1,1 @@
-"""Handles and receipts, through which an app starts, signals, reads and repairs its runs."""
+"""Through handles and receipts, an app starts, signals, reads and repairs its runs."""

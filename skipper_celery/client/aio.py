@@ -1,4 +1,4 @@
-"""A handle's calls as coroutines, for async views. Database work is done in a thread."""
+"""This module offers a handle's calls as coroutines. Their database work is done in a thread."""
 
 import asyncio
 import time
@@ -24,6 +24,8 @@ W_co = TypeVar("W_co", covariant=True)
 
 
 class AsyncReceipt(Generic[R_co]):
+    """An async receipt has the calls of a `Receipt` as coroutines."""
+
     def __init__(self, receipt: Receipt[R_co]) -> None:
         self.sync = receipt
         self.run_id = receipt.run_id
@@ -37,6 +39,8 @@ class AsyncReceipt(Generic[R_co]):
 
 
 class AsyncHandle(Generic[W_co]):
+    """An async handle has the calls of a `Handle` as coroutines, for async views."""
+
     _workflow_type: W_co
     _entry_type: W_co
 
@@ -118,7 +122,7 @@ async def in_thread(call: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
 
 
 async def _waited(result: Callable[[float], R], timeout: Duration | None) -> R:
-    """Sleeps in the loop, so that a wait holds no thread and can be cancelled."""
+    """Poll for a result from the loop, so that the wait holds no thread and can be cancelled."""
     began = time.monotonic()
     limit = float("inf") if timeout is None else nanos("timeout", timeout) / SECOND
     while True:

@@ -1,4 +1,4 @@
-"""Starting many runs of one workflow at once."""
+"""This module implements `start_many`, which stores many runs of one workflow at once."""
 
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
@@ -37,7 +37,7 @@ class _Options(TypedDict, total=False):
 
 
 class StartMany(Generic[W_co]):
-    """A workflow's `start_many`. It is an object so that a type checker can see the parameters."""
+    """This is a workflow's `start_many`, as an object so that type checkers see its parameters."""
 
     _workflow_type: W_co
     _entry_type: W_co
@@ -116,6 +116,8 @@ class StartMany(Generic[W_co]):
 
 
 class StartManyOfAClass:
+    """This descriptor gives each workflow class a `start_many` with its own types."""
+
     def __get__(self, instance: object, owner: type[V]) -> StartMany[V]:
         workflow: Any = owner
         return StartMany(workflow.handle, workflow.__skipper_startable__)

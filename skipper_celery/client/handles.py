@@ -48,6 +48,12 @@ _NO_OPTIONS = StartOptions()
 
 
 class Handle(Generic[W_co]):
+    """A handle starts, signals, reads, cancels and repairs one run.
+
+    Making one does no I/O. In workflow code its calls are recorded, so that a replay doesn't repeat
+    them.
+    """
+
     _workflow_type: W_co
     _entry_type: W_co
 
@@ -70,7 +76,7 @@ class Handle(Generic[W_co]):
 
     @property
     def aio(self) -> AsyncHandle[W_co]:
-        """The same calls as coroutines."""
+        """This handle has the same calls as coroutines."""
         return AsyncHandle(self)
 
     def start(self: Starts[V, P], *args: P.args, **kwargs: P.kwargs) -> "Handle[V]":
@@ -164,19 +170,19 @@ class Handle(Generic[W_co]):
         wake(cancelling.cancel(store, self.id, self._workflow, now, *request, self._by))
 
     def once(self, key: str) -> Self:
-        """For `signal`: a key that this run has seen before does nothing, even after its end."""
+        """Return a handle whose signal does nothing if the run, even an ended one, saw this key."""
         other = copy(self)
         other._once = checked_name("A once key", key)
         return other
 
     def by(self, who: str) -> Self:
-        """The history then says who signalled, cancelled or repaired the run."""
+        """Return a handle whose signals, cancels and repairs the history credits to `who`."""
         other = copy(self)
         other._by = checked_name("Who did it", who)
         return other
 
     def using(self, session_or_connection: Any) -> Self:
-        """`start`, `signal` and `cancel` then commit or roll back with that transaction."""
+        """Return a handle whose `start`, `signal` and `cancel` join that transaction."""
         other = copy(self)
         other._sender = Sender([self.id], session_or_connection)
         return other
@@ -188,17 +194,17 @@ class Handle(Generic[W_co]):
         return list(self.timeline())
 
     def timeline(self) -> Sequence[HistoryEntry]:
-        """The history, decoded only where it is indexed or sliced: for paging a long one."""
+        """Return the history for paging. It is decoded only where it is indexed or sliced."""
         host = self._host("history")
         return Timeline(host.engine.store, self._fetch(host))
 
     def unused_signals(self) -> list[HistoryEntry]:
-        """The signals and events that the run has not applied, or ended without applying."""
+        """Return the signals and events that the run has not applied, even if it has ended."""
         host = self._host("unused_signals")
         return unused_signals(host.engine.store, self._fetch(host))
 
     def fields(self) -> dict[str, Any]:
-        """The saved state fields, to look at. What today's code can't read comes as plain data."""
+        """Return the saved state fields. What today's code can't read comes as plain data."""
         return views.fields(self._fetch(self._host("fields")))
 
     def retry(self, *, step: str | None = None) -> None:
@@ -238,7 +244,7 @@ class Handle(Generic[W_co]):
         return hosts.current(self._preferred)
 
     def _for_repair(self, call: str) -> Engine:
-        """A repair has its own connection, which would wait for the caller's lock on the row."""
+        """Return the engine, unless a repair would wait for the caller's own lock on the row."""
         engine = self._host(call).engine
         self._sender.refuse_uncommitted(engine, f"{call}()")
         return engine

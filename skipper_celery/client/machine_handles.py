@@ -1,4 +1,4 @@
-"""State machines, and handles on their runs."""
+"""A machine's handle adds events, states and diagrams to the calls of an ordinary one."""
 
 from enum import Enum
 from functools import partial
@@ -25,6 +25,8 @@ M_co = TypeVar("M_co", covariant=True)
 
 
 class AsyncMachineHandle(AsyncHandle[M_co], Generic[M_co, S, E, I]):
+    """This handle has the calls of a `MachineHandle` as coroutines."""
+
     @overload  # type: ignore[override]
     async def start(self, input: I) -> Self: ...
 
@@ -66,6 +68,8 @@ class AsyncMachineHandle(AsyncHandle[M_co], Generic[M_co, S, E, I]):
 
 
 class MachineHandle(Handle[M_co], Generic[M_co, S, E, I]):
+    """A machine handle names one run of a state machine, sends it events and reads its state."""
+
     @property
     def aio(self) -> AsyncMachineHandle[M_co, S, E, I]:
         return AsyncMachineHandle(self)
@@ -102,7 +106,7 @@ class MachineHandle(Handle[M_co], Generic[M_co, S, E, I]):
         return self._post(definition, mail)
 
     def state(self) -> S:
-        """As last saved. It reads one row, and replays nothing."""
+        """Return the state that was last saved. It reads one row, and replays nothing."""
         definition = self._machine("state")
         look = partial(machine_snapshot.current_state, definition=definition)
         return cast(S, self._read("state", look, definition.signature.result))
@@ -119,12 +123,12 @@ class MachineHandle(Handle[M_co], Generic[M_co, S, E, I]):
         )
 
     def chronicle(self) -> MachineHistory | None:
-        """A snapshot to page through, which needs no code. None if the run is not a machine."""
+        """Return the history for paging, or None if the run is no machine. It needs no code."""
         host = self._host("chronicle")
         return machine_history.for_display(self._sender.reads(host.engine), self._fetch(host))
 
     def mermaid(self) -> str:
-        """A diagram of the transitions that this run has made."""
+        """Return a diagram of the transitions that this run has made."""
         return diagrams.of_run(self.snapshot()).mermaid()
 
     def _machine(self, call: str) -> MachineDefinition:

@@ -1,4 +1,4 @@
-"""Protocols through which a type checker reads a workflow's parameters and result."""
+"""These protocols let a type checker read a workflow's parameters and result from its handle."""
 
 from typing import ParamSpec, Protocol, TypeVar, TypeVarTuple
 
@@ -9,11 +9,13 @@ Ts = TypeVarTuple("Ts")
 
 
 class Runs(Protocol[P, R_co]):
+    """This protocol matches a workflow by the parameters and the result of its `run`."""
+
     def run(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
 
 
 class Starts(Protocol[W_co, P]):
-    """A handle, seen both as its workflow and as the parameters of that workflow's `run`."""
+    """This protocol sees a handle both as its workflow and as the parameters of its `run`."""
 
     @property
     def _workflow_type(self) -> W_co: ...
@@ -27,7 +29,7 @@ class RunsByPosition(Protocol[*Ts]):
 
 
 class Takes(Protocol[W_co, *Ts]):
-    """As `Starts`, for arguments that come as a tuple."""
+    """This protocol is like `Starts`, for arguments that come as a tuple."""
 
     @property
     def _workflow_type(self) -> W_co: ...

@@ -1,4 +1,4 @@
-"""What a sender holds after a signal is stored."""
+"""A receipt is what the sender of a signal or an event holds once that is stored."""
 
 from typing import TYPE_CHECKING, Generic, TypeVar, cast
 
@@ -20,7 +20,10 @@ R_co = TypeVar("R_co", covariant=True)
 
 
 class Receipt(Generic[R_co]):
-    """For a repeated `once` key it is the receipt of the first delivery."""
+    """A receipt tells whether a run has applied one signal, and what its handler returned.
+
+    For a repeated `once` key it is the receipt of the first delivery.
+    """
 
     def __init__(
         self,
@@ -39,19 +42,22 @@ class Receipt(Generic[R_co]):
 
     @property
     def aio(self) -> "AsyncReceipt[R_co]":
-        """The same calls as coroutines."""
+        """This receipt has the same calls as coroutines."""
         from skipper_celery.client.aio import AsyncReceipt  # it is built on this module
 
         return AsyncReceipt(self)
 
     @property
     def status(self) -> str:
-        """pending, applied, rejected or discarded; unused or interrupted if the run ended first."""
+        """The signal is pending, applied, rejected or discarded.
+
+        If the run ended first, it is unused or interrupted.
+        """
         context.current().allow_io("status on a receipt")
         return self._read(self._sender.reads(hosts.current(self._host).engine)).outcome.outcome
 
     def result(self, timeout: Duration | None = None) -> R_co:
-        """The handler's value. A query after this sees what the handler changed.
+        """Wait for the handler's value. A query after this sees what the handler changed.
 
         Raises the handler's Rejected, RunFinished if the signal went unused, RunBlocked if
         only a person can help, or TimeoutError.

@@ -1,4 +1,4 @@
-"""Which transaction a handle works in, and so when its wake-up may go out."""
+"""This module decides which transaction a handle works in, and so when its wake-up goes out."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -20,18 +20,24 @@ _alone: ContextVar[bool] = ContextVar("skipper_alone", default=False)
 
 
 class Wake(Protocol):
+    """This callback sends wake-ups, as soon as the writes that they are for have committed."""
+
     def __call__(self, *wake_ups: WakeUp | None) -> None: ...
 
 
 class Sender:
-    """The one given to `using`; or else a transactional action's, or the app's; or else its own."""
+    """A sender chooses the transaction in which a handle reads and writes.
+
+    That is the one given to `using`; or else a transactional action's, or the app's; or else one of
+    its own.
+    """
 
     def __init__(self, ids: Sequence[str], source: Any = None) -> None:
         self._ids = ids
         self._source = source
 
     def open(self, engine: Engine) -> tuple[Tables, Wake]:
-        """Where to write, and what to call afterwards with the runs to wake."""
+        """Return the tables to write to, and what to call afterwards with the runs to wake."""
         if self._source is None:
             caller = _ambient(engine, to_write=True)
         else:
@@ -51,11 +57,11 @@ class Sender:
         return caller or engine.store, wake
 
     def reads(self, engine: Engine) -> Tables:
-        """A caller sees its own writes."""
+        """Return the tables to read from, in which the caller sees its own writes."""
         return self._caller(engine) or engine.store
 
     def held_back(self, engine: Engine) -> list[str]:
-        """The runs that the caller may have written to in a transaction that is still open."""
+        """Return the runs that the caller may have written to in a transaction that is open."""
         caller = self._caller(engine)
         return [*filter(caller.holds_back, self._ids)] if caller else []
 
@@ -81,7 +87,7 @@ class Sender:
 
 @contextmanager
 def committing_alone() -> Iterator[None]:
-    """Surrounds the calls that Skipper itself makes, for a message, a command or the site.
+    """Surround the calls that Skipper itself makes, for a message, a command or the site.
 
     They join no transaction that the app has left open, because nothing is going to commit it.
     """

@@ -1,1 +1,1 @@
-"""The decorators and base classes with which an app declares actions, workflows and machines."""
+"""With these decorators and base classes, an app declares actions, workflows and machines."""

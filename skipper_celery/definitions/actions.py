@@ -1,4 +1,4 @@
-"""Declaring actions."""
+"""The `action` decorator declares a side effect that workflows may call."""
 
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, overload

@@ -1,4 +1,4 @@
-"""State machines, and handles on their runs."""
+"""The `StateMachine` class declares workflows that move between states as events arrive."""
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime
@@ -22,13 +22,13 @@ I = TypeVar("I")  # noqa: E741
 
 
 class StateMachine(Workflow, Machine[S, E, I]):
-    """Subclass `StateMachine[States, Events, Input]`, set `initial` and write `define`.
+    """A machine subclasses `StateMachine[States, Events, Input]`, with `initial` and `define`.
 
     It may also have state fields, signals, queries and `on_finished`, like any workflow.
     """
 
     def run(self, input: I) -> S:
-        """The event loop. The result is the terminal state."""
+        """This stands for the event loop, whose result is the terminal state."""
         raise DefinitionError("A machine runs through its handle: X.handle(id).start(input).")
 
     @classmethod
@@ -60,7 +60,7 @@ class StateMachine(Workflow, Machine[S, E, I]):
 
     @classmethod
     def mermaid(cls, input: I) -> str:
-        """A diagram of the machine that `define` describes for this input."""
+        """Return a diagram of the machine that `define` describes for this input."""
         definition = cls._machine()
         graph = definition.graph_for(cls._new_start(input))
         return diagrams.of_definition(definition, graph).mermaid()

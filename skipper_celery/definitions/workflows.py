@@ -1,4 +1,4 @@
-"""Declaring workflows."""
+"""The `Workflow` class and the `workflow` decorator declare workflows."""
 
 from collections.abc import Callable, Mapping
 from datetime import datetime
@@ -20,7 +20,7 @@ R = TypeVar("R")
 
 
 class Workflow(AsTask):
-    """Subclass it and write `run`. A subclass without `run` is only a base for others.
+    """A workflow is a subclass of this with a `run` method. One without it is only a base.
 
     `def on_finished(self, status)`, if there is one, runs durably after any ending.
     """
@@ -61,7 +61,7 @@ class Workflow(AsTask):
         tags: Mapping[str, str] | None = None,
         undo_with_parent: bool = True,
     ) -> Handle[Self]:
-        """Names a run, with no I/O. With no id it gets a random one. Options apply at start."""
+        """Name a run, with no I/O. With no id it gets a random one. Options apply at start."""
         options = start_options(queue, countdown, eta, timeout, tags, undo_with_parent)
         return Handle(cls.__skipper_startable__(), id, options)
 
@@ -73,7 +73,7 @@ class _Stateless:
 
 
 class FunctionWorkflow(Generic[P, R]):
-    """Calling it runs its code as part of the caller, as any function would."""
+    """This is a function under `@workflow`. A plain call runs it as part of the caller."""
 
     def __init__(self, fn: Callable[P, R], name: str | None, options: Options) -> None:
         check_plain_function("A workflow", fn)

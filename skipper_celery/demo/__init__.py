@@ -1,1 +1,1 @@
-"""`skipper demo`."""
+"""`skipper demo` kills a real worker, and shows another finishing its order."""

@@ -1,4 +1,4 @@
-"""The demo's story, told with real processes and checked as it goes."""
+"""This script plays the demo with real processes, and checks it as it goes."""
 
 import os
 import signal

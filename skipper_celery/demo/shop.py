@@ -1,4 +1,4 @@
-"""The demo's app. Its worker and its driver both import it, in the demo's own folder."""
+"""This is the demo's app. Its workers and its script all import it, in the demo's own folder."""
 
 import time
 from dataclasses import dataclass

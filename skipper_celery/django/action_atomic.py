@@ -1,4 +1,4 @@
-"""The transaction of a transactional action."""
+"""A transactional action runs in a Django `atomic()`, which also writes its checkpoint."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -23,6 +23,8 @@ _ENDED = (
 
 
 class ActionAtomic(Atomic):
+    """This transaction commits an action's writes with its checkpoint, or refuses to."""
+
     _to_lock: Run | None = None
     _has_begun = False
     _savepoint: str | None = None
@@ -72,7 +74,7 @@ class ActionAtomic(Atomic):
             return execute(sql, *more)
 
     def _is_in_error(self) -> bool:
-        """Django only marks a transaction for the errors of its own writes."""
+        """Ask PostgreSQL, since Django only marks a transaction for errors of its own writes."""
         wrapper = self.connection
         is_postgresql = wrapper.vendor == "postgresql"
         return bool(is_postgresql and wrapper.connection.info.transaction_status == _IN_ERROR)
@@ -85,7 +87,7 @@ class ActionAtomic(Atomic):
         return False
 
     def _has_lost_savepoint(self, sql_for: Callable[[str], str]) -> bool:
-        """It goes with its transaction: at a COMMIT, and on MySQL at DDL or a deadlock."""
+        """Whether the transaction ended: at a COMMIT, or on MySQL at DDL or a deadlock."""
         savepoint, self._savepoint = self._savepoint, None
         if savepoint is None:
             return False

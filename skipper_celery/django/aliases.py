@@ -1,4 +1,4 @@
-"""Which of Django's databases holds the tables, and what SQLAlchemy calls its driver."""
+"""This module finds the Django database that holds the tables, and its driver in SQLAlchemy."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,7 +18,7 @@ def alias() -> str:
 
 
 def current() -> Any:
-    """This thread's connection."""
+    """Return this thread's connection to that database."""
     if alias() not in connections:
         raise ConfigurationError(f"SKIPPER_DB_ALIAS is {alias()!r}, which is not in DATABASES.")
     return connections[alias()]
@@ -39,7 +39,7 @@ def intercepting(wrapper: Any, interceptor: Callable[..., Any]) -> Iterator[None
 
 
 def url_of(wrapper: Any) -> sa.URL:
-    """With no address: Django's settings say where to connect."""
+    """Return a URL with a driver and no address. Django's settings say where to connect."""
     if wrapper.vendor not in VENDORS:
         raise ConfigurationError(
             f"Skipper can't use the {wrapper.vendor} database {wrapper.alias!r}. "

@@ -1,3 +1,5 @@
+"""Django loads this module to set Skipper up as an installed app."""
+
 from typing import Any
 
 from django.apps import AppConfig
@@ -12,6 +14,8 @@ from skipper_celery.django.framework import DjangoFramework
 
 
 class SkipperConfig(AppConfig):  # type: ignore[misc]
+    """This config installs the framework and its checks, and imports each app's `workflows`."""
+
     name = "skipper_celery.django"
     label = "skipper"
     verbose_name = "Skipper"
@@ -25,7 +29,7 @@ class SkipperConfig(AppConfig):  # type: ignore[misc]
 
 
 def _after_migrate(using: str, **_: Any) -> None:
-    """A signal and not a migration, so that it also works where tests turn migrations off."""
+    """Create the tables. This is no migration, so it works where tests turn those off too."""
     framework, skipper = hosts.framework, hosts.likeliest()
     if isinstance(framework, DjangoFramework) and using == alias():
         framework.migrate(has_own_database=skipper is not None and skipper.settings.has_database)

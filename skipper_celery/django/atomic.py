@@ -1,4 +1,4 @@
-"""What a handle needs to know of the transaction that this thread has open, if any."""
+"""A handle's writes join the Django transaction that this thread has open, if any."""
 
 from collections.abc import Collection
 
@@ -9,6 +9,8 @@ from skipper_engine.store.app_transactions import Callback, Caller
 
 
 class Atomic(Caller):
+    """This caller writes on Django's connection, and holds wake-ups back until it commits."""
+
     def __init__(self, database: DjangosConnection, engine: Engine) -> None:
         super().__init__(database, engine.store.namespace)
         self.connection = aliases.current()

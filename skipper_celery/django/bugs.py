@@ -1,4 +1,4 @@
-"""Django's errors that say the code or the deploy is wrong, and nothing about the business."""
+"""Some of Django's errors mean that the code or the deploy is wrong, and not the business."""
 
 from django import db
 from django.core import exceptions

@@ -1,4 +1,4 @@
-"""What `manage.py check` says about Skipper's settings."""
+"""These system checks report wrong Skipper settings in `manage.py check`."""
 
 from collections.abc import Iterator
 from dataclasses import fields

@@ -1,4 +1,4 @@
-"""A SQLAlchemy engine that connects to nothing, and borrows Django's cursors instead."""
+"""This module makes a SQLAlchemy engine that connects to nothing, and borrows Django's cursors."""
 
 from typing import Any
 
@@ -29,14 +29,14 @@ class _Psycopg2(PGDialect_psycopg2):
     supports_statement_cache = True
 
     def on_connect(self) -> None:
-        """SQLAlchemy would register types, which only a real connection takes."""
+        """Skip SQLAlchemy's registering of types, which only a real connection takes."""
 
 
 registry.register("postgresql.skipper_psycopg2", __name__, "_Psycopg2")
 
 
 class _Connection:
-    """It has no state, so any thread may take it from the pool, and gets its own cursors."""
+    """This connection has no state, so any thread may take it and get its own Django cursors."""
 
     def cursor(self) -> Any:
         # Below Django's wrapper, which would write runs' data to the query log.

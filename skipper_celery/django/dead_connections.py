@@ -1,4 +1,4 @@
-"""Noticing that Django's connections are dead or read-only, so that it makes new ones."""
+"""This module closes Django's dead or read-only connections, so that it makes new ones."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from skipper_engine.store import outages
 
 
 def close_dead_connections() -> bool:
-    """Celery does this around a task, but a run's actions may be minutes apart."""
+    """Close them as Celery does around a task, since a run's actions may be minutes apart."""
     dead = [wrapper for wrapper in _outside_transactions() if not _is_usable(wrapper)]
     for wrapper in dead:
         wrapper.close()
@@ -17,7 +17,7 @@ def close_dead_connections() -> bool:
 
 
 def recover_from(error: Exception) -> bool:
-    """Whether it came of a lost or read-only connection. If so, the next query gets a new one."""
+    """Whether a lost or read-only connection caused it. If so, the next query gets a new one."""
     if outages.is_read_only(error):
         for wrapper in _outside_transactions():
             if wrapper.autocommit:  # or else it has a transaction that the app manages by hand

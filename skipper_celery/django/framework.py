@@ -1,4 +1,4 @@
-"""Django: its database, its transactions, and its connections around actions."""
+"""This module gives Skipper Django's database and transactions, and tends its connections."""
 
 import os
 import threading
@@ -32,6 +32,8 @@ T = TypeVar("T")
 
 
 class DjangoFramework(Framework):
+    """This is the framework of a process that has "skipper_celery.django" installed."""
+
     def __init__(self) -> None:
         self._real_name = aliases.database_name()
         self._pools: WeakSet[Database] = WeakSet()

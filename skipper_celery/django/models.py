@@ -1,4 +1,4 @@
-"""A model with no table, for the admin site's permissions to belong to."""
+"""The admin site's permissions belong to this model, which has no table."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ class _NoRows(models.Manager):  # type: ignore[misc]
 
 
 class Run(models.Model):  # type: ignore[misc]
-    """Gives `skipper.view_run` and `skipper.change_run`. To read runs, use `skipper.runs()`."""
+    """This model grants `skipper.view_run` and `skipper.change_run`. Read runs with `runs()`."""
 
     id = models.CharField(primary_key=True, max_length=200)
     objects = _NoRows()

@@ -1,4 +1,4 @@
-"""Keeping a transactional action from writing where a rollback would not reach."""
+"""This module keeps a transactional action from writing where a rollback would not reach."""
 
 import re
 from collections.abc import Callable, Iterator

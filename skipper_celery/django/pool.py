@@ -1,4 +1,4 @@
-"""Connections of Skipper's own to Django's database.
+"""This module opens connections of Skipper's own to Django's database.
 
 Workers use them, because heartbeats and checkpoints must not depend on what an action does.
 """
@@ -35,7 +35,7 @@ def own_pool(wrapper: Any) -> Database:
 
 
 def _as_django_connects(wrapper: Any, defaults: dict[str, Any]) -> Any:
-    """With its role, its `connection_created` receivers, and a password that may have changed."""
+    """Connect with Django's role, `connection_created` receivers and current password."""
     options = defaults | {k: v for k, v in wrapper.settings_dict["OPTIONS"].items() if k != "pool"}
     twin = type(wrapper)(wrapper.settings_dict | {"OPTIONS": options}, wrapper.alias)
     # Receivers often use `django.db.connection`. The store connects in a thread of its own.

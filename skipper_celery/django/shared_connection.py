@@ -1,4 +1,4 @@
-"""The store on this thread's Django connection, and so in its transaction."""
+"""This module runs the store on this thread's Django connection, and so in its transaction."""
 
 import time
 from contextlib import closing, nullcontext
@@ -19,13 +19,15 @@ T = TypeVar("T")
 
 
 def is_in_transaction(wrapper: Any) -> bool:
-    """In atomic(), or with autocommit off. Unlike get_autocommit(), it never connects."""
+    """Whether it is in atomic() or has autocommit off. Unlike Django's, this never connects."""
     if wrapper.connection is None:
         return bool(wrapper.in_atomic_block or not wrapper.settings_dict["AUTOCOMMIT"])
     return bool(wrapper.in_atomic_block or not wrapper.autocommit)
 
 
 class DjangosConnection(Database):
+    """This database borrows the calling thread's Django connection for each piece of work."""
+
     in_callers_hands = True
 
     def __init__(self) -> None:
@@ -56,7 +58,7 @@ class DjangosConnection(Database):
         pass
 
     def drop_stale_connections(self, error: BaseException) -> None:
-        """Django's are dropped around each action."""
+        """Do nothing, because Django's connections are checked around each action."""
 
     def _has_tables(self) -> bool:
         if self.dialect.has_row_locks:
@@ -90,7 +92,7 @@ class DjangosConnection(Database):
                     raise outages.as_store_error(error) from error
 
     def _join(self, wrapper: Any, work: Work[T]) -> T:
-        """The transaction is the caller's, who expects Django's errors."""
+        """Do the work in the transaction of the caller, who expects Django's errors."""
         wrapper.validate_no_broken_transaction()
         try:
             timeouts.connect(wrapper)

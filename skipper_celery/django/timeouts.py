@@ -1,4 +1,4 @@
-"""Keeping Skipper's calls on Django's connections from hanging when those go silent."""
+"""This module keeps Skipper's calls from hanging when one of Django's connections goes silent."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -14,7 +14,7 @@ _watchdogs: dict[str, Watchdog] = {}
 
 
 def watching(wrapper: Any, **options: bool) -> AbstractContextManager[Any]:
-    """Surrounds a call on the wrapper's connection, if it has one."""
+    """Watch a call on the wrapper's connection, if it has one."""
     if wrapper.vendor not in _SERVERS or wrapper.connection is None:
         return nullcontext()
     if wrapper.alias not in _watchdogs:
@@ -38,7 +38,7 @@ def connect(wrapper: Any) -> None:
 
 @contextmanager
 def watching_the_end(wrapper: Any) -> Iterator[None]:
-    """Surrounds an atomic(). Its exit can't be watched whole, because it runs users' callbacks."""
+    """Watch the commit or rollback of an atomic(), but not the users' callbacks that follow."""
 
     def watched(end: Callable[[], None]) -> None:
         with watching(wrapper):
@@ -50,7 +50,7 @@ def watching_the_end(wrapper: Any) -> Iterator[None]:
 
 @contextmanager
 def _wrapped(wrapper: Any, method: str, around: Callable[..., Any]) -> Iterator[None]:
-    """For this thread's wrapper alone, and only for the length of the block."""
+    """Wrap a method of this thread's wrapper alone, and only for the length of the block."""
     own = vars(wrapper).get(method)
     setattr(wrapper, method, partial(around, getattr(wrapper, method)))
     try:

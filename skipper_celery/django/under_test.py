@@ -1,4 +1,4 @@
-"""The store on a test database.
+"""This module runs the store on Django's test database.
 
 Everything goes through Django's connection there: a second one would not see a TestCase's writes,
 and would keep the database from being dropped.
@@ -29,7 +29,7 @@ def is_running_tests() -> bool:
 
 
 def is_test_database(real_name: object) -> bool:
-    """Another name alone proves nothing: an app may switch databases while it runs."""
+    """Whether tests have swapped the database. A new name is no proof: apps may switch too."""
     wrapper = aliases.current()
     if wrapper.vendor not in aliases.VENDORS:
         return False
@@ -51,7 +51,7 @@ def may_use_database() -> bool:
 
 @contextmanager
 def as_if_committing() -> Iterator[None]:
-    """A failed query must not break a TestCase's transaction, as a worker would have none."""
+    """Keep a failed query from breaking a TestCase's transaction, which a worker wouldn't have."""
     wrapper = aliases.current()
     if not wrapper.in_atomic_block:
         yield
@@ -70,6 +70,8 @@ def as_if_committing() -> Iterator[None]:
 
 
 class DatabaseUnderTest(DjangosConnection):
+    """This database does all of the engine's work on the test's own connection."""
+
     def transaction(self, work: Work[T]) -> T:
         # The engine's own writes come this way too, and those may be refused halfway.
         with transaction.atomic(aliases.alias()):

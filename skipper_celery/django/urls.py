@@ -1,4 +1,4 @@
-"""The admin site: `path("skipper/", include("skipper_celery.django.urls"))`."""
+"""These URLs mount the admin site: `path("skipper/", include("skipper_celery.django.urls"))`."""
 
 from django.urls import path
 

@@ -1,4 +1,4 @@
-"""Lets staff into the admin site, and hands their requests over to it."""
+"""This view lets staff into the admin site, and hands their requests over to it."""
 
 from io import BytesIO
 from typing import Any
@@ -64,7 +64,7 @@ def _to_login(request: Any) -> Any:
 
 
 def _environ(request: Any) -> dict[str, Any]:
-    """Under ASGI there is none, and under WSGI Django may have read the body."""
+    """Build a WSGI environ. Under ASGI there is none, and Django may have read the body."""
     environ: dict[str, Any] = request.META | {
         "SCRIPT_NAME": "",
         "PATH_INFO": request.path.encode().decode("latin-1"),

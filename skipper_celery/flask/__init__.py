@@ -1,4 +1,4 @@
-"""The Flask integration: `Skipper.init_app` uses its framework, and apps mount its blueprint."""
+"""This package joins Skipper to Flask and Flask-SQLAlchemy, and mounts the admin site."""
 
 from skipper_celery.flask.blueprint import admin_blueprint
 from skipper_celery.flask.framework import FlaskFramework

@@ -1,4 +1,4 @@
-"""Flask-SQLAlchemy's `db.session`, inside the transaction of a transactional action."""
+"""This module puts Flask-SQLAlchemy's `db.session` inside a transactional action's transaction."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -23,7 +23,7 @@ _TORN_DOWN = (
 
 
 class SessionTransaction(ActionTransaction):
-    """The action has one session from start to end, whose commits are savepoints."""
+    """This transaction gives its action one session throughout, whose commits are savepoints."""
 
     _db: Any
     _orm: Any = None
@@ -89,7 +89,7 @@ class SessionTransaction(ActionTransaction):
 
 
 class _Sessions:
-    """Makes `db.session` for each app context. A task's base class often pushes one of its own."""
+    """This factory makes `db.session` for each app context, as a task's base class may push one."""
 
     def __init__(self, db: Any, create: Callable[[], Any]) -> None:
         self._db = db
@@ -102,7 +102,10 @@ class _Sessions:
 
 
 class _Teardown:
-    """Flask's signal comes after the app's handlers, too late to tell who is rolling back."""
+    """This wrapper notes that an app context is being torn down, and whether by an error.
+
+    Flask's signal comes after the app's handlers, too late to tell who is rolling back.
+    """
 
     def __init__(self, tear_down: Callable[..., None]) -> None:
         self._tear_down = tear_down
@@ -129,7 +132,7 @@ def _watch_teardown(app: Flask, **_: Any) -> None:
 
 
 def _database_of(db: Any, ours: Database) -> Database:
-    """On the app's engine if it is certain to reach Skipper's tables, and else on Skipper's."""
+    """Return the app's database if it is certain to hold Skipper's tables, or else Skipper's."""
     if ours.engine not in db.engines.values():
         for engine in db.engines.values():
             if ours.dialect.is_same(ours.engine.url, engine.url):

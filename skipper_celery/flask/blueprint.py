@@ -1,4 +1,4 @@
-"""The site as a Flask blueprint."""
+"""This module mounts the admin site as a Flask blueprint."""
 
 import inspect
 from collections.abc import Callable
@@ -20,9 +20,10 @@ def admin_blueprint(
     authorize: Callable[[], str | User | Literal[False] | None],
     name: str = "skipper",
 ) -> Blueprint:
-    """`authorize` is called for each request, and gives the user's name or a `User`.
+    """Return the admin site as a blueprint.
 
-    Anything falsy refuses them. To send them to a login page, it calls `abort(redirect(...))`.
+    `authorize` is called for each request, and gives the user's name or a `User`. Anything falsy
+    refuses them. To send them to a login page, it calls `abort(redirect(...))`.
     """
     if not callable(authorize) or inspect.iscoroutinefunction(authorize):
         raise ConfigurationError(f"authorize must be a plain function, not {authorize!r}.")
@@ -45,7 +46,7 @@ def admin_blueprint(
 
 
 def _user(answer: object) -> User | None:
-    """Truth is not enough: a coroutine, a redirect and an anonymous user are all true."""
+    """Read `authorize`'s answer. Truth won't do: a coroutine and an anonymous user are true too."""
     if isinstance(answer, User):
         return answer
     if not answer:

@@ -1,4 +1,4 @@
-"""Flask: an app context in actions, Flask-SQLAlchemy's database, and the admin site."""
+"""This module gives actions a Flask app context, and Skipper Flask-SQLAlchemy's database."""
 
 import uuid
 from collections.abc import Callable, Iterator
@@ -26,6 +26,8 @@ _HARNESS = f"harness-{uuid.uuid4().hex}-"
 
 
 class FlaskFramework(Framework):
+    """This is the framework that `Skipper.init_app` sets up for one Flask app."""
+
     def __init__(self, app: Flask) -> None:
         if not isinstance(app, Flask):
             raise ConfigurationError(f"init_app takes the Flask app, not {app!r}.")
@@ -105,7 +107,7 @@ class FlaskFramework(Framework):
 
 
 def _forget_runs(_: sa.MetaData, connection: sa.Connection, **more: Any) -> None:
-    """`db.drop_all()` takes the tests' runs along, and no others."""
+    """Delete the tests' runs, and no others, when `db.drop_all()` is called."""
     if sa.inspect(connection).has_table(schema.runs.name):
         prefix = "" if in_memory(connection.engine.url) else _HARNESS
         deleting.erase(connection, lambda namespace: namespace.startswith(prefix))

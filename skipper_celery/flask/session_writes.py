@@ -36,7 +36,7 @@ _dropped_in_action: ContextVar[list[str] | None] = ContextVar("skipper_dropped",
 
 
 class _Writes:
-    """What one connection has written in a session's transaction, less what savepoints undid."""
+    """This records what one connection wrote in a session's transaction, less what was undone."""
 
     # The execution of the first statement that wrote, or else Skipper's caller if that did.
     first: object = None
@@ -58,7 +58,7 @@ class _Writes:
 
 
 class _Transaction:
-    """A session's outermost transaction."""
+    """This records the writes and the joined callers of a session's outermost transaction."""
 
     def __init__(self) -> None:
         self.connections: dict[sa.Connection, _Writes] = {}
@@ -102,7 +102,7 @@ def watch() -> None:
 
 
 def join(store: Store) -> Caller | None:
-    """The session's transaction, if it has uncommitted writes and reaches the store's tables."""
+    """Join the session's transaction, if it has uncommitted writes and reaches the tables."""
     if not are_uncommitted():
         return None
     session = _session()
@@ -124,7 +124,7 @@ def join(store: Store) -> Caller | None:
 
 
 def joined(store: Store) -> Caller | None:
-    """The session's transaction, if it holds writes to runs that only it can see."""
+    """Return the session's transaction, if it holds writes to runs that only it can see."""
     transaction = _transaction()
     caller = transaction.callers.get(store) if transaction else None
     return caller if caller and caller.writes.runs else None
@@ -144,7 +144,7 @@ def are_uncommitted() -> bool:
 
 @contextmanager
 def none_dropped() -> Iterator[None]:
-    """Surrounds an action, which must not count as done if it has lost a start or a signal."""
+    """Surround an action, which must not count as done if it has lost a start or a signal."""
     dropped: list[str] = []
     token = _dropped_in_action.set(dropped)
     try:
@@ -160,7 +160,7 @@ def none_dropped() -> Iterator[None]:
 
 
 def _session() -> Any:
-    """The app context's session, if it has one that can be used. This never creates one."""
+    """Return the app context's session, if it has a usable one. This never creates one."""
     db = current_app.extensions.get("sqlalchemy") if has_app_context() else None
     session = db and db.session
     if isinstance(session, orm.scoped_session):
@@ -170,7 +170,7 @@ def _session() -> Any:
 
 
 def _binds(session: orm.Session) -> list[sa.Engine | sa.Connection]:
-    """What the session writes through. Flask-SQLAlchemy's own class ignores `bind`."""
+    """Return what the session writes through. Flask-SQLAlchemy's own class ignores `bind`."""
     from flask_sqlalchemy.session import Session  # it is an extra
 
     if session.bind and not isinstance(session, Session):
@@ -200,7 +200,7 @@ def _executing(cursor: Any, sql: str, *more: Any) -> None:
 
 
 def _failed(failure: Any) -> None:
-    """A statement is noted before it runs, and one that fails has written nothing."""
+    """Forget a statement that failed. It was noted before it ran, but has written nothing."""
     execution = failure.execution_context
     for writes in _kept_by(execution):
         if writes.first is execution:

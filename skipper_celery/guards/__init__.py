@@ -1,1 +1,1 @@
-"""Guards that stop workflow code before an effect that every replay would repeat."""
+"""The guards stop workflow code before an effect that every replay would repeat."""

@@ -1,4 +1,4 @@
-"""Waiting for the app to import a module, so that guarding a library never imports it."""
+"""This module waits for the app to import a library, so that guarding one never imports it."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -19,7 +19,7 @@ def after_import(name: str, callback: Callable[[ModuleType], None]) -> None:
 
 
 class _Finder:
-    """Leaves the finding to the other finders, and only adds a step to the loading."""
+    """This finder leaves the finding to the others, and only adds a step to the loading."""
 
     def __init__(self) -> None:
         # Another finder of this kind would ask this one again. Python locks around each search.

@@ -1,4 +1,4 @@
-"""The guards on threads, pools and calls of tasks. These have no hooks, so they are patched.
+"""This module guards threads, pools and calls of tasks. They have no hooks, so it patches them.
 
 An audit hook would miss a pool whose threads are running, and would slow the whole process.
 """
@@ -49,7 +49,7 @@ def unguarded(method: Any) -> Any:
 
 
 def unwrapped_run(task: Any) -> Any:
-    """What `inspect.unwrap(task.run)` would give with no guard, which may be a bound method."""
+    """Return what `inspect.unwrap(task.run)` would with no guard, which may be a bound method."""
     run = inspect.unwrap(task.run, stop=is_task_guard)
     if inspect.ismethod(run) and is_task_guard(run):
         run = MethodType(cast(Any, run).__wrapped__, run.__self__)
@@ -78,7 +78,7 @@ def _before_greenlet(greenlet: object) -> None:
 
 
 def _guarding(bind: Callable[..., Any]) -> Callable[..., Any]:
-    """A class is guarded once an app binds it, so its own hooks and annotations see no guard."""
+    """Wrap `Task.bind` to guard a class afterwards, so its hooks and annotations see no guard."""
 
     @wraps(bind)
     def guarding(cls: type, /, *args: Any, **kwargs: Any) -> Any:
@@ -97,7 +97,7 @@ def _guard_bound_classes(base: type[Any]) -> None:
 
 
 def _guard_task_class(cls: type) -> None:
-    """Each function is wrapped in the class that has it, so no class gains an attribute."""
+    """Wrap each function in the class that has it, so that no class gains an attribute."""
     for name in ("__call__", "run", "__wrapped__"):
         owner = next((base for base in cls.__mro__ if name in vars(base)), None)
         if owner is None:
@@ -110,7 +110,7 @@ def _guard_task_class(cls: type) -> None:
 
 
 def _needs_a_guard(function: object) -> bool:
-    """A wrapper would hide that a function is a coroutine's, whose call has no effect yet."""
+    """Whether to wrap it. A wrapper would hide a coroutine function, whose call has no effect."""
     is_plain = type(function) is FunctionType and not inspect.iscoroutinefunction(function)
     return is_plain and not is_task_guard(function)
 

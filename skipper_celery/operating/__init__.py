@@ -1,1 +1,1 @@
-"""What operators need. The command line and the admin site are thin callers of this."""
+"""This package has what operators need. The command line and the admin site are thin callers."""

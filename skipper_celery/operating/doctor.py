@@ -1,4 +1,4 @@
-"""What will hurt, and how to fix it. It only reads, and never asks the broker."""
+"""The doctor finds what will hurt, and says how to fix it. It never writes or asks the broker."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -26,6 +26,8 @@ _NAMED = 3
 
 @dataclass(frozen=True)
 class Problem:
+    """A problem is one finding of the doctor, with its fix."""
+
     # Stable, for scripts.
     code: str
     what: str
@@ -35,6 +37,8 @@ class Problem:
 
 
 class Limits(NamedTuple):
+    """These limits say how long, in nanoseconds, the doctor tolerates or remembers something."""
+
     long_action: int
     long_retry: int
     failed_within: int
@@ -134,7 +138,7 @@ def _long_action(busy: list[Run], limit: int) -> Problem:
 
 
 def _failures(engine: Engine, limits: Limits) -> Iterator[Problem]:
-    """A run fails only on purpose, as for a declined card, so this is a notice."""
+    """Report failed runs as a notice, since a run fails only on purpose, as for a declined card."""
     count, groups = overview.failed(engine.store, engine.clock.now() - limits.failed_within)
     if groups:
         yield Problem(
@@ -199,7 +203,7 @@ def _queue_arguments(app: Celery) -> Iterator[tuple[str, Any]]:
 
 
 def _default_timeout(app: Celery, visibility: object) -> int:
-    """RabbitMQ doesn't tell its clients its own consumer_timeout."""
+    """Return the broker's default, as RabbitMQ doesn't tell clients its own consumer_timeout."""
     with app.connection_for_write() as connection:  # this doesn't connect
         driver = connection.transport.driver_type
     seconds = {"amqp": 1800, "redis": 3600 if visibility is None else None}.get(driver)

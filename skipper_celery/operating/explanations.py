@@ -1,4 +1,4 @@
-"""Words that the command line and the site share, for what a name and a status don't explain."""
+"""The command line and the site share these sentences, for what a status doesn't explain."""
 
 from skipper_engine.client.timeline import HistoryEntry
 from skipper_engine.client.views import RunInfo

@@ -1,4 +1,4 @@
-"""How people write durations, times and tags, and who they are."""
+"""This module parses the durations, times and tags that people write, and finds their login."""
 
 import getpass
 import re
@@ -17,7 +17,7 @@ def duration(text: str) -> timedelta:
 
 
 def age(text: str) -> timedelta:
-    """It needs its unit: `--older-than 30`, meant as days, must not delete what ended just now."""
+    """Parse a duration with a unit. `--older-than 30`, meant as days, must not mean seconds."""
     if text.strip() != "0" and text.strip()[-1:].isdigit():
         raise ValueError(f"{text!r} has no unit. Write one such as 90s, 15m, 12h or 30d.")
     return duration(text)

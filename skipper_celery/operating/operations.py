@@ -1,4 +1,4 @@
-"""The methods of a Skipper that deal with runs of any kind, and with many at once."""
+"""These methods of a Skipper deal with runs of any kind, and with many at once."""
 
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
@@ -23,7 +23,7 @@ from skipper_engine.store.listing import Filter
 
 
 class Filters(TypedDict, total=False):
-    """A run must match all that are given."""
+    """These filters choose runs. A run must match all that are given."""
 
     status: str | Iterable[str] | None
     workflow: object
@@ -44,15 +44,15 @@ class Operations(hosts.Host):
     """This base class has the operators' methods of a Skipper. The admin site needs no others."""
 
     def handle(self, id: str) -> MachineHandle[Any, Any, Any, Any]:
-        """A handle on a run of any workflow or machine. It takes signals and queries by name."""
+        """Return a handle on a run of any kind. It takes signals and queries by name."""
         return MachineHandle(None, id, host=self)
 
     def runs(self, **filters: Unpack[Filters]) -> RunList:
-        """The runs that match, newest first: to iterate, `count()` or `page()`."""
+        """Find the runs that match, newest first: to iterate, `count()` or `page()`."""
         return _find(self._engine_for("runs"), filters)
 
     def overview(self) -> Overview:
-        """Counts, causes of blocking and of long retries, the oldest overdue run and the pauses."""
+        """Return counts, causes of blocks and long retries, the oldest overdue run and pauses."""
         return overview.overview(self._engine_for("overview"))
 
     def pause(self, workflow: object, *, by: str | None = None) -> None:
@@ -114,7 +114,7 @@ class Operations(hosts.Host):
 
 
 def why_kept(waiting: Mapping[str, str]) -> str:
-    """Words for the runs that a purge left. Each is given with the run that it waits for."""
+    """Explain why a purge left these runs. Each is given with the run that it waits for."""
     id, other = next(iter(waiting.items()))
     return (
         f"Kept: {len(waiting):,}, because runs of their families are open or ended too recently. "
@@ -156,6 +156,6 @@ def _statuses(given: Any) -> list[str]:
 
 
 def _name_of(declared: Any, what: str = "workflow") -> str:
-    """A workflow or an action may be given as itself, or by its stored name."""
+    """Return the stored name of a workflow or an action, given as itself or by that name."""
     definition = action_of(declared) or getattr(declared, "__skipper_definition__", None)
     return checked_name(what, definition.name if definition else declared)

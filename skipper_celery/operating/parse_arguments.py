@@ -1,4 +1,4 @@
-"""Calls that a person makes by name, with values that are typed as text or sent as JSON."""
+"""This module turns the text or JSON that a person enters into the typed arguments of a call."""
 
 import inspect
 import json
@@ -23,7 +23,7 @@ from skipper_engine.machine.events import Event
 
 
 class Text(str):
-    """As a person typed it. What it means depends on the annotation that it meets."""
+    """This is text as a person typed it. What it means depends on the annotation that it meets."""
 
 
 def workflow_named(name: str) -> Definition:
@@ -36,7 +36,7 @@ def workflow_named(name: str) -> Definition:
 def arguments(
     signature: Signature, args: Iterable[Any], kwargs: Mapping[str, Any]
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """As the annotations ask. A value that doesn't fit is left for the call to refuse."""
+    """Convert arguments as their annotations ask. A misfit is left for the call to refuse."""
     try:
         given = signature.python.bind(*args, **kwargs)
     except TypeError as error:
@@ -54,7 +54,7 @@ def arguments(
 
 
 def events_of(definition: Definition) -> dict[str, type[Event]]:
-    """Without the base of the family, unless it is the only one."""
+    """Return a machine's events by name, without their base class unless it is the only one."""
     if not isinstance(definition, MachineDefinition):
         raise DefinitionError(f"{definition.name} is not a state machine, so it takes no events.")
     events = definition.vocabulary.events()
@@ -84,7 +84,7 @@ def event(
 
 
 def result_hint(stuck_at: str | None) -> Any:
-    """What `resolve` takes for the action that a run is stuck at."""
+    """Return the type that `resolve` takes for the action that a run is stuck at."""
     action = ACTIONS.get(stuck_at or "")
     return action.signature.result_hint if action else Any
 
@@ -120,7 +120,7 @@ def _readings(hint: Any, sent: Any) -> list[Any]:
 
 
 def _explain(hint: Any, sent: dict[Any, Any]) -> None:
-    """The call itself would only say that a dict is not of the class."""
+    """Raise with the fields that don't fit. The call would only say that it is a dict."""
     try:
         adapter_for(hint).validate_python(sent)
         why = "Give only its fields, each of its own type, and write a Decimal as a string"

@@ -1,4 +1,4 @@
-"""Any stored value as JSON's types, for people and scripts to read."""
+"""This module turns any stored value into JSON's types, for people and scripts to read."""
 
 import math
 from collections.abc import Collection, Mapping
@@ -14,7 +14,7 @@ from skipper_engine.codec.masking import Fields, masked
 
 
 def plain(value: Any) -> Any:
-    """Never raises. It keeps what a value says, and not its type. Hidden fields are masked."""
+    """Return what a value says, without its type or its hidden fields. This never raises."""
     if isinstance(value, Enum):
         return plain(value.value if isinstance(value.value, str) else value.name)
     if isinstance(value, str):

@@ -1,4 +1,4 @@
-"""The step that a repair names when the operator has named none."""
+"""This module picks the step that a repair is for, when the operator has named none."""
 
 from skipper_celery import hosts
 from skipper_celery.operating.operations import Operations
@@ -9,14 +9,14 @@ from skipper_engine.errors import RunConflict
 
 
 def seen(run: RunInfo) -> str:
-    """The step to pass, so that a repair is refused if the run has moved on since it was read."""
+    """Return the step to pass, so that a repair is refused if the run has since moved on."""
     return run.step or NO_STEP
 
 
 def check_obvious(
     skipper: Operations, id: str, step: str, how: str, action: str | None = None
 ) -> None:
-    """Refuses to resolve the step just read, if the operator may be thinking of an earlier one.
+    """Refuse to resolve the step just read, if the operator may be thinking of an earlier one.
 
     A resolve of the wrong step would pass off as done what was never done. `how` is the caller's
     way to name a step, with `{}` in its place.

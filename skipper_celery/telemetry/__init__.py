@@ -1,1 +1,1 @@
-"""OpenTelemetry spans and metrics. They go to whatever providers the app has set up."""
+"""This package sends spans and metrics to whatever OpenTelemetry providers the app has set up."""

@@ -1,4 +1,4 @@
-"""The metrics. None has a run's id among its attributes, so their number stays small."""
+"""This module defines the metrics. None has a run's id as an attribute, so they stay few."""
 
 import os
 from collections.abc import Callable
@@ -21,6 +21,8 @@ _SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
 
 
 class Instruments:
+    """These are the counters and histograms that the observer records to."""
+
     def __init__(self) -> None:
         meter = metrics.get_meter(SCOPE)
         counter = meter.create_counter
@@ -39,7 +41,7 @@ class Instruments:
 
 
 def report_backlogs(engine: Engine) -> None:
-    """Gauges that are read from the database, by a worker's main process and not its children."""
+    """Add gauges that a worker's main process, and not its children, reads from the database."""
     meter, pid, catalog = metrics.get_meter(SCOPE), os.getpid(), engine.store.listing
     on_sqlite = not engine.store.database.dialect.has_row_locks
 

@@ -1,4 +1,4 @@
-"""The engine's doings as spans and measurements."""
+"""This module reports what the engine does as spans and measurements."""
 
 import time
 from collections.abc import Iterator
@@ -26,6 +26,8 @@ _W3C = TraceContextTextMapPropagator()
 
 
 class OpenTelemetry(Observer):
+    """This observer opens a span for each start, turn and attempt, and counts their outcomes."""
+
     def __init__(self) -> None:
         self._tracer = trace.get_tracer(SCOPE)
         self._count = Instruments()

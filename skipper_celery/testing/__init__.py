@@ -1,4 +1,4 @@
-"""Test workflows on the real engine, with a fake clock and no broker."""
+"""This package tests workflows on the real engine, with a fake clock and no broker."""
 
 from skipper_celery.testing.harness import Harness
 from skipper_celery.testing.proof import CrashReport, NotCrashSafe

@@ -1,4 +1,4 @@
-"""A clock that only moves when it is told to."""
+"""These clocks stand in for the real one in the harness."""
 
 import time
 from collections.abc import Callable
@@ -10,6 +10,8 @@ from skipper_engine.clock import Clock, Overdue
 
 
 class FakeClock(Clock):
+    """A fake clock only moves when it is told to."""
+
     def __init__(self, at: int) -> None:
         self.at = at
 
@@ -20,7 +22,7 @@ class FakeClock(Clock):
         pass
 
     def call_within(self, timeout: int, fn: Callable[[], Any]) -> Any:
-        """With no thread: `fn` runs to its end, and is then judged by both clocks."""
+        """Run `fn` to its end with no thread, and then judge its time by both clocks."""
         fake, real = self.at, time.monotonic_ns()
 
         def judge() -> None:
@@ -37,7 +39,7 @@ class FakeClock(Clock):
 
 
 class RepeatableClock(FakeClock):
-    """With no chance in it, so that two runs of a scenario have the same ids, keys and times."""
+    """This clock has no chance in it, so a scenario always has the same ids, keys and times."""
 
     def __init__(self, at: int, salt: str) -> None:
         super().__init__(at)

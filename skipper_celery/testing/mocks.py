@@ -1,4 +1,4 @@
-"""What a test has put in the place of actions and workflows."""
+"""This module holds what a test has put in the place of actions and workflows."""
 
 import inspect
 from collections.abc import Callable, Coroutine, Iterator
@@ -15,6 +15,8 @@ from skipper_engine.errors import DefinitionError
 
 
 class Mocks:
+    """These are one harness's mocks, and the assertions that have failed inside them."""
+
     def __init__(self, strict: bool) -> None:
         self.actions: dict[Action[..., Any], Mock] = {}
         self.workflows: dict[str, Definition] = {}
@@ -38,7 +40,7 @@ class Mocks:
         return mock
 
     def copy(self) -> Self:
-        """It has the same mocks, and its failures are this one's too."""
+        """Return a copy with the same mocks, whose failures are this one's too."""
         other = type(self)(self._strict)
         other.actions, other.workflows = dict(self.actions), dict(self.workflows)
         other._spied, other._failures = set(self._spied), self._failures
@@ -56,7 +58,7 @@ class Mocks:
         return None
 
     def raise_failure(self) -> None:
-        """To be called outside any run, where nothing but the test can catch it."""
+        """Raise a mock's failure. Call it outside any run, where only the test can catch it."""
         if self._failures:
             first, self._failures[:] = self._failures[0], []
             raise first
@@ -82,7 +84,7 @@ class Mocks:
             raise DefinitionError(f"The mock of {name} has failed the test.") from error
 
     def _stand_in(self, real: Definition, mock: Mock) -> Definition:
-        """A workflow of the same name, types and signals. Its code may wait, and is replayed."""
+        """Return a workflow that calls the mock. Its code may wait, and is replayed."""
 
         def run(*args: Any, **kwargs: Any) -> Any:
             is_again = context.current().replaying and callable(mock.side_effect)
@@ -116,7 +118,7 @@ def _definition_of(target: object) -> Definition:
 
 
 def _mock(signature: Signature, return_value: Any, side_effect: Any) -> Mock:
-    """With the signature, `assert_called_with` takes an argument by position or by keyword."""
+    """Make a Mock whose `assert_called_with` takes an argument by position or by keyword."""
 
     def spec() -> None: ...
 

@@ -1,4 +1,4 @@
-"""The pytest plugin."""
+"""This pytest plugin provides the `skipper_harness` fixture."""
 
 from collections.abc import Iterator
 
@@ -16,7 +16,7 @@ def pytest_runtest_teardown() -> None:
 
 @pytest.fixture
 def skipper_harness(request: pytest.FixtureRequest) -> Iterator[Harness]:
-    """An open Harness: on Django's test database if the test may use it, or else in memory."""
+    """Open a Harness: on Django's test database if the test may use it, or else in memory."""
     if request.config.pluginmanager.hasplugin("django"):
         # They grant access, so they must come first wherever the test lists them.
         for name in _DJANGOS_FIXTURES:

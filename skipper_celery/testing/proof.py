@@ -1,4 +1,4 @@
-"""Running a scenario once for every point at which a process could die."""
+"""`crash_everywhere` runs a scenario here, once for every point at which a process could die."""
 
 import inspect
 import reprlib
@@ -37,13 +37,15 @@ _brief.maxstring = _brief.maxother = 300
 
 @dataclass(frozen=True)
 class CrashReport:
-    """How many points were tried, and what was found. A report with problems is raised."""
+    """A report says how many points were tried and what was found. One with problems is raised."""
 
     points: int
     problems: list[str]
 
 
 class NotCrashSafe(AssertionError):
+    """`crash_everywhere` raises this when it finds problems, which are in `report`."""
+
     def __init__(self, report: CrashReport) -> None:
         more = len(report.problems) - _SHOWN
         lines = [*report.problems[:_SHOWN], *([f"and {more} more"] if more > 0 else [])]
@@ -52,7 +54,7 @@ class NotCrashSafe(AssertionError):
 
 
 class _Trial:
-    """One run of the scenario, with a crash at its nth point or with none."""
+    """A trial is one run of the scenario, with a crash at its nth point or with none."""
 
     def __init__(
         self,
@@ -114,7 +116,7 @@ class _Trial:
 
 
 def _is_blocked_by_a_bug(run: Run) -> bool:
-    """A scenario may mean to end at an outage that waits for a person, as with `then_block`."""
+    """Whether a bug blocked it. A scenario may mean to end blocked, as with `then_block`."""
     if run.status != Status.BLOCKED or (detail := detail_of(run)).child:  # a child is judged apart
         return False
     awaits_new_code = run.due_at is not None
@@ -154,7 +156,7 @@ def prove(harness: "Harness", scenario: Scenario, reset: Callable[[], None]) -> 
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """Each of these crashes would be logged."""
+    """Turn the log off, which would otherwise report each of these crashes."""
     was, log.disabled = log.disabled, True
     try:
         yield

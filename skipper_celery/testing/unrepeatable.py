@@ -1,4 +1,4 @@
-"""Recognising reads of the clock and of chance among a profiler's events."""
+"""This module recognises reads of the clock and of chance among a profiler's events."""
 
 import dis
 import random
@@ -24,11 +24,15 @@ _DATE_PARSER = "dateutil.parser._parser"
 
 
 class Read(NamedTuple):
+    """A read names the function that was called, and what to use in its place."""
+
     function: str
     better: str
 
 
 class Reads:
+    """This class picks out the reads that a replay would find changed."""
+
     def __init__(self) -> None:
         # Generators that workflow code has seeded for itself, which give the same again.
         self._seeded: WeakSet[random.Random] = WeakSet()
@@ -72,6 +76,6 @@ class Reads:
 
 
 def _argument_count(caller: FrameType) -> int | None:
-    """A profiler isn't shown the arguments of a C function, but the instruction counts them."""
+    """Count a C function's arguments from the instruction, as a profiler isn't shown them."""
     operation, count = caller.f_code.co_code[caller.f_lasti : caller.f_lasti + 2]
     return count if dis.opname[operation] in ("CALL", "PRECALL") else None

@@ -1,1 +1,1 @@
-"""The Celery side: messages, the tasks that take them, and the sweeper in each worker."""
+"""This package sends Skipper's messages, and adds its tasks and threads to Celery's workers."""

@@ -1,4 +1,4 @@
-"""One message for many due runs, of which none can hold up the rest."""
+"""A batch is one message for many due runs, of which none can hold up the rest."""
 
 import threading
 from collections import deque

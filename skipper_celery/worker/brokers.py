@@ -1,4 +1,4 @@
-"""Where a timer can be an ETA task, which a worker takes at once and holds until it is due."""
+"""This module knows on which brokers a timer can be an ETA task, which a worker holds until due."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ _SHORTEST_NATIVE_DELAY = SECOND + SECOND // 4
 
 
 def takes_an_eta(app: Celery, connection: Any, queue: str, delay: int) -> bool:
-    """False if such a message would hold up the app's other tasks meanwhile."""
+    """Whether such a message can wait without holding up the app's other tasks."""
     driver = connection.transport.driver_type
     if driver == "sqs":
         return not queue.endswith(".fifo")  # a held message stops all the others of its group

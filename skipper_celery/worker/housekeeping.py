@@ -1,4 +1,4 @@
-"""A worker's slow duties: saying that its queues are served, and purging old runs."""
+"""A worker has two slow duties: saying that its queues are served, and purging old runs."""
 
 import random
 import threading
@@ -19,13 +19,16 @@ _REST_SECONDS = 0.5
 
 
 class Purgeable(Peer, Protocol):
-    """This is a Skipper, as the purging thread sees it."""
+    """This protocol is a Skipper, as the purging thread sees it."""
 
     def purge(self, older_than: float, *, limit: int) -> int: ...
 
 
 class QueueReporter:
-    """For `skipper doctor`. A queue counts as served until three calls in a row are missed."""
+    """A reporter records which queues a worker serves, for `skipper doctor`.
+
+    A queue counts as served until three reports in a row are missed.
+    """
 
     def __init__(self, engine: Engine, sweep_interval: int) -> None:
         self._engine = engine

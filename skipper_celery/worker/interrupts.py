@@ -1,4 +1,4 @@
-"""Celery's time limits and shutdowns, told apart from the errors of users' code."""
+"""This module tells Celery's time limits and shutdowns apart from the errors of users' code."""
 
 import signal
 import threading
@@ -24,7 +24,10 @@ _HEAD_START_SECONDS = 0.1
 
 
 def follow_hard_limits(pool: Any) -> None:
-    """A green pool's limit leaves no trace but its exception, which users' code may replace."""
+    """Note when each task of a green pool will reach its hard time limit.
+
+    That limit leaves no trace but its exception, which users' code may replace.
+    """
 
     def note(task: Any, **_: Any) -> None:
         asked, _soft = task.request.timelimit or (None, None)
@@ -36,10 +39,11 @@ def follow_hard_limits(pool: Any) -> None:
 
 
 class CeleryInterrupts(Interrupts):
-    """A soft time limit is a plain Exception, raised anywhere.
+    """This class tells the engine when Celery is cutting a turn short.
 
-    In workflow code an `except Exception` would take it for a failure, and maybe refund. So during
-    a turn it is only raised inside actions; anywhere else it just ends the turn early.
+    A soft time limit is a plain Exception, raised anywhere. In workflow code an `except Exception`
+    would take it for a failure, and maybe refund. So during a turn it is only raised inside
+    actions; anywhere else it just ends the turn early.
     """
 
     def __init__(self) -> None:

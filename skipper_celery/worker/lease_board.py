@@ -1,4 +1,4 @@
-"""The files in which a prefork child tells the worker's main process about its leases.
+"""A prefork child tells the worker's main process about its leases through files.
 
 Those that it holds are in a file that it has mapped into memory, so that posting them is cheap. If
 it exits during an outage, as when Celery recycles it, it leaves its unsaved results in another.
@@ -26,7 +26,7 @@ _FILE_BYTES = _MOST_LEASES * 1024
 
 
 class LeaseBoard:
-    """It does nothing in a process that is not a pool's child."""
+    """The board writes a pool child's files. It does nothing in any other process."""
 
     _memory: mmap.mmap | None
     _posted: dict[int, list[tuple[str, bytes, int, int]]]
@@ -44,7 +44,7 @@ class LeaseBoard:
                 self._memory = mmap.mmap(file.fileno(), _FILE_BYTES)
 
     def post(self, owner: int, leases: Collection[Lease]) -> None:
-        """`owner` tells one Skipper's heartbeat from another's."""
+        """Publish the held leases. `owner` tells one Skipper's heartbeat from another's."""
         if self._memory is not None:
             self._posted[owner] = [(x.run.id, x.run.uid, x.run.epoch, x.expires) for x in leases]
             every = (lease for own in list(self._posted.values()) for lease in own)

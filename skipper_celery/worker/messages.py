@@ -15,6 +15,8 @@ Route = tuple[str, int | None]
 
 
 class Message(NamedTuple):
+    """A message is one call of a task, ready to publish. Its `eta` is in nanoseconds."""
+
     task: str
     args: tuple[Any, ...]
     queue: str

@@ -1,4 +1,4 @@
-"""What a Skipper adds to its app: two tasks, and a thread in each worker."""
+"""This module adds Skipper's two tasks to an app, and its bootsteps to each worker."""
 
 import threading
 import time
@@ -79,7 +79,10 @@ def install(skipper: housekeeping.Purgeable) -> None:
 
 
 def _annotate_by_name(task: Any) -> None:
-    """An annotation for every task, such as a rate limit, would apply to all runs together."""
+    """Apply only the annotations that name this task.
+
+    One for every task, such as a rate limit, would apply to all runs together.
+    """
     for annotation in celery_internals.annotations_by_name(task):
         for name, value in annotation.items():
             if name.startswith("@"):
@@ -105,7 +108,7 @@ def _sweeper(skipper: Peer) -> Sweeper:
 
 
 class PoolStep(bootsteps.StartStopStep):  # type: ignore[misc]
-    """Fits Skipper to the worker's kind of pool."""
+    """This bootstep fits Skipper to the worker's kind of pool."""
 
     requires = ("celery.worker.components:Pool",)
 
@@ -126,7 +129,7 @@ class PoolStep(bootsteps.StartStopStep):  # type: ignore[misc]
 
 
 class SweeperStep(bootsteps.StartStopStep):  # type: ignore[misc]
-    """A thread, because the worker's own timer stalls under the solo pool."""
+    """This bootstep runs the sweeper in a thread, as the worker's timer stalls in the solo pool."""
 
     requires = ("celery.worker.components:Pool",)
 

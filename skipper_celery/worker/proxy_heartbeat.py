@@ -28,7 +28,7 @@ from skipper_engine.turn.lease import Lease
 
 
 class ProxyHeartbeat:
-    """It is made before the pool has any children."""
+    """This thread looks after the children's leases. It is made before the pool has any."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine

@@ -1,4 +1,4 @@
-"""Publishing from a thread of its own, so that a dead or frozen broker holds up no caller."""
+"""Messages are published from a thread, so that a dead or frozen broker holds up no caller."""
 
 import atexit
 import heapq

@@ -1,4 +1,4 @@
-"""Trying suspects apart, in a worker whose runs share a process and so die together.
+"""This module keeps runs that may have killed a worker apart from others in the same process.
 
 | Leases lost in a row | The run is tried |
 | --- | --- |
@@ -26,7 +26,7 @@ _LOOK_SECONDS = 0.05
 
 
 class _Trial:
-    """A suspect's turn. It is cleared as soon as the run makes progress."""
+    """A trial is a suspect's turn. It is cleared as soon as the run makes progress."""
 
     def __init__(self, lost: int) -> None:
         self.is_alone = lost >= _LAST_TRY
@@ -38,6 +38,8 @@ class _Trial:
 
 
 class Quarantine:
+    """The quarantine admits turns to a threaded or green pool, by the table above."""
+
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._trial: _Trial | None = None

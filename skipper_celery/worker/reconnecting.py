@@ -1,4 +1,4 @@
-"""Two troubles with a broker that would end a worker, and after which it now connects again."""
+"""This module has a worker reconnect after two broker errors that would otherwise end it."""
 
 from typing import Any
 
@@ -9,6 +9,8 @@ from skipper_celery import celery_internals
 
 
 class ReconnectStep(bootsteps.StartStopStep):  # type: ignore[misc]
+    """This bootstep works around one error of the SQL broker, and one of Redis."""
+
     requires = ("celery.worker.consumer.connection:Connection",)
 
     def __init__(self, consumer: Any, **options: Any) -> None:

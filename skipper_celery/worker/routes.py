@@ -1,4 +1,4 @@
-"""Which queue Celery's own routing would choose."""
+"""This module asks Celery's own routing which queue and priority a task would get."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ _NO_SUCH_TASK = "no.such.task"
 
 
 def queue_of(app: Any, name: str, options: dict[str, Any], args: Any, kwargs: Any) -> str | None:
-    """None if neither `options` nor `task_routes` says where the task goes."""
+    """Return the task's queue, or None if neither `options` nor `task_routes` names one."""
     router = app.amqp.router
     given = {key: value for key, value in options.items() if value is not None}
     if not given.get("queue"):
@@ -21,7 +21,7 @@ def queue_of(app: Any, name: str, options: dict[str, Any], args: Any, kwargs: An
 
 
 def own_route(app: Any, name: str) -> tuple[str | None, int | None]:
-    """The queue and the priority that `task_routes` gives this task, and not to every task."""
+    """Return the queue and the priority that `task_routes` gives this task, and not every task."""
     route = _lookup(app, name)
     if not route or (route == _lookup(app, _NO_SUCH_TASK) and not _is_singled_out(app, name)):
         return None, None
@@ -30,7 +30,7 @@ def own_route(app: Any, name: str) -> tuple[str | None, int | None]:
 
 
 def _is_singled_out(app: Any, name: str) -> bool:
-    """Its own route may happen to equal the one for every task."""
+    """Whether a route names this task. That route may happen to equal the one for every task."""
     names, patterns = celery_internals.routes_by_name(app)
     return name in names or any(p.match(name) and not p.match(_NO_SUCH_TASK) for p in patterns)
 

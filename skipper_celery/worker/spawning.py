@@ -1,4 +1,4 @@
-"""Pool children that are spawned and not forked, as on macOS.
+"""This module sets up pool children that are spawned and not forked, as on macOS.
 
 Such a child gets a bare copy of the app, and imports only the modules that have Celery tasks.
 """

@@ -1,4 +1,4 @@
-"""Finding the runs that need a message, without ever flooding the broker.
+"""The sweeper finds the runs that need a wake-up, without ever flooding the broker.
 
 The sweeper only looks at a window: the first runs of each queue, by due time. A run stays in the
 window until it is claimed, which bounds the extra messages in flight.
@@ -29,6 +29,8 @@ IsLost = Callable[[WakeUp], bool]
 
 
 class Sweeper:
+    """A sweeper sends the wake-ups that were never sent or were lost, for a worker's queues."""
+
     def __init__(
         self,
         engine: Engine,
@@ -46,7 +48,7 @@ class Sweeper:
         self._probed: dict[tuple[str, int | None], int] = {}
 
     def sweep(self, queues: Sequence[str], idle: bool) -> None:
-        """One query, and nothing more if nothing needs a message."""
+        """Send what these queues need. If they need nothing, this costs one query."""
         now = self._engine.clock.now()
         upcoming = self._engine.store.schedule.upcoming(queues, *self._bounds(now))
         for queue in queues:
@@ -69,7 +71,7 @@ class Sweeper:
         self._serve(queue, first, now, is_lost)
 
     def hurry_stalled(self, queues: Sequence[str]) -> None:
-        """A new worker may have the code that blocked runs wait for, so they try it at once."""
+        """Make stalled runs due now, because a new worker may have the code that they wait for."""
         now, schedule = self._engine.clock.now(), self._engine.store.schedule
         stalled = schedule.stalled(queues, now, now + LONGEST_STALL)
         schedule.move([(run, run._replace(due_at=now, sent_at=None)) for run in stalled])
@@ -80,7 +82,7 @@ class Sweeper:
         return now + self._horizon, missed_a_heartbeat, WINDOW
 
     def _serve(self, queue: str, first: list[WakeUp], now: int, is_lost: IsLost) -> list[WakeUp]:
-        """Send what the queue's first runs need. Gives those that are in its windows."""
+        """Send what the queue's first runs need, and return those that are in its windows."""
         window, lately = [run for run in first if not run.is_stalled], self._a_moment_before(now)
         has_stalled, is_behind = len(window) < len(first), window and window[0].due_at <= lately
         if (len(first) == WINDOW and (has_stalled or is_behind)) or (has_stalled and is_behind):
@@ -127,10 +129,10 @@ class Sweeper:
             self._send_probe(queue, priority, self._a_moment_before(now), now)
 
     def _a_moment_before(self, now: int) -> int:
-        """A message from just now may have been taken, and its claim still be on its way."""
+        """Leave out the last moment, whose messages may be taken with their claims under way."""
         return now - self.interval // 2
 
 
 def _expected_at(run: WakeUp) -> int:
-    """When the run's message should have reached a worker."""
+    """Return when the run's message should have reached a worker."""
     return FOREVER if run.sent_at is None else max(run.sent_at, run.due_at)

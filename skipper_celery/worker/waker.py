@@ -1,4 +1,4 @@
-"""Wake-ups as Celery messages: plain ones for now, ETA tasks for later."""
+"""Wake-ups travel as Celery messages: plain ones for now, and ETA tasks for later."""
 
 import threading
 from collections import defaultdict, deque
@@ -26,6 +26,8 @@ _SOON = SECOND // 10
 
 
 class CeleryWaker(Waker):
+    """This waker routes the engine's wake-ups to the publisher, or in eager mode runs them."""
+
     def __init__(self, app: Celery, engine: Engine, settings: Settings) -> None:
         self._app = app
         self._engine = engine
@@ -86,7 +88,7 @@ class CeleryWaker(Waker):
         return self._route(workflow)[1]
 
     def _route_of(self, workflow: str) -> tuple[str | None, int | None]:
-        """A delayed action has the route of the task that it may be."""
+        """Return a workflow's queue and priority. A delayed action has its task's, if any."""
         is_an_action = workflow.startswith(DELAYED)
         task = workflow.removeprefix(DELAYED) if is_an_action else WORKFLOW_PREFIX + workflow
         conf = self._app.conf
@@ -94,7 +96,7 @@ class CeleryWaker(Waker):
         return queue, conf.task_default_priority if priority is None else priority
 
     def _run_here(self, runs: Sequence[WakeUp]) -> None:
-        """Eager mode. Celery would ignore an ETA there, so only what is due now is run."""
+        """Execute runs in eager mode. Celery would ignore an ETA there, so only due ones run."""
         waiting: deque[WakeUp] = vars(self._eager).setdefault("waiting", deque())
         is_outermost = not waiting
         waiting.extend(run for run in runs if run.due_at <= self._engine.clock.now())
@@ -110,5 +112,8 @@ class CeleryWaker(Waker):
 
 
 def _may_share(run: WakeUp, now: int) -> bool:
-    """The sweeper's go singly, because its probe takes what was sent before it as claimed."""
+    """Whether a wake-up may share a message.
+
+    The sweeper's go singly, because its probe takes what was sent before it as claimed.
+    """
     return run.due_at <= now and run.sent_at is None

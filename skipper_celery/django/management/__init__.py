@@ -1,1 +1,1 @@
-"""Where Django looks for commands."""
+"""Django looks for management commands in this package."""

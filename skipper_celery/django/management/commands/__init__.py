@@ -1,1 +1,1 @@
-"""Where Django looks for commands."""
+"""This package holds `manage.py skipper`."""

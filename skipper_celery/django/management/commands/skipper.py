@@ -1,4 +1,4 @@
-"""`manage.py skipper`, which is the `skipper` command on the project's own app."""
+"""`manage.py skipper` runs the `skipper` command on the project's own app."""
 
 import argparse
 import sys
@@ -13,6 +13,8 @@ from skipper_celery.cli import main
 
 
 class Command(BaseCommand):  # type: ignore[misc]
+    """This command hands its arguments on to the `skipper` command."""
+
     help = "Find, repair and manage durable workflows."
     requires_system_checks = ()
 
@@ -29,7 +31,7 @@ class Command(BaseCommand):  # type: ignore[misc]
         parser.add_argument("args", nargs=argparse.REMAINDER, help="As for `skipper`.")
 
     def handle(self, *args: str, **options: Any) -> None:
-        """For `call_command`, which must raise and not exit."""
+        """Serve `call_command`, which must raise and not exit."""
         stdout, stderr = options.get("stdout") or sys.stdout, options.get("stderr") or sys.stderr
         try:
             with redirect_stdout(stdout), redirect_stderr(stderr):
