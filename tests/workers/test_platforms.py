@@ -56,7 +56,8 @@ def test_with_no_fork_and_no_sighup(tmp_path, arguments, said):
     (tmp_path / "sitecustomize.py").write_text(AS_ON_WINDOWS)
     done = subprocess.run(
         [sys.executable, *arguments],
-        env=os.environ | {"PYTHONPATH": str(tmp_path)},
+        env=os.environ
+        | {"PYTHONPATH": os.pathsep.join(filter(None, [str(tmp_path), os.getenv("PYTHONPATH")]))},
         capture_output=True,
         text=True,
         timeout=120,
