@@ -1,4 +1,4 @@
-"""The object that ties the engine to one Celery app."""
+"""The Skipper class ties the engine to one Celery app."""
 
 import math
 import threading
@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 
 
 class _Turns(CeleryInterrupts):
-    """Makes a Skipper the current one during each turn that its engine takes."""
+    """These interrupts also make a Skipper the current one during each of its turns."""
 
     def __init__(self, skipper: "Skipper") -> None:
         super().__init__()
@@ -51,12 +51,10 @@ class _Turns(CeleryInterrupts):
 
 
 class Skipper(Operations):
-    """Gives a Celery app workflows. Creating it does no I/O.
+    """A Skipper gives a Celery app workflows. Creating it does no I/O.
 
     Each argument can instead be `skipper_<name>` in the app's configuration, read on first use.
     """
-
-    peers: hosts.Peers
 
     def __init__(
         self,
@@ -104,7 +102,7 @@ class Skipper(Operations):
         workflow_tasks.install(app)
         spawning.adopt_the_copy(app, workflow_tasks.install)
         revoking.install(app)
-        hosts.add(self)
+        self._join_peers()
 
     def init_app(self, flask_app: "flask.Flask") -> None:
         """Run actions in this Flask app's context, and use its Flask-SQLAlchemy database."""
@@ -112,7 +110,7 @@ class Skipper(Operations):
 
         self._flask = FlaskFramework(flask_app)
         flask_app.extensions["skipper"] = self
-        hosts.add(self)
+        self._join_peers()
 
     @contextmanager
     def as_current(self) -> Iterator[Self]:
@@ -132,7 +130,7 @@ class Skipper(Operations):
         long_retry: Duration = timedelta(minutes=10),
         failed_within: Duration = timedelta(days=1),
     ) -> list[doctor.Problem]:
-        """What is wrong with the settings, the workers and the runs. It changes nothing."""
+        """Report what is wrong with the settings, the workers and the runs. It changes nothing."""
         limits = doctor.Limits(
             positive_nanos("long_action", long_action),
             positive_nanos("long_retry", long_retry),
@@ -145,7 +143,7 @@ class Skipper(Operations):
         self.engine.store.database.ensure_tables()
 
     def migration_sql(self, since: str | None = None) -> str:
-        """The SQL that creates the tables, or upgrades those of a version. It doesn't connect."""
+        """Return the SQL that creates the tables, or upgrades a version. It doesn't connect."""
         return migrate.script(self.engine.store.database.engine.url, since)
 
     @property
@@ -178,6 +176,10 @@ class Skipper(Operations):
             if left <= 0:
                 return False
             time.sleep(min(hosts.poll_pause(waited), left))
+
+    def _join_peers(self) -> None:
+        self.peers = hosts.current_peers()
+        hosts.add(self)
 
     def _build_engine(self) -> Engine:
         chosen = self.settings

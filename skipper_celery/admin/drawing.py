@@ -1,11 +1,11 @@
-"""A machine's diagram as shapes, for `diagram.html` to write as SVG."""
+"""This module turns a machine's diagram into shapes, which `diagram.html` writes as SVG."""
 
 from collections import defaultdict
 from dataclasses import dataclass
 from itertools import pairwise
 from unicodedata import east_asian_width
 
-from skipper_celery.admin import wording
+from skipper_celery.admin import template_filters
 from skipper_celery.admin.layout import Box, Link, arrange
 from skipper_engine.machine.diagrams import Diagram, Edge, Remark
 
@@ -37,6 +37,8 @@ class Arrow:
 
 @dataclass(frozen=True)
 class Drawing:
+    """A drawing has a machine's states and arrows, each in its place."""
+
     width: float
     height: float
     start: Box | None
@@ -45,7 +47,7 @@ class Drawing:
 
 
 def draw(diagram: Diagram) -> Drawing | None:
-    """None if there is nothing to draw, or too much."""
+    """Lay a diagram out, or return None if there is nothing to draw, or too much."""
     bundles: dict[tuple[str | None, str], list[Edge]] = defaultdict(list)
     for edge in diagram.parts:
         if isinstance(edge, Edge) and edge.move.target is not None:
@@ -60,8 +62,7 @@ def draw(diagram: Diagram) -> Drawing | None:
     for (source, target), edges in bundles.items():
         link = Link(boxes[source], boxes[target], _label([text for text, _ in _lines(edges)]))
         if source == target:
-            link.source.aside = _LOOP + link.label.width
-            link.source.height = max(link.source.height, link.label.height)
+            link.source.make_room_beside(_LOOP + link.label.width, link.label.height)
         links.append(link)
     between = [link for link in links if link.source is not link.target]
     width, height = arrange([*boxes.values()], between)
@@ -119,19 +120,19 @@ def _path(link: Link) -> str:
 
 
 def _port(box: Box, toward: Box, neighbours: list[Box]) -> float:
-    """Lines meet a side at even steps, in the order in which they come."""
+    """Return where a line meets a box. Lines come at even steps, in their neighbours' order."""
     place = sorted(neighbours, key=lambda other: other.x).index(toward)
     return box.x + box.width * ((place + 1) / (len(neighbours) + 1) - 0.5)
 
 
 def _loop(box: Box, label: Box) -> str:
     right = box.x + box.width / 2
-    label.x, label.y = right + _LOOP + label.width / 2, box.y
+    label.move_to(right + _LOOP + label.width / 2, box.y)
     return f"M{right:.1f},{box.y - 9:.1f} h16 a9,9 0 0 1 0,18 h-16"
 
 
 def _short(text: str) -> str:
-    return wording.name(wording.brief(text, 40))
+    return template_filters.name(template_filters.brief(text, 40))
 
 
 def _columns(text: str) -> int:

@@ -1,12 +1,12 @@
-"""Stops workflow code from sending a plain task, which every replay would send again."""
+"""This guard stops workflow code from sending a plain task, which every replay would send again."""
 
 from typing import Any
 
 from celery import signals
 
-from skipper_celery.canvas.routes import WORKFLOW_PREFIX
 from skipper_celery.guards import origins
-from skipper_celery.worker.waker import PROBE_TASK, WAKE_TASK
+from skipper_celery.worker.messages import PROBE_TASK, WAKE_TASK
+from skipper_celery.worker.routes import WORKFLOW_PREFIX
 from skipper_engine import context
 from skipper_engine.definitions.workflow import WORKFLOWS, Definition
 from skipper_engine.execution.execution import current_execution

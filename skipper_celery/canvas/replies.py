@@ -1,4 +1,4 @@
-"""Completing a workflow's task when its run ends: the result backend, links, chains and chords."""
+"""When a run ends, a reply completes its task: the result backend, links, chains and chords."""
 
 from collections.abc import Iterator
 from typing import Any, cast
@@ -10,8 +10,8 @@ from kombu.exceptions import EncodeError
 from kombu.utils import json
 
 from skipper_celery import hosts
-from skipper_celery.canvas import crossing, guard, links, results, values
-from skipper_celery.handles import Handle
+from skipper_celery.canvas import guard, links, results, roundtrip, values
+from skipper_celery.client.handles import Handle
 from skipper_engine.definitions.action import ACTIONS, Action
 from skipper_engine.definitions.policies import NotAgain, Retry
 from skipper_engine.definitions.workflow import WORKFLOWS
@@ -31,8 +31,8 @@ _KEPT = (
 )
 
 
-def owed_to(app: Celery, request: Context) -> tuple[str, bytes] | None:
-    """The action to run after the run's end, and its arguments; or None if nobody is listening."""
+def reply_for(app: Celery, request: Context) -> tuple[str, bytes] | None:
+    """Return the action to run after the run's end and its arguments, or None if nobody listens."""
     is_stored = not hosts.harnesses and _stores(app, request, failed=True)
     if not (is_stored or any(map(request.get, links.FOLLOWERS))):
         return None
@@ -46,7 +46,7 @@ def owed_to(app: Celery, request: Context) -> tuple[str, bytes] | None:
 
 
 def _with_ids(app: Celery, link: Any) -> Any:
-    """Celery would draw a new id for each sending, and a linked workflow would start twice."""
+    """Fix a link's ids. Celery would draw new ones each time, and a workflow would start twice."""
     fixed = signature(link, app=app)
     fixed.freeze()
     return fixed
@@ -62,7 +62,7 @@ def _stores(app: Celery, request: Context, failed: bool) -> bool:
 
 
 def _reply(stored: str) -> None:
-    """Like any action, it may run twice if its worker dies. What it sends has the same ids."""
+    """Complete the task. This may run twice if its worker dies, and then sends the same ids."""
     if hosts.harnesses:
         return  # a harness keeps links only to tell a repeated start from a conflict
     app = cast(Any, hosts.skipper()).app
@@ -102,20 +102,20 @@ def _complete(app: Celery, request: Context) -> None:
 
 
 def _check_passing(app: Celery, request: Context, result: Any) -> None:
-    """Blocks the sending, and fires no `link_error`: the run did complete."""
+    """Block the reply if the result can't be passed on. The run completed, so no errback fires."""
     following = [*(request.callbacks or ()), *(request.chain or ())[-1:]]
     passes = [(link, result) for link in following]
     passes += [(request.chord, [result])] if request.chord else []
     for link, value in passes:
         for receiver in _receivers(app, link):
             serializer = receiver.options.get("serializer") or app.conf.task_serializer
-            crossing.check_whole(result, serializer)
+            roundtrip.check_whole(result, serializer)
             if definition := guard.workflow_of(receiver.task):
-                crossing.check_first(definition.signature, value, serializer)
+                roundtrip.check_first(definition.signature, value, serializer)
 
 
 def _receivers(app: Celery, link: Any) -> Iterator[Any]:
-    """The tasks that would be given what `link` is given."""
+    """Yield the tasks that would be given what `link` is given."""
     link = signature(link, app=app)
     if link.immutable:
         return
@@ -128,7 +128,7 @@ def _receivers(app: Celery, link: Any) -> Iterator[Any]:
 
 
 def _links_in(arguments: bytes) -> object:
-    return links.essence(json.loads(_REPLY.signature.decode(arguments).arguments["stored"]))
+    return links.fingerprint(json.loads(_REPLY.signature.decode(arguments).arguments["stored"]))
 
 
 # It outlasts any outage of the broker or the backend.

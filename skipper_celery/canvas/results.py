@@ -1,29 +1,35 @@
-"""A run's ending, in the terms of a task's result."""
+"""This module presents a run's ending as the result of a Celery task."""
 
 from typing import Any
 
 from celery import exceptions, states
-from celery.result import AsyncResult, assert_will_not_block
+from celery.result import assert_will_not_block
 
+from skipper_celery import celery_internals
 from skipper_celery.canvas import revoking
-from skipper_celery.handles import Handle
+from skipper_celery.client.handles import Handle
 from skipper_celery.hosts import Host
 from skipper_engine.errors import RunCancelled, RunFailed
 from skipper_engine.status import FINAL, Status
 
 
 def error_of(ending: RunFailed | RunCancelled) -> BaseException:
-    """A task fails with its own error. Retry, Ignore and Reject would be taken for orders."""
+    """Return the error that the task fails with: the run's own, where Celery can take it.
+
+    Celery would take Retry, Ignore and Reject for orders.
+    """
     cause = ending.__cause__ if isinstance(ending, RunFailed) else None
     is_plain = isinstance(cause, Exception) and not isinstance(cause, exceptions.TaskPredicate)
     return cause if cause and is_plain else ending
 
 
-class RunResult(AsyncResult):  # type: ignore[misc]
-    """Reads the run itself, so it needs no backend, and works in eager mode and the harness."""
+class RunResult(celery_internals.ComputedResult):
+    """This result reads the run itself, so it works with no backend, eagerly and in the harness."""
 
-    # The Skipper that stored the run. A copy that was unpickled has none.
-    host: Host | None = None
+    def __init__(self, *args: Any, host: Host | None = None, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        # The Skipper that stored the run. A copy that was unpickled has none.
+        self.host = host
 
     def get(
         self,
@@ -55,7 +61,7 @@ class RunResult(AsyncResult):  # type: ignore[misc]
     def _run(self) -> Handle[Any]:
         return Handle(None, self.id, host=self.host)
 
-    def _get_task_meta(self) -> dict[str, Any]:
+    def task_meta(self) -> dict[str, Any]:
         info = self._run.describe()
         if info.status not in FINAL:
             return {"task_id": self.id, "status": states.PENDING, "result": None}

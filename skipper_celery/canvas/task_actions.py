@@ -1,4 +1,4 @@
-"""An existing Celery task as an action."""
+"""This module turns an existing Celery task into an action."""
 
 import inspect
 from collections.abc import Callable
@@ -6,13 +6,14 @@ from functools import cached_property, partial
 from typing import Any, cast
 
 from celery import Task
-from celery.local import PromiseProxy, Proxy
+from celery.local import Proxy
 from pydantic import BaseModel
 
-from skipper_celery import hosts
-from skipper_celery.canvas import routes, task_retries
+from skipper_celery import celery_internals, hosts
+from skipper_celery.canvas import task_retries
 from skipper_celery.canvas.task_attempts import TaskAttempt
 from skipper_celery.guards.patches import is_task_guard, unguarded, unwrapped_run
+from skipper_celery.worker import routes
 from skipper_engine import context
 from skipper_engine.clock import nanos
 from skipper_engine.codec.signatures import Signature
@@ -27,10 +28,11 @@ def is_task(thing: object) -> bool:
 
 
 class TaskAction(Action[..., Any]):
-    """The task's own retry rules become durable ones, in place of the default policy."""
+    """This action calls a Celery task, whose own retry rules replace the default policy."""
 
     def __init__(self, task: Any, name: str | None = None, *options: Any) -> None:
-        fn = _function_of(task)
+        # Touching a lazy task would finalize its app before it is configured.
+        fn = celery_internals.function_of_lazy_task(task) or unwrapped_run(task)
         is_class_based = inspect.ismethod(fn) and fn.__name__ == "run"
         super().__init__(fn, task.__name__ if name is None and is_class_based else name, *options)
         self._task = task
@@ -86,14 +88,14 @@ class _TaskSignature(Signature):
         self._task = task
 
     def _wrappers(self) -> list[Any]:
-        """A base class may convert the arguments in its `__call__`."""
+        """Include each base class's `__call__`, which may convert the arguments."""
         own = (base for base in type(_behind(self._task)).__mro__ if base not in Task.__mro__)
         calls = [unguarded(vars(base)["__call__"]) for base in own if "__call__" in vars(base)]
         return [*calls, *(one for one in super()._wrappers() if not is_task_guard(one))]
 
 
 class DurableTask(Proxy):  # type: ignore[misc]
-    """The task itself, whole, except that calling or delaying it in workflow code is durable."""
+    """This proxy is the whole task, except that workflow code calls or delays it durably."""
 
     def __init__(self, task: Any, action: Action[..., Any]) -> None:
         super().__init__(lambda: task)
@@ -109,7 +111,7 @@ class DurableTask(Proxy):  # type: ignore[misc]
         return self._durable(*args, **kwargs)
 
     def delay(self, /, *args: Any, **kwargs: Any) -> Any:
-        target = self._durable if current_execution() else self._get_current_object()
+        target = self._durable if current_execution() else celery_internals.proxied(self)
         return target.delay(*args, **kwargs)
 
     def apply_async(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -119,7 +121,7 @@ class DurableTask(Proxy):  # type: ignore[misc]
                 f"Workflow code called {name}.apply_async, which every replay would send again. "
                 f"Call {name}(...) or {name}.delay(...), which are durable."
             )
-        return self._get_current_object().apply_async(*args, **kwargs)
+        return celery_internals.proxied(self).apply_async(*args, **kwargs)
 
     @property
     def run(self) -> Any:
@@ -129,7 +131,7 @@ class DurableTask(Proxy):  # type: ignore[misc]
                 f"Workflow code used {name}.run, which every replay would run again. "
                 f"Call {name}(...) or {name}.delay(...), which are durable."
             )
-        return self._get_current_object().run
+        return celery_internals.proxied(self).run
 
     def named(self, name: str) -> Named[..., Any]:
         return self.__skipper_action__.named(name)
@@ -143,7 +145,10 @@ def as_undo(thing: object) -> DurableTask | None:
 
 
 class _BlockingWhenOverdue(Retry):
-    """Celery would have stopped the task and not repeated it. Here its thread may still finish."""
+    """This policy blocks the run when an attempt passes its task's time limit.
+
+    Celery would have stopped the task and not repeated it. Here its thread may still finish.
+    """
 
     def overdue(self, late: TimeoutError) -> Exception:
         doubt = DefinitionError(
@@ -155,15 +160,5 @@ class _BlockingWhenOverdue(Retry):
 
 def _behind(task: Any) -> Any:
     while issubclass(type(task), Proxy):
-        task = task._get_current_object()
+        task = celery_internals.proxied(task)
     return task
-
-
-def _function_of(task: Any) -> Any:
-    """Without touching a lazy task: that would finalize its app before it is configured."""
-    if type(task) is PromiseProxy and not task.__evaluated__():
-        return object.__getattribute__(task, "_Proxy__args")[0]
-    if type(task) is Proxy:
-        finder = object.__getattribute__(task, "_Proxy__local")
-        return inspect.getclosurevars(finder).nonlocals["fun"]
-    return unwrapped_run(task)

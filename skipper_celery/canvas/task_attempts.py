@@ -1,17 +1,16 @@
-"""One attempt of a task that is an action. It does for the task what Celery's tracer would."""
+"""This module runs one attempt of a task that is an action."""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, NoReturn, cast
 
 from billiard.einfo import ExceptionInfo
 from celery import states
-from celery._state import _task_stack
 from celery.app.task import Context
 from celery.exceptions import Ignore, MaxRetriesExceededError, Reject, Retry
 
-from skipper_celery import hosts
+from skipper_celery import celery_internals, hosts
 from skipper_celery.canvas import task_retries
 from skipper_celery.worker.interrupts import CeleryInterrupts
 from skipper_engine import context
@@ -23,13 +22,15 @@ from skipper_engine.logs import log
 
 
 class TaskAttempt:
+    """An attempt does for a task what Celery's tracer would: its request, hooks and retries."""
+
     def __init__(self, task: Any, alone: bool, args: tuple[Any, ...], kwargs: dict[str, Any]):
         """`alone` says that only the task's own rules decide which of its errors are retried."""
         self._task = task
         self._alone = alone
         self._inside = cast(InAction, context.current())
         self._call = (self._inside.key(), args, kwargs)
-        self._asked = task_retries.Asked()
+        self._asked = task_retries.RetryCall()
 
     def run(self) -> Any:
         task, (_, args, kwargs) = self._task, self._call
@@ -47,8 +48,7 @@ class TaskAttempt:
             _hook(task.after_return, states.SUCCESS, result, *self._call, None)
             return result
 
-    @contextmanager
-    def _request(self) -> Iterator[None]:
+    def _request(self) -> AbstractContextManager[None]:
         task, (id, args, kwargs) = self._task, self._call
         task_retries.watch(task)
         # An eager request makes `retry` publish nothing. `push_request` would inherit the links
@@ -65,13 +65,8 @@ class TaskAttempt:
             headers={},
             skipper_asked=self._asked,
         )
-        task.request_stack.push(request)
-        _task_stack.push(task)  # or `current_task.retry()` would be that of the wake-up
-        try:
-            yield
-        finally:
-            _task_stack.pop()
-            task.request_stack.pop()
+        # Or else `current_task.retry()` would be that of the wake-up.
+        return celery_internals.as_current_task(task, request)
 
     def _judge(self, raised: Exception) -> NoReturn:
         asked = self._asked

@@ -1,4 +1,4 @@
-"""Each workflow as a Celery task. Its message starts the run, and the run's end completes it."""
+"""Each workflow is also a Celery task: its message starts the run, whose end completes it."""
 
 import time
 from dataclasses import replace
@@ -9,10 +9,11 @@ from celery import Celery, Task
 from celery.exceptions import Ignore, Reject, SoftTimeLimitExceeded
 from celery.utils.time import get_exponential_backoff_interval
 
-from skipper_celery import hosts
-from skipper_celery.canvas import replies, results, routes, values
-from skipper_celery.handles import Handle, start_options
-from skipper_celery.sending import committing_alone
+from skipper_celery import celery_internals, hosts
+from skipper_celery.canvas import replies, results, values
+from skipper_celery.client.handles import Handle, start_options
+from skipper_celery.client.sender import committing_alone
+from skipper_celery.worker import routes
 from skipper_engine.definitions.workflow import WORKFLOWS, Definition
 from skipper_engine.errors import RunCancelled, RunFailed, StoreError
 from skipper_engine.status import Status
@@ -50,7 +51,8 @@ def _register(app: Celery, definition: Definition) -> None:
     def run(task: Task, /, *args: Any, **kwargs: Any) -> Any:
         return _start(task, WORKFLOWS.get(name) or definition, args, kwargs)
 
-    app._tasks.pop(task_name(definition), None)  # Celery would keep an earlier definition's
+    # Celery would keep an earlier definition's task.
+    celery_internals.forget_task(app, task_name(definition))
     task = app.task(
         run,
         name=task_name(definition),
@@ -78,7 +80,7 @@ def _start(
     if queue in (None, app.conf.task_default_queue):  # as from a sender that knows no routes
         queue = queue_for(app, definition, args, kwargs)
     options = start_options(queue, None, None, None, None)
-    options = replace(options, then=None if in_place else replies.owed_to(app, request))
+    options = replace(options, then=None if in_place else replies.reply_for(app, request))
     handle = Handle[Any](definition, request.id, options, host=app.skipper)
     args, kwargs = values.typed(definition.signature, args, kwargs)
     if in_place:
@@ -96,7 +98,7 @@ def _start(
 
 
 def _value_of(run: Handle[Any]) -> Any:
-    """For a caller that waits, as in eager mode. It can't signal meanwhile, or wait for days."""
+    """Wait for the result in place, as in eager mode. Such a caller can't signal or wait long."""
     deadline, wait = time.time() + _IN_PLACE_SECONDS, 0.0
     while True:
         try:

@@ -1,4 +1,4 @@
-"""The `skipper` command. Every `celery` command imports this module, so it imports little."""
+"""This is the `skipper` command. Every `celery` command imports it, so it imports little."""
 
 from importlib import import_module
 from typing import Any
@@ -9,15 +9,17 @@ import click
 APP = "skipper.app"
 
 _MODULES = {
-    "looking": ("list", "show", "unused", "query", "diagram"),
-    "sending": ("start", "signal", "send"),
-    "repairing": ("cancel", "retry", "resolve", "discard"),
-    "managing": ("pause", "resume", "purge", "migrate", "doctor", "admin", "demo"),
-    "checking": ("check",),
+    "inspect": ("list", "show", "unused", "query", "diagram"),
+    "send": ("start", "signal", "send"),
+    "repair": ("cancel", "retry", "resolve", "discard"),
+    "manage": ("pause", "resume", "purge", "migrate", "doctor", "admin", "demo"),
+    "check": ("check",),
 }
 
 
 class _Commands(click.Group):
+    """This group imports a command's module only when the command is asked for."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [name for names in _MODULES.values() for name in names]
 

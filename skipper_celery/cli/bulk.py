@@ -1,4 +1,4 @@
-"""Making one repair to many runs: choosing them, asking first, and keeping a pace."""
+"""This module makes one repair to many runs: it chooses them, asks first, and keeps a pace."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -7,10 +7,10 @@ from typing import Any
 
 import click
 
-from skipper_celery.cli import base, choosing, output, parameters
+from skipper_celery.cli import base, output, parameters, selection
 from skipper_celery.cli.base import Exit, Function
-from skipper_celery.cli.choosing import Target
-from skipper_celery.machines import MachineHandle
+from skipper_celery.cli.selection import Target
+from skipper_celery.client.machine_handles import MachineHandle
 from skipper_celery.skipper import Skipper
 from skipper_engine.client.finding import RunList
 from skipper_engine.errors import (
@@ -33,6 +33,8 @@ _SHOWN = 10
 
 @dataclass
 class Tally:
+    """A tally says what became of each run in a repair."""
+
     done: list[str] = field(default_factory=list)
     # They had stopped matching the filters when their turn came.
     skipped: list[str] = field(default_factory=list)
@@ -68,11 +70,11 @@ def repair(
         # An undo that is backing off leaves its run COMPENSATING.
         undoing = [Status.COMPENSATING] if "action" in filters else []
         filters.setdefault("status", [*usual_statuses, *undoing])
-        choosing.check_names(skipper, filters)
+        selection.check_names(skipper, filters)
         passing: Any = {k: v for k, v in filters.items() if k in ("status", "action", "reason")}
         matching = skipper.runs(**passing)
-        chosen = choosing.agreed(
-            choosing.targets(skipper, verb, filters, passing), verb, not (yes or dry_run)
+        chosen = selection.agreed(
+            selection.targets(skipper, verb, filters, passing), verb, not (yes or dry_run)
         )
     else:
         chosen = _named(skipper, ids, None if dry_run or len(ids) == 1 else tally)
@@ -97,7 +99,7 @@ def repair(
 
 
 def _named(skipper: Skipper, ids: Sequence[str], tally: Tally | None) -> list[Target]:
-    """All are read before any is repaired. With a tally, a missing run doesn't stop the rest."""
+    """Read all the runs before any is repaired. With a tally, a missing one stops no other."""
     found = []
     for id in dict.fromkeys(ids):
         try:

@@ -1,4 +1,4 @@
-"""The transaction of a transactional action."""
+"""A transactional action runs in a Django `atomic()`, which also writes its checkpoint."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -7,7 +7,7 @@ from typing import Any
 from django import db
 from django.db import transaction
 
-from skipper_celery.django import aliases, other_aliases, silence
+from skipper_celery.django import aliases, other_aliases, timeouts
 from skipper_celery.django.atomic import Atomic
 from skipper_engine.errors import DefinitionError
 from skipper_engine.store import conflicts, outages
@@ -23,6 +23,8 @@ _ENDED = (
 
 
 class ActionAtomic(Atomic):
+    """This transaction commits an action's writes with its checkpoint, or refuses to."""
+
     _to_lock: Run | None = None
     _has_begun = False
     _savepoint: str | None = None
@@ -30,9 +32,9 @@ class ActionAtomic(Atomic):
     @contextmanager
     def opened(self) -> Iterator[None]:
         wrapper = self.connection
-        silence.connect(wrapper)
+        timeouts.connect(wrapper)
         with (
-            silence.watching_the_end(wrapper),
+            timeouts.watching_the_end(wrapper),
             transaction.atomic(wrapper.alias),
             aliases.intercepting(wrapper, self._before_query),
             other_aliases.read_only(),
@@ -68,11 +70,11 @@ class ActionAtomic(Atomic):
             if self._to_lock:
                 super().lock(self._to_lock)
             self._savepoint = self.connection.savepoint()
-        with silence.watching(self.connection, is_users=True):
+        with timeouts.watching(self.connection, is_users=True):
             return execute(sql, *more)
 
     def _is_in_error(self) -> bool:
-        """Django only marks a transaction for the errors of its own writes."""
+        """Ask PostgreSQL, since Django only marks a transaction for errors of its own writes."""
         wrapper = self.connection
         is_postgresql = wrapper.vendor == "postgresql"
         return bool(is_postgresql and wrapper.connection.info.transaction_status == _IN_ERROR)
@@ -85,7 +87,7 @@ class ActionAtomic(Atomic):
         return False
 
     def _has_lost_savepoint(self, sql_for: Callable[[str], str]) -> bool:
-        """It goes with its transaction: at a COMMIT, and on MySQL at DDL or a deadlock."""
+        """Whether the transaction ended: at a COMMIT, or on MySQL at DDL or a deadlock."""
         savepoint, self._savepoint = self._savepoint, None
         if savepoint is None:
             return False
@@ -93,7 +95,7 @@ class ActionAtomic(Atomic):
             # Below Django's wrapper, which sends nothing once it has marked the transaction.
             wrapper = self.connection
             with (
-                silence.watching(wrapper),
+                timeouts.watching(wrapper),
                 wrapper.wrap_database_errors,
                 wrapper.cursor() as cursor,
             ):

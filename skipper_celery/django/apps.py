@@ -1,3 +1,5 @@
+"""Django loads this module to set Skipper up as an installed app."""
+
 from typing import Any
 
 from django.apps import AppConfig
@@ -12,20 +14,22 @@ from skipper_celery.django.framework import DjangoFramework
 
 
 class SkipperConfig(AppConfig):  # type: ignore[misc]
+    """This config installs the framework and its checks, and imports each app's `workflows`."""
+
     name = "skipper_celery.django"
     label = "skipper"
     verbose_name = "Skipper"
 
     def ready(self) -> None:
         if not isinstance(hosts.framework, DjangoFramework):
-            hosts.framework = DjangoFramework()
+            hosts.use_framework(DjangoFramework())
         checks.register(check_settings, "skipper")
         post_migrate.connect(_after_migrate, sender=self, dispatch_uid="skipper")
         autodiscover_modules("workflows")
 
 
 def _after_migrate(using: str, **_: Any) -> None:
-    """A signal and not a migration, so that it also works where tests turn migrations off."""
+    """Create the tables. This is no migration, so it works where tests turn those off too."""
     framework, skipper = hosts.framework, hosts.likeliest()
     if isinstance(framework, DjangoFramework) and using == alias():
         framework.migrate(has_own_database=skipper is not None and skipper.settings.has_database)

@@ -1,4 +1,4 @@
-"""Django: its database, its transactions, and its connections around actions."""
+"""This module gives Skipper Django's database and transactions, and tends its connections."""
 
 import os
 import threading
@@ -13,11 +13,11 @@ from django.core.cache import caches
 from django.db import connections
 from django.utils import timezone, translation
 
-from skipper_celery.django import aliases, bugs, recycling, under_test
+from skipper_celery.django import aliases, bugs, dead_connections, under_test
 from skipper_celery.django.action_atomic import ActionAtomic
 from skipper_celery.django.atomic import Atomic
-from skipper_celery.django.borrowed import DjangosConnection, is_in_transaction
 from skipper_celery.django.pool import own_pool
+from skipper_celery.django.shared_connection import DjangosConnection, is_in_transaction
 from skipper_celery.django.under_test import DatabaseUnderTest
 from skipper_celery.frameworks import Framework
 from skipper_engine import event_loop
@@ -32,6 +32,8 @@ T = TypeVar("T")
 
 
 class DjangoFramework(Framework):
+    """This is the framework of a process that has "skipper_celery.django" installed."""
+
     def __init__(self) -> None:
         self._real_name = aliases.database_name()
         self._pools: WeakSet[Database] = WeakSet()
@@ -86,14 +88,14 @@ class DjangoFramework(Framework):
 
     @contextmanager
     def around_action(self) -> Iterator[None]:
-        recycling.close_dead_connections()
+        dead_connections.close_dead_connections()
         shield = under_test.as_if_committing() if self._is_under_test() else nullcontext()
         try:
             with super().around_action(), shield:
                 try:
                     yield
                 except (db.OperationalError, db.InterfaceError, db.InternalError) as error:
-                    if recycling.recover_from(error):
+                    if dead_connections.recover_from(error):
                         raise Again(error) from error
                     raise
         finally:

@@ -1,4 +1,4 @@
-"""Lets staff into the admin site, and hands their requests over to it."""
+"""This view lets staff into the admin site, and hands their requests over to it."""
 
 from io import BytesIO
 from typing import Any
@@ -13,12 +13,13 @@ from django.views.decorators.csrf import csrf_exempt
 
 from skipper_celery import hosts
 from skipper_celery.admin import site
-from skipper_celery.admin.visits import User, Visit
+from skipper_celery.admin.request import User, Visit
+from skipper_celery.operating.operations import Operations
 from skipper_engine.limits import NAME_LENGTH
 
 
 def _view(request: Any, path: str = "", **_: Any) -> Any:
-    if (skipper := hosts.likeliest()) is None:
+    if not isinstance(skipper := hosts.likeliest(), Operations):
         raise ImproperlyConfigured("No Skipper was created. Import celery.py in __init__.py.")
     if not hasattr(request, "user"):
         raise ImproperlyConfigured("Skipper's admin site needs AuthenticationMiddleware.")
@@ -63,7 +64,7 @@ def _to_login(request: Any) -> Any:
 
 
 def _environ(request: Any) -> dict[str, Any]:
-    """Under ASGI there is none, and under WSGI Django may have read the body."""
+    """Build a WSGI environ. Under ASGI there is none, and Django may have read the body."""
     environ: dict[str, Any] = request.META | {
         "SCRIPT_NAME": "",
         "PATH_INFO": request.path.encode().decode("latin-1"),

@@ -1,4 +1,4 @@
-"""The files in which a prefork child tells the worker's main process about its leases.
+"""A prefork child tells the worker's main process about its leases through files.
 
 Those that it holds are in a file that it has mapped into memory, so that posting them is cheap. If
 it exits during an outage, as when Celery recycles it, it leaves its unsaved results in another.
@@ -25,8 +25,8 @@ _MOST_LEASES = 200
 _FILE_BYTES = _MOST_LEASES * 1024
 
 
-class Board:
-    """It does nothing in a process that is not a pool's child."""
+class LeaseBoard:
+    """The board writes a pool child's files. It does nothing in any other process."""
 
     _memory: mmap.mmap | None
     _posted: dict[int, list[tuple[str, bytes, int, int]]]
@@ -44,14 +44,14 @@ class Board:
                 self._memory = mmap.mmap(file.fileno(), _FILE_BYTES)
 
     def post(self, owner: int, leases: Collection[Lease]) -> None:
-        """`owner` tells one Skipper's heartbeat from another's."""
+        """Publish the held leases. `owner` tells one Skipper's heartbeat from another's."""
         if self._memory is not None:
             self._posted[owner] = [(x.run.id, x.run.uid, x.run.epoch, x.expires) for x in leases]
             every = (lease for own in list(self._posted.values()) for lease in own)
             packed = blob.pack(list(islice(every, _MOST_LEASES)))
             self._memory[: len(packed)] = packed
 
-    def bequeath(self, **_: object) -> None:
+    def leave_unsaved(self, **_: object) -> None:
         skipper = getattr(current_app, "skipper", None)
         heartbeat = skipper.engine.heartbeat if skipper and self._memory else None
         if heartbeat and (unsaved := heartbeat.take_the_unsaved()):
@@ -67,6 +67,6 @@ class Board:
         self._memory, self._posted = None, {}
 
 
-board = Board()
+board = LeaseBoard()
 signals.worker_process_init.connect(board.open)
-signals.worker_process_shutdown.connect(board.bequeath)
+signals.worker_process_shutdown.connect(board.leave_unsaved)

@@ -1,22 +1,23 @@
-"""What a Skipper adds to its app: two tasks, and a thread in each worker."""
+"""This module adds Skipper's two tasks to an app, and its bootsteps to each worker."""
 
 import threading
 import time
 from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from celery import bootsteps
-from celery.app.annotations import MapAnnotation
 from celery.concurrency import prefork, solo
-from celery.worker import state
 
+from skipper_celery import celery_internals
+from skipper_celery.hosts import Peer
 from skipper_celery.worker import batches, housekeeping, interrupts, retimer, spawning
 from skipper_celery.worker.batches import Batch
+from skipper_celery.worker.messages import PROBE_TASK, WAKE_TASK
 from skipper_celery.worker.proxy_heartbeat import ProxyHeartbeat
 from skipper_celery.worker.quarantine import Quarantine
 from skipper_celery.worker.reconnecting import ReconnectStep
 from skipper_celery.worker.sweeper import Sweeper
-from skipper_celery.worker.waker import PROBE_TASK, WAKE_TASK, CeleryWaker
+from skipper_celery.worker.waker import CeleryWaker
 from skipper_engine import forks
 from skipper_engine.clock import SECOND
 from skipper_engine.definitions.action import ACTIONS
@@ -27,10 +28,6 @@ from skipper_engine.execution.executor import execute
 from skipper_engine.host.engine import Engine
 from skipper_engine.logs import log
 
-if TYPE_CHECKING:
-    from skipper_celery.skipper import Skipper
-
-
 # How far ahead of this machine's clock a sender's may be before its wake-up has to be sent again.
 _SKEW = SECOND // 4
 # Set in a worker that takes several turns at once in one process.
@@ -39,7 +36,7 @@ _quarantine: Quarantine | None = None
 _cache = Cache()
 
 
-def install(skipper: "Skipper") -> None:
+def install(skipper: housekeeping.Purgeable) -> None:
     app = skipper.app
     is_first = "skipper" not in vars(app)
     app.skipper = skipper
@@ -85,14 +82,16 @@ def install(skipper: "Skipper") -> None:
 
 
 def _annotate_by_name(task: Any) -> None:
-    """An annotation for every task, such as a rate limit, would apply to all runs together."""
-    for annotation in task.app.annotations:
-        if isinstance(annotation, MapAnnotation):
-            for name, value in annotation.get(task.name, {}).items():
-                if name.startswith("@"):
-                    task.add_around(name[1:], value)
-                else:
-                    setattr(task, name, value)
+    """Apply only the annotations that name this task.
+
+    One for every task, such as a rate limit, would apply to all runs together.
+    """
+    for annotation in celery_internals.annotations_by_name(task):
+        for name, value in annotation.items():
+            if name.startswith("@"):
+                task.add_around(name[1:], value)
+            else:
+                setattr(task, name, value)
 
 
 def _wake(engine: Engine, id: str) -> None:
@@ -107,12 +106,12 @@ def _wake(engine: Engine, id: str) -> None:
             raise
 
 
-def _sweeper(skipper: "Skipper") -> Sweeper:
+def _sweeper(skipper: Peer) -> Sweeper:
     return cast(CeleryWaker, skipper.engine.waker).sweeper
 
 
 class PoolStep(bootsteps.StartStopStep):  # type: ignore[misc]
-    """Fits Skipper to the worker's kind of pool."""
+    """This bootstep fits Skipper to the worker's kind of pool."""
 
     requires = ("celery.worker.components:Pool",)
 
@@ -127,13 +126,13 @@ class PoolStep(bootsteps.StartStopStep):  # type: ignore[misc]
         interrupts.follow_hard_limits(worker.pool)
         if self._proxy:
             return self._proxy.start()
-        interrupts.follow_cold_shutdowns(worker)
+        celery_internals.announce_cold_shutdowns_early(worker)
         if not isinstance(worker.pool, solo.TaskPool):
             _quarantine = _quarantine or Quarantine()
 
 
 class SweeperStep(bootsteps.StartStopStep):  # type: ignore[misc]
-    """A thread, because the worker's own timer stalls under the solo pool."""
+    """This bootstep runs the sweeper in a thread, as the worker's timer stalls in the solo pool."""
 
     requires = ("celery.worker.components:Pool",)
 
@@ -161,7 +160,7 @@ class SweeperStep(bootsteps.StartStopStep):  # type: ignore[misc]
 
     def _run(self, worker: Any, stopping: threading.Event) -> None:
         hurried, pause = False, 0.0
-        roll_call = housekeeping.RollCall(worker.app.skipper.engine, self._sweeper.interval)
+        reporter = housekeeping.QueueReporter(worker.app.skipper.engine, self._sweeper.interval)
         while not stopping.wait(pause):
             consumer = worker.consumer.task_consumer
             queues = sorted(queue.name for queue in consumer.queues) if consumer else []
@@ -174,9 +173,9 @@ class SweeperStep(bootsteps.StartStopStep):  # type: ignore[misc]
                         self._sweeper.hurry_stalled(queues)
                         retimer.start(worker.app.skipper.engine, queues, stopping)
                         hurried = True
-                    idle = len(state.reserved_requests) < worker.pool.num_processes
+                    idle = celery_internals.reserved_task_count() < worker.pool.num_processes
                     self._sweeper.sweep(queues, idle)
-                    roll_call.answer(queues)
+                    reporter.report(queues)
             except StoreError as error:
                 log.warning("The sweep failed, and will be repeated. %s", error)
             except Exception:

@@ -1,12 +1,16 @@
-"""Two troubles with a broker that would end a worker, and after which it now connects again."""
+"""This module has a worker reconnect after two broker errors that would otherwise end it."""
 
 from typing import Any
 
 from celery import bootsteps
 from sqlalchemy.exc import IntegrityError
 
+from skipper_celery import celery_internals
+
 
 class ReconnectStep(bootsteps.StartStopStep):  # type: ignore[misc]
+    """This bootstep works around one error of the SQL broker, and one of Redis."""
+
     requires = ("celery.worker.consumer.connection:Connection",)
 
     def __init__(self, consumer: Any, **options: Any) -> None:
@@ -26,6 +30,6 @@ class ReconnectStep(bootsteps.StartStopStep):  # type: ignore[misc]
 
         def collect_for_good(*args: Any, **kwargs: Any) -> None:
             collect(*args, **kwargs)
-            connection._default_channel = None
+            celery_internals.forget_channel(connection)
 
         connection.collect = collect_for_good

@@ -1,0 +1,352 @@
+"""A handle names one run, and is how everything outside the run deals with it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from datetime import datetime
+from typing import (
+    Any,
+    Concatenate,
+    Generic,
+    ParamSpec,
+    Self,
+    TypeVar,
+    cast,
+    overload,
+)
+
+from skipper_celery import hosts
+from skipper_celery.client.aio import AsyncHandle
+from skipper_celery.client.protocols import Runs, Starts
+from skipper_celery.client.receipts import Receipt
+from skipper_celery.client.sender import Sender
+from skipper_celery.hosts import Host
+from skipper_engine import context
+from skipper_engine.client import repairs, starting, views
+from skipper_engine.client.repairs import Signer
+from skipper_engine.client.timeline import HistoryEntry, Timeline, unused_signals
+from skipper_engine.client.views import RunInfo
+from skipper_engine.clock import Duration, instant, nanos, positive_nanos
+from skipper_engine.codec.values import ValueCodec
+from skipper_engine.definitions.future import Future
+from skipper_engine.definitions.workflow import WORKFLOWS, Definition
+from skipper_engine.errors import DefinitionError
+from skipper_engine.execution.execution import current_execution, execution_for
+from skipper_engine.execution.futures import ChildFuture
+from skipper_engine.history.documents import SignalBody
+from skipper_engine.host.engine import Engine
+from skipper_engine.limits import checked_name
+from skipper_engine.runs import cancelling, reading
+from skipper_engine.runs.creating import StartOptions
+from skipper_engine.status import FINAL
+from skipper_engine.steps import other_runs
+from skipper_engine.steps.children import StartChild
+from skipper_engine.store.rows import Run
+
+P = ParamSpec("P")
+R = TypeVar("R")
+V = TypeVar("V")
+W_co = TypeVar("W_co", covariant=True)
+
+_NO_OPTIONS = StartOptions()
+
+
+class Handle(Generic[W_co]):
+    """A handle starts, signals, reads, cancels and repairs one run.
+
+    Making one does no I/O. In workflow code its calls are recorded, so that a replay doesn't repeat
+    them.
+    """
+
+    _workflow_type: W_co
+    _entry_type: W_co
+
+    def __init__(
+        self,
+        definition: Definition | None,
+        id: str | None,
+        options: StartOptions | None = None,
+        host: Host | None = None,
+    ) -> None:
+        self.id = hosts.new_run_id() if id is None else checked_name("A run's id", id)
+        self._is_named = id is not None
+        self._definition = definition
+        self._workflow = definition.name if definition else None
+        self._options = options or _NO_OPTIONS
+        self._preferred = host or hosts.named()
+        self._once: str | None = None
+        self._by: str | None = None
+        self._sender = Sender([self.id])
+
+    @property
+    def aio(self) -> AsyncHandle[W_co]:
+        """This handle has the same calls as coroutines."""
+        return AsyncHandle(self)
+
+    def start(self: Starts[V, P], *args: P.args, **kwargs: P.kwargs) -> "Handle[V]":
+        """Store the run for a worker. The same id and input again does nothing."""
+        return cast("Handle[V]", self)._start(args, kwargs, inline=False)
+
+    def start_inline(self: Starts[V, P], *args: P.args, **kwargs: P.kwargs) -> "Handle[V]":
+        """Store the run, and execute it in this process until it ends or first parks."""
+        return cast("Handle[V]", self)._start(args, kwargs, inline=True)
+
+    def result(self: "Handle[Runs[..., R]]", timeout: Duration | None = None) -> R:
+        """Wait for the end. Raises RunFailed, RunCancelled, RunBlocked or TimeoutError."""
+        if here := current_execution():
+            if timeout is not None:
+                here.refuse("In workflow code result() takes no timeout. Give the child timeout=.")
+            if child := self.__skipper_future__():
+                return cast(R, child.result())
+            return cast(
+                R, here.ask(other_runs.await_run(self.id, self._workflow, self._result_codec()))
+            )
+        host = self._host("result")
+        self._sender.refuse_uncommitted(host.engine, "result()")
+        # Not on the caller's connection, whose snapshot may never show the end.
+        run = reading.fetch(host.engine.store, self.id, self._workflow)
+
+        def is_over() -> bool:
+            nonlocal run
+            seen = reading.header(host.engine.store, self.id)
+            if (seen.uid, seen.revision) != (run.uid, run.revision) and _is_over(seen):
+                run = reading.fetch(host.engine.store, self.id, self._workflow)
+            return _is_over(run)
+
+        limit = None if timeout is None else nanos("timeout", timeout)
+        if not _is_over(run) and not host.wait_for(is_over, limit):
+            now = views.describe(reading.fetch(host.engine.store, self.id, self._workflow))
+            why = now.reason or (now.waiting_for and f"It waits for {now.waiting_for}.")
+            raise TimeoutError(f"Run {self.id!r} is still {now.status}. {why or ''}".rstrip())
+        return cast(R, reading.result(run))
+
+    @overload
+    def signal(
+        self: "Handle[V]",
+        method: Callable[Concatenate[V, P], R],
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> Receipt[R]: ...
+
+    @overload
+    def signal(self, method: str, /, *args: Any, **kwargs: Any) -> Receipt[Any]: ...
+
+    def signal(self, method: Any, /, *args: Any, **kwargs: Any) -> Receipt[Any]:
+        """Store a signal, for the run to apply at a wait. Raises RunNotFound or RunFinished."""
+        definition = self._known_definition("signal")
+
+        def mail() -> tuple[str, bytes]:
+            name, signature = definition.method("signal", method)
+            return name, signature.encode(args, kwargs)
+
+        return self._post(definition, mail)
+
+    @overload
+    def query(
+        self: "Handle[V]",
+        method: Callable[Concatenate[V, P], R],
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> R: ...
+
+    @overload
+    def query(self, method: str, /, *args: Any, **kwargs: Any) -> Any: ...
+
+    def query(self, method: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Call a query on the saved state fields, in this process."""
+        definition = self._known_definition("query")
+        name, signature = definition.method("query", method)
+        return self._read(
+            name, lambda run: reading.query(run, definition, name, args, kwargs), signature.result
+        )
+
+    def cancel(self, reason: str = "", compensate: bool = True, *, force: bool = False) -> None:
+        """Have the run raise Cancelled at its next durable call, and then undo its actions.
+
+        `force` goes straight to the undos, even if the outcome of an action is unknown.
+        """
+        request = (str(reason), bool(compensate), bool(force))
+        if here := current_execution():
+            here.ask(other_runs.cancel_run(self.id, self._workflow, *request))
+            return
+        engine = (host := self._host("cancel")).engine
+        if not compensate and self._definition is None:
+            cancelling.refuse_if_delayed(self._fetch(host))
+        store, wake = self._sender.open(engine)
+        now = engine.clock.now()
+        wake(cancelling.cancel(store, self.id, self._workflow, now, *request, self._by))
+
+    def once(self, key: str) -> Self:
+        """Return a handle whose signal does nothing if the run, even an ended one, saw this key."""
+        other = copy(self)
+        other._once = checked_name("A once key", key)
+        return other
+
+    def by(self, who: str) -> Self:
+        """Return a handle whose signals, cancels and repairs the history credits to `who`."""
+        other = copy(self)
+        other._by = checked_name("Who did it", who)
+        return other
+
+    def using(self, session_or_connection: Any) -> Self:
+        """Return a handle whose `start`, `signal` and `cancel` join that transaction."""
+        other = copy(self)
+        other._sender = Sender([self.id], session_or_connection)
+        return other
+
+    def describe(self) -> RunInfo:
+        return views.describe(self._fetch(self._host("describe")))
+
+    def history(self) -> list[HistoryEntry]:
+        return list(self.timeline())
+
+    def timeline(self) -> Sequence[HistoryEntry]:
+        """Return the history for paging. It is decoded only where it is indexed or sliced."""
+        host = self._host("history")
+        return Timeline(host.engine.store, self._fetch(host))
+
+    def unused_signals(self) -> list[HistoryEntry]:
+        """Return the signals and events that the run has not applied, even if it has ended."""
+        host = self._host("unused_signals")
+        return unused_signals(host.engine.store, self._fetch(host))
+
+    def fields(self) -> dict[str, Any]:
+        """Return the saved state fields. What today's code can't read comes as plain data."""
+        return views.fields(self._fetch(self._host("fields")))
+
+    def retry(self, *, step: str | None = None) -> None:
+        """Try a blocked or retrying run now. Its stuck action gets fresh attempts, with its key.
+
+        With `step`, from `describe().step`, it raises RunConflict if the run has moved on.
+        """
+        repairs.retry(self._for_repair("retry"), self.id, self._workflow, Signer(self._by), step)
+
+    def resolve(self, value: Any = None, *, step: str | None = None) -> None:
+        """Record `value` as the result of the stuck action, which then doesn't run again.
+
+        With `step`, from `describe().step`, it raises RunConflict if the run has moved on.
+        """
+        repairs.resolve(
+            self._for_repair("resolve"), self.id, self._workflow, value, Signer(self._by), step
+        )
+
+    def discard(self, signal: Receipt[Any] | int) -> None:
+        """Drop an unapplied signal, given its receipt or its number."""
+        if isinstance(signal, Receipt) and signal.run_id == self.id:
+            signal = signal.number
+        if type(signal) is not int:
+            raise TypeError(
+                "discard takes a receipt from this run, or a signal's number as in "
+                f"describe().signal, not {signal!r}."
+            )
+        repairs.discard(
+            self._for_repair("discard"), self.id, self._workflow, signal, Signer(self._by)
+        )
+
+    def __repr__(self) -> str:
+        return f"<{self._workflow or 'run'} {self.id!r}>"
+
+    def _host(self, call: str) -> Host:
+        context.current().allow_io(f"{call}() on a run's handle")
+        return hosts.current(self._preferred)
+
+    def _for_repair(self, call: str) -> Engine:
+        """Return the engine, unless a repair would wait for the caller's own lock on the row."""
+        engine = self._host(call).engine
+        self._sender.refuse_uncommitted(engine, f"{call}()")
+        return engine
+
+    def _fetch(self, host: Host) -> Run:
+        return reading.fetch(self._sender.reads(host.engine), self.id, self._workflow)
+
+    def __skipper_future__(self) -> Future[Any] | None:
+        step = execution_for("gather, first or as_completed").program.children.get(self.id)
+        return ChildFuture(step, self._result_codec()) if step else None
+
+    def _result_codec(self) -> ValueCodec:
+        return self._definition.signature.result if self._definition else ValueCodec("result")
+
+    def _known_definition(self, call: str) -> Definition:
+        """An untyped handle has to look its workflow up, which workflow code may not do."""
+        return self._definition or reading.definition_of(self._fetch(self._host(call)))
+
+    def _read(self, what: str, look: Callable[[Run], Any], codec: ValueCodec) -> Any:
+        if here := current_execution():
+            return here.ask(other_runs.read_run(self.id, self._workflow, what, look, codec))
+        return look(self._fetch(self._host(what)))
+
+    def _post(self, definition: Definition, mail: Callable[[], tuple[str, bytes]]) -> Receipt[Any]:
+        def sealed(trace: str | None = None) -> tuple[str, bytes]:
+            name, stored = mail()
+            return name, SignalBody(arguments=stored, by=self._by, trace=trace).seal()
+
+        if here := current_execution():
+            delivery = here.ask(other_runs.SendSignal(definition, self.id, self._once, sealed))
+            return Receipt(self._preferred, self.id, delivery, definition, self._sender)
+        host = self._host("signal")
+        name, body = sealed(host.engine.observer.trace())
+        store, wake = self._sender.open(host.engine)
+        now = host.engine.clock.now()
+        delivery = store.inboxes.signal(
+            self.id, definition.name, name, body, self._once, now, name in definition.interjecting
+        )
+        wake(delivery.wake)
+        return Receipt(host, self.id, delivery, definition, self._sender)
+
+    def _start(self, args: tuple[Any, ...], kwargs: dict[str, Any], inline: bool) -> Self:
+        definition, options = self._definition, self._options
+        if definition is None:
+            raise DefinitionError("Start a run from its workflow: X.handle(id).start(...).")
+
+        def encode() -> bytes:
+            WORKFLOWS.check_current(definition.name, definition)
+            return definition.signature.encode(args, kwargs)
+
+        if (here := current_execution()) and not inline:
+            self.id = here.ask(StartChild(definition, self.id, self._is_named, options, encode))
+            return self
+        engine, input = self._host("start_inline" if inline else "start").engine, encode()
+        if inline:
+            self._sender.refuse_inline(engine)
+        if inline and not options.countdown and options.eta is None:
+            starting.start_inline(engine, definition, self.id, options, input)
+        else:
+            store, wake = self._sender.open(engine)
+            wake(starting.start(engine, store.runs, definition, self.id, options, input))
+        return self
+
+
+def _is_over(run: Any) -> bool:
+    return run.status in FINAL or reading.needs_a_person(run)
+
+
+def start_options(
+    queue: str | None,
+    countdown: Duration | None,
+    eta: datetime | None,
+    timeout: Duration | None,
+    tags: Mapping[str, str] | None,
+    undo_with_parent: bool = True,
+) -> StartOptions:
+    if countdown is not None and eta is not None:
+        raise ValueError("Give a run a countdown or an eta, not both.")
+    if (queue, countdown, eta, timeout, tags) == (None,) * 5 and undo_with_parent:
+        return _NO_OPTIONS
+    return StartOptions(
+        queue=None if queue is None else checked_name("queue", queue),
+        countdown=0 if countdown is None else nanos("countdown", countdown),
+        eta=None if eta is None else instant("eta", eta),
+        timeout=None if timeout is None else positive_nanos("timeout", timeout),
+        tags=checked_tags(tags),
+        undo_with_parent=undo_with_parent,
+    )
+
+
+def checked_tags(tags: Mapping[str, str] | None) -> dict[str, str]:
+    if not isinstance(tags, Mapping | None):
+        raise TypeError(f"tags must be a dict, such as {{'order': '42'}}, not {tags!r}.")
+    return {
+        checked_name("A tag's name", name): checked_name(f"The tag {name!r}", value)
+        for name, value in (tags or {}).items()
+    }

@@ -1,0 +1,138 @@
+"""A machine's handle adds events, states and diagrams to the calls of an ordinary one."""
+
+from enum import Enum
+from functools import partial
+from typing import Any, Generic, Self, TypeVar, cast, overload
+
+from skipper_celery.client.aio import AsyncHandle, AsyncReceipt, in_thread
+from skipper_celery.client.handles import Handle
+from skipper_celery.client.receipts import Receipt
+from skipper_engine.client import machine_history, machine_snapshot
+from skipper_engine.client.machine_history import MachineHistory
+from skipper_engine.client.machine_snapshot import Snapshot
+from skipper_engine.errors import DefinitionError
+from skipper_engine.machine import diagrams
+from skipper_engine.machine.definition import MachineDefinition
+from skipper_engine.machine.events import Event
+from skipper_engine.machine.position import Position
+from skipper_engine.machine.transitions import EventResult
+from skipper_engine.store.rows import EVENT_MARK
+
+S = TypeVar("S", bound=Enum)
+E = TypeVar("E", bound=Event)
+I = TypeVar("I")  # noqa: E741
+M_co = TypeVar("M_co", covariant=True)
+
+
+class AsyncMachineHandle(AsyncHandle[M_co], Generic[M_co, S, E, I]):
+    """This handle has the calls of a `MachineHandle` as coroutines."""
+
+    @overload  # type: ignore[override]
+    async def start(self, input: I) -> Self: ...
+
+    @overload
+    async def start(
+        self: "AsyncMachineHandle[M_co, S, E, None]",
+    ) -> "AsyncMachineHandle[M_co, S, E, None]": ...
+
+    async def start(self, *args: Any, **kwargs: Any) -> Any:
+        await in_thread(self.sync.start, *args, **kwargs)
+        return self
+
+    @overload  # type: ignore[override]
+    async def start_inline(self, input: I) -> Self: ...
+
+    @overload
+    async def start_inline(
+        self: "AsyncMachineHandle[M_co, S, E, None]",
+    ) -> "AsyncMachineHandle[M_co, S, E, None]": ...
+
+    async def start_inline(self, *args: Any, **kwargs: Any) -> Any:
+        await in_thread(self.sync.start_inline, *args, **kwargs)
+        return self
+
+    async def send(self, event: E) -> AsyncReceipt[EventResult[S]]:
+        return AsyncReceipt(await in_thread(self.sync.send, event))
+
+    async def state(self) -> S:
+        return cast(S, await in_thread(self.sync.state))
+
+    async def is_terminal(self) -> bool:
+        return bool(await in_thread(self.sync.is_terminal))
+
+    async def snapshot(self) -> Snapshot[S, E]:
+        return cast(Snapshot[S, E], await in_thread(self.sync.snapshot))
+
+    async def mermaid(self) -> str:
+        return str(await in_thread(self.sync.mermaid))
+
+
+class MachineHandle(Handle[M_co], Generic[M_co, S, E, I]):
+    """A machine handle names one run of a state machine, sends it events and reads its state."""
+
+    @property
+    def aio(self) -> AsyncMachineHandle[M_co, S, E, I]:
+        return AsyncMachineHandle(self)
+
+    @overload  # type: ignore[override]
+    def start(self, input: I) -> Self: ...
+
+    @overload
+    def start(self: "MachineHandle[M_co, S, E, None]") -> "MachineHandle[M_co, S, E, None]": ...
+
+    def start(self, *args: Any, **kwargs: Any) -> Any:
+        """Validate the machine for this input, and store the run for a worker."""
+        return self._start(args, kwargs, inline=False)
+
+    @overload  # type: ignore[override]
+    def start_inline(self, input: I) -> Self: ...
+
+    @overload
+    def start_inline(
+        self: "MachineHandle[M_co, S, E, None]",
+    ) -> "MachineHandle[M_co, S, E, None]": ...
+
+    def start_inline(self, *args: Any, **kwargs: Any) -> Any:
+        return self._start(args, kwargs, inline=True)
+
+    def send(self, event: E) -> Receipt[EventResult[S]]:
+        """Store an event. The receipt's `result()` has its outcome and the state it led to."""
+        definition = self._machine("send")
+
+        def mail() -> tuple[str, bytes]:
+            name, stored = definition.vocabulary.encode(event)
+            return EVENT_MARK + name, stored
+
+        return self._post(definition, mail)
+
+    def state(self) -> S:
+        """Return the state that was last saved. It reads one row, and replays nothing."""
+        definition = self._machine("state")
+        look = partial(machine_snapshot.current_state, definition=definition)
+        return cast(S, self._read("state", look, definition.signature.result))
+
+    def is_terminal(self) -> bool:
+        here = Position.saved_in(self._fetch(self._host("is_terminal")).state)
+        return here is not None and here.terminal
+
+    def snapshot(self) -> Snapshot[S, E]:
+        host = self._host("snapshot")
+        run = self._fetch(host)
+        return machine_history.snapshot(
+            self._sender.reads(host.engine), run, self._machine("snapshot")
+        )
+
+    def chronicle(self) -> MachineHistory | None:
+        """Return the history for paging, or None if the run is no machine. It needs no code."""
+        host = self._host("chronicle")
+        return machine_history.for_display(self._sender.reads(host.engine), self._fetch(host))
+
+    def mermaid(self) -> str:
+        """Return a diagram of the transitions that this run has made."""
+        return diagrams.of_run(self.snapshot()).mermaid()
+
+    def _machine(self, call: str) -> MachineDefinition:
+        definition = self._known_definition(call)
+        if not isinstance(definition, MachineDefinition):
+            raise DefinitionError(f"Run {self.id!r} is not a state machine.")
+        return definition

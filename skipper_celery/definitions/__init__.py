@@ -1,0 +1,1 @@
+"""With these decorators and base classes, an app declares actions, workflows and machines."""
