@@ -3,6 +3,8 @@
 import random
 
 import pytest
+import sqlalchemy as sa
+from sqlalchemy.engine.interfaces import CacheStats
 
 import skipper_celery as sk
 from skipper_celery.testing import Harness
@@ -67,6 +69,19 @@ def test_an_inline_run(database_url, make_skipper, messages, mode, actions, undo
     assert len(seen) == expected
     assert messages == []
     assert run.result(0) == sum(range(actions))
+
+
+def test_a_claim_is_compiled_only_once(store):
+    assert store.runs.claim("r", 1, 2) is None
+    seen = []
+
+    @sa.event.listens_for(store.database.engine, "before_cursor_execute")
+    def note(connection, cursor, statement, parameters, context, many):
+        if statement.startswith("UPDATE"):
+            seen.append(context.cache_hit)
+
+    assert store.runs.claim("r", 3, 4) is None
+    assert seen == [CacheStats.CACHE_HIT]
 
 
 def test_mariadb_itself_counts_no_more(mariadb_url, make_skipper):

@@ -1,4 +1,8 @@
-"""Writes that are compiled once. SQLAlchemy's work on each would cost as much as the server's."""
+"""The store's most frequent writes, compiled once and then sent straight to the driver.
+
+On PostgreSQL, an inline run of five actions takes 10% longer without the bare cursor, and 22%
+longer with SQLAlchemy's cached statements. The price is that only `Exact` columns are converted.
+"""
 
 import logging
 from collections.abc import Callable, Mapping, Sequence

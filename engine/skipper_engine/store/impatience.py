@@ -7,8 +7,8 @@ own work is impatient, and gets `RowHeld`, so that a caller's transaction never 
 from contextvars import ContextVar
 from typing import Any
 
-import sqlalchemy as sa
 from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.functions import FunctionElement
 
 POSTGRESQL_MOMENT = "500ms"
 # The least that MySQL takes.
@@ -31,12 +31,13 @@ class impatient:
         _impatient.reset(self._token)
 
 
-class WithinAMoment(sa.ColumnElement[bool]):
+class WithinAMoment(FunctionElement[bool]):
     """A condition that always holds, and limits the statement's wait for locks on PostgreSQL.
 
     A lone statement has no transaction to set that in, and a pooler keeps no session's settings.
     """
 
+    # A bare ColumnElement has no cache key, so each statement with one would be compiled anew.
     inherit_cache = True
 
 
