@@ -10,9 +10,9 @@ from skipper_celery.receipts import Receipt
 from skipper_celery.skipper import Skipper
 from skipper_celery.workflows import Workflow, workflow
 from skipper_engine.client.checking import ReplayReport
-from skipper_engine.client.finding import RunList, RunPage
 from skipper_engine.client.machine_snapshot import Snapshot
 from skipper_engine.client.overview import Overview
+from skipper_engine.client.run_lists import RunList, RunPage
 from skipper_engine.client.timeline import HistoryEntry
 from skipper_engine.client.views import RunInfo
 from skipper_engine.codec.failures import Failure

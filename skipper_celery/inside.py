@@ -7,7 +7,7 @@ from typing import Any, cast
 from skipper_engine import context
 from skipper_engine.codec import blob, failures
 from skipper_engine.codec.values import ValueCodec
-from skipper_engine.definitions import verdicts
+from skipper_engine.definitions import error_kinds
 from skipper_engine.definitions.workflow import Definition
 from skipper_engine.errors import CodecError, RunFinished, RunNotFound, SkipperError, StoreError
 from skipper_engine.execution.execution import Flow
@@ -18,7 +18,7 @@ from skipper_engine.runs import cancelling, reading
 from skipper_engine.runs.creating import StartOptions
 from skipper_engine.status import FINAL
 from skipper_engine.steps import calls, children, joins
-from skipper_engine.store.impatience import impatient
+from skipper_engine.store.lock_waits import impatient
 from skipper_engine.store.rows import EVENT_MARK, Delivery, Run
 from skipper_engine.turn.halts import Block
 
@@ -148,7 +148,7 @@ def _poll(
         except (StoreError, CodecError):
             raise
         except SkipperError as error:
-            is_deliberate = verdicts.is_deliberate(error, flow.fail_on, verdicts.BUGS)
+            is_deliberate = error_kinds.is_deliberate(error, flow.fail_on, error_kinds.BUGS)
             return StepOutcome.FAILED if is_deliberate else StepOutcome.UNEXPECTED, failures.encode(
                 error
             )

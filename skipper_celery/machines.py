@@ -131,7 +131,7 @@ class MachineHandle(Handle[M_co], Generic[M_co, S, E, I]):
 
     def mermaid(self) -> str:
         """A diagram of the transitions that this run has made."""
-        return diagrams.of_run(self.snapshot()).mermaid()
+        return machine_history.diagram_of(self.snapshot()).mermaid()
 
     def _machine(self, call: str) -> MachineDefinition:
         definition = self._known_definition(call)

@@ -6,13 +6,13 @@ from typing import Any
 
 from skipper_celery.frameworks import Framework
 from skipper_engine.clock import SECOND, positive_nanos
+from skipper_engine.definitions.error_kinds import Classes, fail_on_of
 from skipper_engine.definitions.policies import (
     CheckpointMode,
     Retry,
     checkpoint_mode_of,
     retry_of,
 )
-from skipper_engine.definitions.verdicts import Classes, fail_on_of
 from skipper_engine.errors import ConfigurationError, did_you_mean
 from skipper_engine.host.engine import Policy
 from skipper_engine.host.observer import Observer

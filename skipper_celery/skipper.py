@@ -23,8 +23,8 @@ from skipper_celery.worker.interrupts import CeleryInterrupts
 from skipper_celery.worker.waker import CeleryWaker
 from skipper_engine import context
 from skipper_engine.clock import SECOND, Duration, positive_nanos
+from skipper_engine.definitions.error_kinds import FailOn
 from skipper_engine.definitions.policies import CheckpointMode, Retry
-from skipper_engine.definitions.verdicts import FailOn
 from skipper_engine.errors import ConfigurationError
 from skipper_engine.execution.cache import Resting
 from skipper_engine.execution.draining import run_due

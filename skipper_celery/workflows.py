@@ -10,9 +10,9 @@ from skipper_celery.canvas.calling import AsTask
 from skipper_celery.handles import Handle, start_options
 from skipper_celery.shapes import Runs
 from skipper_engine.clock import Duration
+from skipper_engine.definitions.error_kinds import FailOn
 from skipper_engine.definitions.functions import check_plain_function
 from skipper_engine.definitions.policies import CheckpointMode
-from skipper_engine.definitions.verdicts import FailOn
 from skipper_engine.definitions.workflow import WORKFLOWS, Definition, Options
 
 P = ParamSpec("P")

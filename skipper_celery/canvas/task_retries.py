@@ -11,8 +11,8 @@ from celery import Task, exceptions
 from celery.utils.time import maybe_iso8601, maybe_make_aware
 
 from skipper_engine.clock import instant, nanos
+from skipper_engine.definitions.error_kinds import BUGS
 from skipper_engine.definitions.policies import Retry
-from skipper_engine.definitions.verdicts import BUGS
 from skipper_engine.errors import NonRetryableError
 
 _OVERRIDE = "override_max_retries"

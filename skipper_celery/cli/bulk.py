@@ -12,7 +12,7 @@ from skipper_celery.cli.base import Exit, Function
 from skipper_celery.cli.choosing import Target
 from skipper_celery.machines import MachineHandle
 from skipper_celery.skipper import Skipper
-from skipper_engine.client.finding import RunList
+from skipper_engine.client.run_lists import RunList
 from skipper_engine.errors import (
     RunFinished,
     RunNotFound,

@@ -10,8 +10,8 @@ from skipper_celery.machines import MachineHandle
 from skipper_engine import context
 from skipper_engine.client import checking, overview, pausing
 from skipper_engine.client.checking import ReplayReport
-from skipper_engine.client.finding import RunList
 from skipper_engine.client.overview import Overview
+from skipper_engine.client.run_lists import RunList
 from skipper_engine.clock import Duration, instant, nanos
 from skipper_engine.definitions.action import action_of
 from skipper_engine.errors import did_you_mean

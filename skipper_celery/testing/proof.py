@@ -14,7 +14,7 @@ from skipper_celery.testing.determinism import Watch
 from skipper_engine import context
 from skipper_engine.client import views
 from skipper_engine.codec import failures
-from skipper_engine.definitions.verdicts import BUGS
+from skipper_engine.definitions.error_kinds import BUGS
 from skipper_engine.history.log import History
 from skipper_engine.history.records import Attempt, key_of
 from skipper_engine.history.steps import SUCCEEDED

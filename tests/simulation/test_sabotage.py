@@ -7,7 +7,7 @@ import pytest
 import skipper_celery as sk
 from skipper_celery.worker.sweeper import Sweeper
 from skipper_engine import primitives
-from skipper_engine.definitions import network, verdicts
+from skipper_engine.definitions import error_kinds, network
 from skipper_engine.execution import compensation, ending, methods
 from skipper_engine.execution.execution import Flow
 from skipper_engine.history.documents import SignalOutcome
@@ -91,7 +91,7 @@ def lost_replies_leave_no_doubt(patch):
 
 
 def every_error_is_deliberate(patch):
-    patch.setattr(verdicts, "is_deliberate", lambda *args: True)
+    patch.setattr(error_kinds, "is_deliberate", lambda *args: True)
 
 
 def network_trouble_is_not_retried(patch):

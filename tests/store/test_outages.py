@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from skipper_engine.errors import RowHeld, StoreError, StoreUnavailable
 from skipper_engine.store.app_transactions import CallerTransaction
-from skipper_engine.store.impatience import impatient
+from skipper_engine.store.lock_waits import impatient
 from skipper_engine.store.rows import Word, Write
 from tests.store.helpers import add, fill, new_run, send, sql
 

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from skipper_engine.errors import StoreError
 from skipper_engine.store import connections, database, watchdog
 from skipper_engine.store.app_transactions import CallerTransaction
-from skipper_engine.store.impatience import impatient
+from skipper_engine.store.lock_waits import impatient
 from skipper_engine.store.sessions import IDLE_SECONDS
 from tests.store.helpers import add, send
 from tests.support import eventually

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from skipper_engine.client.finding import RunList
+from skipper_engine.client.run_lists import RunList
 from skipper_engine.history.documents import Repair, Start
 from skipper_engine.history.log import History
 from skipper_engine.history.records import UNDO, Attempt, StepOutcome, key_of

@@ -27,10 +27,10 @@ from skipper_engine.history.documents import Start
 from skipper_engine.history.log import History
 from skipper_engine.machine import diagrams, encoding
 from skipper_engine.machine.definition import MachineDefinition
-from skipper_engine.machine.diagrams import Diagram, Move
+from skipper_engine.machine.diagrams import Diagram, Edge, Move
+from skipper_engine.machine.display_names import ShownEvent, ShownNames
 from skipper_engine.machine.encoding import Entry, Phase
 from skipper_engine.machine.events import Vocabulary
-from skipper_engine.machine.naming import ShownEvent, ShownNames
 from skipper_engine.machine.position import TIMEOUT, Position
 from skipper_engine.machine.transitions import Trigger
 from skipper_engine.status import FINAL
@@ -211,6 +211,29 @@ def for_display(store: Tables, run: Run) -> MachineHistory | None:
         if Position.saved_in(run.state):
             return MachineHistory(store, run, None, ShownNames(None))
     return None
+
+
+def diagram_of(snapshot: Snapshot[Any, Any]) -> Diagram:
+    """The transitions that the run made, numbered in order, and the state that it is in."""
+    numbers: dict[Move, list[int]] = {}
+    made = (record for record in snapshot.transition_history if record.to_state is not None)
+    for number, record in enumerate(made):
+        is_event = record.trigger is Trigger.EVENT
+        cause = type(record.event).__name__ if is_event else record.trigger.lower()
+        source, target = (getattr(s, "name", None) for s in (record.from_state, record.to_state))
+        numbers.setdefault(Move(source, target, cause), []).append(number)
+    edges = [Edge(move, _label(move, times), len(times)) for move, times in numbers.items()]
+    current = snapshot.current_state.name
+    states = [*(move.target for move in numbers if move.target is not None), current]
+    return Diagram(list(dict.fromkeys(states)), [*edges], current)
+
+
+def _label(move: Move, numbers: list[int]) -> str:
+    if move.source is None:
+        return ""
+    if len(numbers) > 4:
+        return f"{move.cause} ({len(numbers)} times, {numbers[0]} to {numbers[-1]})"
+    return f"{move.cause} ({', '.join(map(str, numbers))})"
 
 
 def _has_entered(entry: Entry) -> bool:

@@ -8,8 +8,8 @@ from datetime import datetime
 from itertools import islice
 
 from skipper_engine.client import views
-from skipper_engine.client.finding import RunList
 from skipper_engine.client.pausing import Pause, paused
+from skipper_engine.client.run_lists import RunList
 from skipper_engine.client.views import RunInfo
 from skipper_engine.clock import SECOND, to_datetime
 from skipper_engine.host.engine import Engine

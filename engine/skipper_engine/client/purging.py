@@ -13,7 +13,7 @@ from skipper_engine.errors import CodecError
 from skipper_engine.history.documents import Start
 from skipper_engine.runs import keys
 from skipper_engine.status import FINAL
-from skipper_engine.store.deleting import Doomed
+from skipper_engine.store.deleting import Deletable
 from skipper_engine.store.rows import DELAYED, Run
 from skipper_engine.store.store import Store
 
@@ -38,7 +38,7 @@ class Purge:
     ) -> None:
         """With `ended_by`, a family stays unless each of its runs had ended by then."""
         self._deleting = store.deleting
-        self._catalog = store.listing
+        self._listing = store.listing
         self._ended_by = ended_by
         self._dry_run = dry_run
         self._kept = kept
@@ -54,9 +54,9 @@ class Purge:
     def delete(
         self, matching: Iterator[Run], limit: int | None, progress: Callable[[int], object] | None
     ) -> int:
-        doomed, deleted = self._doomed(matching), 0
+        deletable, deleted = self._deletable(matching), 0
         while batch := list(
-            islice(doomed, _BATCH if limit is None else min(_BATCH, limit - deleted))
+            islice(deletable, _BATCH if limit is None else min(_BATCH, limit - deleted))
         ):
             count = len(batch) if self._dry_run else self._deleting.finished(batch)
             deleted += count
@@ -64,7 +64,7 @@ class Purge:
                 progress(count)
         return deleted
 
-    def _doomed(self, matching: Iterator[Run]) -> Iterator[Doomed]:
+    def _deletable(self, matching: Iterator[Run]) -> Iterator[Deletable]:
         while page := list(islice(matching, _BATCH)):
             needed = self._needed(page)
             free = {run.uid: run for run in page if run.uid not in needed}
@@ -109,7 +109,7 @@ class Purge:
         if parent.generation and parent.uid not in self._forgotten:
             self._forgotten[parent.uid] = 0
             with suppress(CodecError):
-                start = Start.read(self._catalog.payload(parent, "start") or b"")
+                start = Start.read(self._listing.payload(parent, "start") or b"")
                 self._forgotten[parent.uid] = start.reports or 0
         return 0 < (child.report or 0) <= self._forgotten.get(parent.uid, 0)
 
@@ -133,7 +133,7 @@ class Purge:
         is_young = self._ended_by is not None and run.updated_at > self._ended_by
         return is_young or run.status not in FINAL
 
-    def _families(self, tops: list[Run]) -> Iterator[Doomed]:
+    def _families(self, tops: list[Run]) -> Iterator[Deletable]:
         """These runs and their descendants, from the bottom up, but for those above an open run."""
         # A family may be deeper than Python's stack, so this keeps a stack of its own.
         stack = [self._level([_Member(run, None) for run in tops])]
@@ -150,7 +150,7 @@ class Purge:
                 elif run.uid not in self._counted:
                     if self._dry_run and (run.parent or run.workflow.startswith(DELAYED)):
                         self._counted.add(run.uid)
-                    yield Doomed(run.id, run.uid, run.parent, _reply_id(run))
+                    yield Deletable(run.id, run.uid, run.parent, _reply_id(run))
 
     def _level(self, members: list[_Member]) -> tuple[list[_Member], Iterator[list[_Member]]]:
         owners = [

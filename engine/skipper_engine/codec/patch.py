@@ -10,8 +10,8 @@ from skipper_engine.codec import diff
 from skipper_engine.codec.blob import pack, unpack
 from skipper_engine.codec.bounds import MOST_ITEMS, cursor, no_range
 from skipper_engine.codec.diff import Patch
-from skipper_engine.codec.imprints import fill, parts_of
 from skipper_engine.codec.layouts import layout_of
+from skipper_engine.codec.object_snapshots import fill, parts_of
 from skipper_engine.codec.pedigrees import Grafting
 from skipper_engine.codec.refusal import Refusal
 from skipper_engine.codec.tags import Tree

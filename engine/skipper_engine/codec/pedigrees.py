@@ -13,7 +13,14 @@ from collections.abc import Mapping
 from copy import copy
 from typing import Any
 
-from skipper_engine.codec.imprints import Imprint, fill, has_parts, keyed, objects_in, parts_of
+from skipper_engine.codec.object_snapshots import (
+    ObjectSnapshot,
+    fill,
+    has_parts,
+    keyed,
+    objects_in,
+    parts_of,
+)
 
 Pedigree = dict[str, Any]
 
@@ -41,15 +48,15 @@ class _Cursor:
 class Ancestry:
     """The fields as they were, by their stored names. It gives the pedigrees of new values."""
 
-    def __init__(self, imprints: Mapping[str, Imprint]) -> None:
-        self._imprints = imprints
-        self._held = {id: held for one in imprints.values() for id, held in one.held.items()}
-        counts = sum((one.appearances for one in imprints.values()), Counter[int]())
+    def __init__(self, snapshots: Mapping[str, ObjectSnapshot]) -> None:
+        self._snapshots = snapshots
+        self._held = {id: held for one in snapshots.values() for id, held in one.held.items()}
+        counts = sum((one.appearances for one in snapshots.values()), Counter[int]())
         # A patch in place would reach such an object once for each place that it has.
         self._shared = {id for id, n in counts.items() if n > 1 and id in self._held}
 
     def pedigree(self, name: str, value: Any) -> Pedigree:
-        return self._of(value, self._imprints[name].value) if has_parts(type(value)) else {}
+        return self._of(value, self._snapshots[name].value) if has_parts(type(value)) else {}
 
     def _of(self, value: Any, usual: Any) -> Pedigree:
         held, found = self._held.get(id(value)), dict[str, Any]()
@@ -66,11 +73,11 @@ class Ancestry:
         return found
 
     def _path_of(self, value: Any) -> list[str]:
-        name = next(name for name, one in self._imprints.items() if id(value) in one.paths)
-        return [name, *self._imprints[name].paths[id(value)]]
+        name = next(name for name, one in self._snapshots.items() if id(value) in one.paths)
+        return [name, *self._snapshots[name].paths[id(value)]]
 
     def _parts_at(self, path: list[str]) -> Any:
-        parts = self._held[id(self._imprints[path[0]].value)][1]
+        parts = self._held[id(self._snapshots[path[0]].value)][1]
         for key in path[1:]:
             parts = self._held[id(_under(parts, key))][1]
         return parts

@@ -20,6 +20,7 @@ from skipper_engine import context, event_loop
 from skipper_engine.clock import Duration, positive_nanos
 from skipper_engine.codec.hints import function_behind, signature_of
 from skipper_engine.codec.signatures import Signature
+from skipper_engine.definitions.error_kinds import FailOn, fail_on_of
 from skipper_engine.definitions.functions import is_lazy, name_of
 from skipper_engine.definitions.policies import (
     CheckpointMode,
@@ -28,7 +29,6 @@ from skipper_engine.definitions.policies import (
     retry_of,
 )
 from skipper_engine.definitions.registry import Registry
-from skipper_engine.definitions.verdicts import FailOn, fail_on_of
 from skipper_engine.errors import DefinitionError, did_you_mean
 from skipper_engine.limits import checked_name
 

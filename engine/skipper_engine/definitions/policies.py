@@ -6,8 +6,8 @@ from enum import StrEnum
 
 from skipper_engine.clock import Duration, nanos
 from skipper_engine.definitions import network
+from skipper_engine.definitions.error_kinds import BUGS, Classes, is_named, members_of
 from skipper_engine.definitions.functions import check_not_lazy, truth_of
-from skipper_engine.definitions.verdicts import BUGS, Classes, is_named, members_of
 from skipper_engine.errors import NonRetryableError, RetryableError
 
 

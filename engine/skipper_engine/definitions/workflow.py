@@ -12,6 +12,7 @@ from skipper_engine.clock import Duration, positive_nanos
 from skipper_engine.codec.hints import annotations_of, class_hints, signature_of
 from skipper_engine.codec.signatures import Signature
 from skipper_engine.codec.values import ValueCodec
+from skipper_engine.definitions.error_kinds import Classes, FailOn, fail_on_of
 from skipper_engine.definitions.functions import check_plain_function
 from skipper_engine.definitions.members import (
     BETWEEN_ACTIONS,
@@ -23,7 +24,6 @@ from skipper_engine.definitions.members import (
 from skipper_engine.definitions.outline import Outline
 from skipper_engine.definitions.policies import CheckpointMode, checkpoint_mode_of
 from skipper_engine.definitions.registry import Registry
-from skipper_engine.definitions.verdicts import Classes, FailOn, fail_on_of
 from skipper_engine.errors import CodecError, DefinitionError, did_you_mean
 from skipper_engine.history.documents import Start
 from skipper_engine.history.records import FORMAT

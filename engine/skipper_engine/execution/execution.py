@@ -15,7 +15,7 @@ from skipper_engine.clock import FOREVER, SECOND
 from skipper_engine.codec import blob, revival
 from skipper_engine.codec.revival import paths_of
 from skipper_engine.definitions.action import Action
-from skipper_engine.definitions.verdicts import Classes
+from skipper_engine.definitions.error_kinds import Classes
 from skipper_engine.definitions.workflow import WORKFLOWS, Definition
 from skipper_engine.errors import Cancelled, CodecError, DefinitionError
 from skipper_engine.execution import unwinding

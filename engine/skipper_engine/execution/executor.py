@@ -19,7 +19,7 @@ from skipper_engine.host.engine import Engine
 from skipper_engine.logs import log, turn_of
 from skipper_engine.status import Status
 from skipper_engine.steps import doubts
-from skipper_engine.store.impatience import impatient
+from skipper_engine.store.lock_waits import impatient
 from skipper_engine.store.rows import DELAYED, Run, WakeUp
 from skipper_engine.turn import alerts, handover
 from skipper_engine.turn.halts import (

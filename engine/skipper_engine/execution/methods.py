@@ -4,10 +4,10 @@ from contextlib import suppress
 from typing import Any
 
 from skipper_engine.codec import failures
-from skipper_engine.definitions import verdicts
+from skipper_engine.definitions import error_kinds
 from skipper_engine.definitions.action import ACTIONS
+from skipper_engine.definitions.error_kinds import BUGS, OWN_BUGS
 from skipper_engine.definitions.functions import check_done
-from skipper_engine.definitions.verdicts import BUGS, OWN_BUGS
 from skipper_engine.definitions.workflow import Definition
 from skipper_engine.errors import Cancelled, CodecError
 from skipper_engine.execution.execution import Flow
@@ -157,14 +157,14 @@ def _is_deliberate(flow: Flow, error: BaseException) -> bool:
         # A copy has no frames that could show a `raise`, so only today's fail_on can count.
         action = ACTIONS.get(step.last.action)
         fail_on = flow.fail_on + (action.fail_on if action else ())
-        return verdicts.is_deliberate(failures.decode(step.error or b""), fail_on, BUGS)
+        return error_kinds.is_deliberate(failures.decode(step.error or b""), fail_on, BUGS)
 
-    return verdicts.is_deliberate(error, flow.fail_on, OWN_BUGS, recorded)
+    return error_kinds.is_deliberate(error, flow.fail_on, OWN_BUGS, recorded)
 
 
 def _unexpected_source(flow: Flow, error: BaseException) -> Step | None:
     """The call whose unexpected error this is, or holds."""
-    for member in verdicts.members_of(error):
+    for member in error_kinds.members_of(error):
         held = (member, member.__cause__)
         step = next(filter(None, (one and _source(flow, one) for one in held)), None)
         if (
@@ -186,7 +186,7 @@ def _overtaken_by_the_cancel(flow: Flow) -> Step | None:
 def _source(flow: Flow, error: BaseException) -> Step | None:
     """`except*` takes a group apart, so its members count as the call's errors too."""
     for raised, step in reversed(flow.delivered):
-        if raised is error or any(member is error for member in verdicts.members_of(raised)):
+        if raised is error or any(member is error for member in error_kinds.members_of(raised)):
             return step
     return None
 

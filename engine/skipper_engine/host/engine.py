@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from skipper_engine.clock import SECOND, Clock
 from skipper_engine.context import Mocks, no_mocks
+from skipper_engine.definitions.error_kinds import Classes
 from skipper_engine.definitions.policies import CheckpointMode, Retry
-from skipper_engine.definitions.verdicts import Classes
 from skipper_engine.definitions.workflow import WORKFLOWS, Definition
 from skipper_engine.execution.cache import Resting
 from skipper_engine.host.action_environment import ActionEnvironment

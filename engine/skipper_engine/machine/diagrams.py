@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from skipper_engine.client.machine_snapshot import Snapshot
 from skipper_engine.clock import in_words
 from skipper_engine.machine.definition import MachineDefinition
 from skipper_engine.machine.graph import Graph, Node
@@ -76,21 +75,6 @@ def of_definition(definition: MachineDefinition, graph: Graph) -> Diagram:
     return Diagram([state.name for state in graph.nodes], parts)
 
 
-def of_run(snapshot: Snapshot[Any, Any]) -> Diagram:
-    """The transitions that the run made, numbered in order, and the state that it is in."""
-    numbers: dict[Move, list[int]] = {}
-    made = (record for record in snapshot.transition_history if record.to_state is not None)
-    for number, record in enumerate(made):
-        is_event = record.trigger is Trigger.EVENT
-        cause = type(record.event).__name__ if is_event else record.trigger.lower()
-        source, target = (getattr(s, "name", None) for s in (record.from_state, record.to_state))
-        numbers.setdefault(Move(source, target, cause), []).append(number)
-    edges = [Edge(move, _label(move, times), len(times)) for move, times in numbers.items()]
-    current = snapshot.current_state.name
-    states = [*(move.target for move in numbers if move.target is not None), current]
-    return Diagram(list(dict.fromkeys(states)), [*edges], current)
-
-
 def _node(definition: MachineDefinition, graph: Graph, node: Node) -> Iterator[Edge | Remark]:
     here = node.state.name
     if node.terminal or node.immediate is not None:
@@ -113,14 +97,6 @@ def _node(definition: MachineDefinition, graph: Graph, node: Node) -> Iterator[E
             yield Remark(here, f"on {cause}{more}")
     for hook in node.afters:
         yield Remark(here, f"after {in_words(hook.delay)}, {hook.id}")
-
-
-def _label(move: Move, numbers: list[int]) -> str:
-    if move.source is None:
-        return ""
-    if len(numbers) > 4:
-        return f"{move.cause} ({len(numbers)} times, {numbers[0]} to {numbers[-1]})"
-    return f"{move.cause} ({', '.join(map(str, numbers))})"
 
 
 def _id(state: str | None) -> str:

@@ -13,9 +13,9 @@ from skipper_engine.clock import SECOND, Overdue, after, in_words, roughly
 from skipper_engine.codec import descriptions, failures
 from skipper_engine.codec.values import ValueCodec
 from skipper_engine.context import InAction, current, entered
+from skipper_engine.definitions.error_kinds import BUGS, Classes
 from skipper_engine.definitions.functions import check_done
 from skipper_engine.definitions.policies import Retry
-from skipper_engine.definitions.verdicts import BUGS, Classes
 from skipper_engine.errors import CodecError, DefinitionError, RowHeld, StoreError
 from skipper_engine.history.documents import Detail
 from skipper_engine.history.records import UNDO, Attempt, Key, StepOutcome

@@ -12,8 +12,8 @@ from skipper_engine.codec.trees import is_atom
 from skipper_engine.codec.values import ValueCodec
 from skipper_engine.context import InCheckpoint, Mocks
 from skipper_engine.definitions.action import ACTIONS, Action
+from skipper_engine.definitions.error_kinds import OWN_BUGS
 from skipper_engine.definitions.policies import CheckpointMode, Retry
-from skipper_engine.definitions.verdicts import OWN_BUGS
 from skipper_engine.errors import CodecError, DefinitionError
 from skipper_engine.history.records import CHECKPOINT, MIDDLEWARE, Key, StepOutcome
 from skipper_engine.history.steps import SUCCEEDED, Step, label

@@ -16,7 +16,7 @@ from skipper_engine.runs import cancelling, creating, keys, reading
 from skipper_engine.runs.creating import StartOptions
 from skipper_engine.status import Status
 from skipper_engine.steps import matching
-from skipper_engine.store.impatience import impatient
+from skipper_engine.store.lock_waits import impatient
 from skipper_engine.store.rows import DELAYED, Child, Run
 from skipper_engine.turn.halts import misfit
 from skipper_engine.turn.turn import Turn

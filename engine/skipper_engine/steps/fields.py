@@ -6,7 +6,7 @@ from typing import Any
 from skipper_engine import limits
 from skipper_engine.codec import blob, patch
 from skipper_engine.codec.diff import Patch, diff
-from skipper_engine.codec.imprints import Imprint, has_parts
+from skipper_engine.codec.object_snapshots import ObjectSnapshot, has_parts
 from skipper_engine.codec.pedigrees import Ancestry, Grafting, Pedigree
 from skipper_engine.codec.tags import Tree
 from skipper_engine.codec.trees import Reader
@@ -83,7 +83,7 @@ class Draft:
 
     def __init__(self, fields: Fields, so_far: bytes | None) -> None:
         self._fields = fields
-        self._imprints: dict[str, Imprint] = {}
+        self._imprints: dict[str, ObjectSnapshot] = {}
         self._before: dict[str, Tree] = {}
         # The fields that a handler has read or set. Others can't have changed by themselves.
         self._touched: dict[str, None] = {}
@@ -101,7 +101,7 @@ class Draft:
         if not self._imprints:
             # All at once, because two fields may hold one object.
             self._before = {n: codec.tree(values[n]) for n, codec in codecs.items()}
-            self._imprints = {n: Imprint(values[n]) for n in codecs}
+            self._imprints = {n: ObjectSnapshot(values[n]) for n in codecs}
         self._touched[name] = None
         return values[name]
 
@@ -153,8 +153,10 @@ class Attributes:
     def __init__(self, instance: object, apart_from: Collection[str] = ()) -> None:
         self._held, self._apart_from = vars(instance), apart_from
         # An attribute may hold a part of a field, whose changes are recorded.
-        exempt = {id(instance)}.union(*(Imprint(self._held[name]).held for name in apart_from))
-        self._imprints = {name: Imprint(self._held[name], exempt) for name in self._names()}
+        exempt = {id(instance)}.union(
+            *(ObjectSnapshot(self._held[name]).held for name in apart_from)
+        )
+        self._imprints = {name: ObjectSnapshot(self._held[name], exempt) for name in self._names()}
 
     def check_unchanged(self, remedy: str) -> None:
         for name in dict.fromkeys([*self._names(), *self._imprints]):

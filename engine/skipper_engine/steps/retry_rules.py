@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 from skipper_engine.clock import SECOND, nanos
-from skipper_engine.definitions import network, verdicts
+from skipper_engine.definitions import error_kinds, network
 from skipper_engine.definitions.policies import Again, NotAgain, Verdict
 from skipper_engine.errors import RetryableError
 from skipper_engine.history.records import Doubt, StepOutcome
@@ -40,7 +40,7 @@ def rule(
         changes = call.changes()
     except Exception as bug:
         return Ruling(StepOutcome.STUCK, bug, Doubt.ERROR)
-    is_deliberate = verdicts.is_deliberate(error, call.fail_on, call.bugs)
+    is_deliberate = error_kinds.is_deliberate(error, call.fail_on, call.bugs)
     so_far = step.doubt if step else Doubt.NONE
     doubt = doubts.doubt_of(error, is_deliberate or isinstance(error, RetryableError), so_far)
     if call.transactional and conflicts.is_a_databases(error):
@@ -62,7 +62,7 @@ def rule(
     if ran_out or not is_deliberate:
         doubt = max(doubt, so_far)  # it says nothing about earlier attempts
     if (
-        verdicts.is_bug(error, call.fail_on, call.bugs)
+        error_kinds.is_bug(error, call.fail_on, call.bugs)
         or call.undoes
         or call.only_watches
         or (retry.then_block and (retryable or error is not raised))

@@ -28,7 +28,7 @@ _LOCK = (
 _CHILDREN = sa.select(*(runs.c[name] for name in Child._fields)).where(
     runs.c.parent == sa.bindparam("parent")
 )
-_NEWS = _CHILDREN.where(runs.c.report > sa.bindparam("after")).order_by(runs.c.report).limit(_PAGE)
+_ENDED = _CHILDREN.where(runs.c.report > sa.bindparam("after")).order_by(runs.c.report).limit(_PAGE)
 _OPEN = _CHILDREN.where(runs.c.report.is_(None) | (runs.c.report == _STUCK))
 _ONE_OPEN = _OPEN.where(THIS_RUN)
 _WAITING_FOR_A_PERSON = _CHILDREN.where(
@@ -50,7 +50,7 @@ class Children:
 
     def reports(self, parent: Run, after: int) -> list[Child]:
         """A page of the children that have ended since report `after`, in that order."""
-        return self._children(_NEWS, {"parent": parent.uid, "after": after})
+        return self._children(_ENDED, {"parent": parent.uid, "after": after})
 
     def open(self, parent: Run | Child, only: str | None = None) -> list[Child]:
         here = {"parent": parent.uid, "_namespace": self._namespace, "_id": only}
@@ -92,10 +92,10 @@ class Report:
     """A child's word to its parent, as a part of the child's own write."""
 
     def __init__(
-        self, connection: sa.Connection, namespace: str, child: Run, word: ChildReport
+        self, connection: sa.Connection, namespace: str, child: Run, kind: ChildReport
     ) -> None:
         self._connection = connection
-        self._word = word
+        self._kind = kind
         self._key = {"_namespace": namespace, "_id": child.parent_id}
         found = connection.execute(_LOCK, self._key).first()
         listens = found is not None and found.uid == child.parent and found.status not in FINAL
@@ -104,9 +104,9 @@ class Report:
     @property
     def number(self) -> int | None:
         """For the child's `report` column."""
-        if self._parent is None or self._word is ChildReport.REPAIRED:
+        if self._parent is None or self._kind is ChildReport.REPAIRED:
             return None
-        return _STUCK if self._word is ChildReport.STUCK else int(self._parent.reports + 1)
+        return _STUCK if self._kind is ChildReport.STUCK else int(self._parent.reports + 1)
 
     def deliver(self, now: int) -> WakeUp | None:
         """A parent that needs many results is woken by the last, or by any bad news."""
@@ -118,7 +118,7 @@ class Report:
         wakes = (
             not parent.leased
             and parent.awaited is not None
-            and (self._word is not ChildReport.COMPLETED or columns["reports"] >= parent.awaited)
+            and (self._kind is not ChildReport.COMPLETED or columns["reports"] >= parent.awaited)
             and (due_at != parent.due_at or parent.sent_at is None)
         )
         if wakes:

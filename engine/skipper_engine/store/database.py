@@ -11,7 +11,7 @@ from skipper_engine.errors import ConfigurationError, SkipperError, StoreUnavail
 from skipper_engine.store import migrate, outages, urls
 from skipper_engine.store.connections import Connections, ServerConnections
 from skipper_engine.store.dialects import dialect_of
-from skipper_engine.store.impatience import impatient, is_impatient
+from skipper_engine.store.lock_waits import impatient, is_impatient
 
 T = TypeVar("T")
 Work = Callable[[sa.Connection], T]

@@ -15,7 +15,7 @@ _BY_UID = (segments, inbox, repairs)
 _CHILDREN_AT_ONCE = 10_000
 
 
-class Doomed(NamedTuple):
+class Deletable(NamedTuple):
     """A finished run that is to be deleted."""
 
     id: str
@@ -46,12 +46,12 @@ class Deleting:
             is_full = len(page) == _CHILDREN_AT_ONCE
             page = self._all(query.where(runs.c.uid > page[-1].uid)) if is_full else ()
 
-    def finished(self, doomed: Collection[Doomed]) -> int:
+    def finished(self, deletable: Collection[Deletable]) -> int:
         """Delete these in one transaction, and give how many it deleted.
 
         It skips what others have locked, and each run that would leave a descendant behind.
         """
-        chosen = {run.id: run for run in doomed}
+        chosen = {run.id: run for run in deletable}
         lock = sa.select(*runs.c["id", "uid"]).where(self._here, runs.c.id.in_(chosen))
 
         def work(connection: sa.Connection) -> int:
@@ -70,8 +70,8 @@ class Deleting:
         return self._database.transaction(work) if chosen else 0
 
     def _leaving_nothing(
-        self, connection: sa.Connection, locked: dict[bytes, Doomed]
-    ) -> dict[bytes, Doomed]:
+        self, connection: sa.Connection, locked: dict[bytes, Deletable]
+    ) -> dict[bytes, Deletable]:
         """Those whose descendants are all gone or among them. A finished run gets no new ones."""
         left_out = runs.c.uid.not_in(locked)
         children = sa.select(runs.c.parent).where(runs.c.parent.in_(locked), left_out).distinct()
@@ -93,10 +93,10 @@ class Deleting:
         self._database.transaction(lambda c: erase(c, lambda name: name == self._namespace))
 
 
-def erase(connection: sa.Connection, is_doomed: Callable[[Any], Any]) -> None:
-    """Every run and pause of the namespaces whose column `is_doomed` accepts."""
-    uids = sa.select(runs.c.uid).where(is_doomed(runs.c.namespace))
+def erase(connection: sa.Connection, matches: Callable[[Any], Any]) -> None:
+    """Every run and pause of the namespaces whose column `matches` accepts."""
+    uids = sa.select(runs.c.uid).where(matches(runs.c.namespace))
     for table in _BY_UID:
         connection.execute(table.delete().where(table.c.uid.in_(uids)))
     for table in (tags, pauses, runs):
-        connection.execute(table.delete().where(is_doomed(table.c.namespace)))
+        connection.execute(table.delete().where(matches(table.c.namespace)))

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import mysql, postgresql, sqlite
 
 from skipper_engine.errors import ConfigurationError, StoreUnavailable
-from skipper_engine.store.impatience import MYSQL_MOMENT_SECONDS, POSTGRESQL_MOMENT
+from skipper_engine.store.lock_waits import MYSQL_MOMENT_SECONDS, POSTGRESQL_MOMENT
 from skipper_engine.store.schema import runs
 
 CONNECT_SECONDS = 10

@@ -24,7 +24,7 @@ _LOCK = (
     .with_for_update()
 )
 _UPDATE = runs.update().where(THIS_RUN)
-_RING = Compiled(runs, _UPDATE.values)
+_ADVANCE = Compiled(runs, _UPDATE.values)
 _TOUCH = _UPDATE.values(inbox=runs.c.inbox)
 _THIS_INBOX = inbox.c.uid == sa.bindparam("uid")
 _ONCE = sa.select(inbox.c.seq).where(_THIS_INBOX, inbox.c.once == sa.bindparam("once"))
@@ -78,12 +78,13 @@ class Inboxes:
             if once and (first := connection.scalar(_ONCE, key)):
                 return Delivery(run.uid, first, None)
             refusal = _refusal(run)
-            mail = {"uid": run.uid, "seq": run.inbox + 1, "name": name, "once": once}
+            message = {"uid": run.uid, "seq": run.inbox + 1, "name": name, "once": once}
             if not refusal:
-                row = {**mail, "sent_at": now, "body": body}
+                row = {**message, "sent_at": now, "body": body}
                 if _insert(self._database.dialect).execute(connection, row):
                     wakes = run.status in (Status.WAITING, interjects and Status.RETRYING)
-                    return Delivery(run.uid, run.inbox + 1, self._ring(connection, run, now, wakes))
+                    wake_up = self._advance(connection, run, now, wakes)
+                    return Delivery(run.uid, run.inbox + 1, wake_up)
             first = once and connection.scalar(_ONCE_LATEST, key)
             if not first:
                 raise refusal or RunNotFound(f"The inbox of run {id!r} is damaged.")
@@ -106,9 +107,11 @@ class Inboxes:
             if run.status in FINAL:
                 raise RunFinished(f"Run {id!r} has already ended as {run.status}.")
             notice = revise(run.inbox + 1, run.cancel, run.ending)
-            if notice and signed:
+            if not notice:
+                return None
+            if signed:
                 audit.add(connection, {run.uid: signed})
-            return self._ring(connection, run, now, wakes=True, cancel=notice) if notice else None
+            return self._advance(connection, run, now, wakes=True, cancel=notice)
 
         return self._transaction(id, work)
 
@@ -126,7 +129,7 @@ class Inboxes:
             raise not_found(id, workflow, run.workflow if run else None)
         return run
 
-    def _ring(
+    def _advance(
         self, connection: sa.Connection, run: sa.Row[Any], now: int, wakes: bool, **columns: Any
     ) -> WakeUp | None:
         """Raise the counter. An owner sees that at its next write, so it needs no message."""
@@ -135,7 +138,7 @@ class Inboxes:
         if wakes:
             columns |= {"due_at": due_at, "sent_at": now}
         columns["inbox"] = run.inbox + 1
-        _RING.execute(connection, columns, _namespace=self._namespace, _id=run.id)
+        _ADVANCE.execute(connection, columns, _namespace=self._namespace, _id=run.id)
         return WakeUp(run.id, run.queue, due_at, workflow=run.workflow) if wakes else None
 
 

@@ -41,13 +41,13 @@ def _inserts(dialect: Dialect) -> tuple[Compiled, Compiled]:
 @contextmanager
 def _all_or_none(connection: sa.Connection) -> Iterator[None]:
     """A caller may catch a refusal, and go on to commit."""
-    connection.exec_driver_sql("SAVEPOINT skipper_births")
+    connection.exec_driver_sql("SAVEPOINT skipper_inserts")
     try:
         yield
     except SkipperError:
-        connection.exec_driver_sql("ROLLBACK TO SAVEPOINT skipper_births")
+        connection.exec_driver_sql("ROLLBACK TO SAVEPOINT skipper_inserts")
         raise
-    connection.exec_driver_sql("RELEASE SAVEPOINT skipper_births")
+    connection.exec_driver_sql("RELEASE SAVEPOINT skipper_inserts")
 
 
 class Inserts:
@@ -90,7 +90,7 @@ class Inserts:
     ) -> Run | None:
         key = {"_namespace": self._namespace, "_id": run.id}
         usual, unless_paused = _inserts(self._database.dialect)
-        # A run that is born leased has no claim to tell it of a pause.
+        # A run that is inserted leased has no claim to tell it of a pause.
         insert = unless_paused if run.leased else usual
         while insert.execute(connection, row.values) != 1:
             if taken := only_run(connection.execute(self._current(GET), key)):

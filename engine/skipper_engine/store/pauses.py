@@ -16,7 +16,7 @@ from skipper_engine.store.schema import THIS_RUN, pauses, runs
 
 _MAY_BE_LEASED = (Status.RUNNING.value, Status.COMPENSATING.value, Status.BLOCKED.value)
 _MAY_BE_HELD = (Status.WAITING.value, Status.COMPENSATING.value)
-_RING = runs.update().where(THIS_RUN, runs.c.leased).values(inbox=runs.c.inbox + 1)
+_ADVANCE = runs.update().where(THIS_RUN, runs.c.leased).values(inbox=runs.c.inbox + 1)
 _IS_HELD = (runs.c.action == HELD) & ~runs.c.leased
 _BATCH = 500
 
@@ -58,7 +58,7 @@ class Pauses:
         self._database.statement(lambda c: c.execute(delete))
         # An owner whose statement began before the delete may be parking its run just now.
         for id in self._ids(workflow, _MAY_BE_LEASED, runs.c.leased):
-            self._execute(_RING, {"_namespace": self._namespace, "_id": id})
+            self._execute(_ADVANCE, {"_namespace": self._namespace, "_id": id})
         held = self._ids(workflow, _MAY_BE_HELD, _IS_HELD)
         release = runs.update().where(runs.c.namespace == self._namespace, _IS_HELD)
         for start in range(0, len(held), _BATCH):

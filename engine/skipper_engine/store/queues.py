@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 
 from skipper_engine.store.database import Database
-from skipper_engine.store.impatience import impatient
+from skipper_engine.store.lock_waits import impatient
 from skipper_engine.store.schema import queues
 
 

@@ -14,8 +14,8 @@ from skipper_engine.store.children import Report
 from skipper_engine.store.columns import COLUMNS, GET, only_run, refuse_if_held
 from skipper_engine.store.compiled import Compiled
 from skipper_engine.store.database import Database, Joined
-from skipper_engine.store.impatience import WithinAMoment
 from skipper_engine.store.inserts import Inserts
+from skipper_engine.store.lock_waits import WithinAMoment
 from skipper_engine.store.mysql_chunks import Parcel, parcel
 from skipper_engine.store.rows import Run, RunHeader, Write
 from skipper_engine.store.schema import PAUSES, THIS_RUN, inbox, runs, segments

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from skipper_engine.status import FINAL, Status
 from skipper_engine.store.columns import COLUMNS
 from skipper_engine.store.database import Database
-from skipper_engine.store.impatience import impatient
+from skipper_engine.store.lock_waits import impatient
 from skipper_engine.store.rows import BRIEF_STALLS, Fence, Run, WakeUp
 from skipper_engine.store.schema import PAUSES, THIS_RUN, runs
 

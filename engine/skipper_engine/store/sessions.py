@@ -45,7 +45,7 @@ class Sessions:
     def __init__(self, connection: sa.Connection) -> None:
         self._connection = connection
         self._on_postgresql = connection.dialect.name == "postgresql"
-        self._all = self._postgresqls() if self._on_postgresql else self._mysqls()
+        self._all = self._read_postgresql() if self._on_postgresql else self._read_mysql()
 
     def activity(self, id: int, age: float) -> Activity:
         """What the server does for a call that began `age` seconds ago in that session."""
@@ -72,7 +72,7 @@ class Sessions:
     def _own(self, id: int) -> Session | None:
         return next((session for session in self._all if session.id == id), None)
 
-    def _postgresqls(self) -> list[Session]:
+    def _read_postgresql(self) -> list[Session]:
         return [
             Session(
                 id,
@@ -85,7 +85,7 @@ class Sessions:
             )
         ]
 
-    def _mysqls(self) -> list[Session]:
+    def _read_mysql(self) -> list[Session]:
         rows: Sequence[Any] = self._connection.exec_driver_sql(_ON_MYSQL).all()
         return [
             Session(

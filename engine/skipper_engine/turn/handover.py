@@ -11,7 +11,7 @@ from skipper_engine.clock import SECOND
 from skipper_engine.errors import RowHeld, StoreError, StoreUnavailable
 from skipper_engine.history.documents import Detail
 from skipper_engine.logs import log
-from skipper_engine.store.impatience import impatient
+from skipper_engine.store.lock_waits import impatient
 from skipper_engine.turn.lease import Lease
 from skipper_engine.turn.turn import Parting, Turn
 

@@ -7,7 +7,7 @@ from skipper_engine.clock import SECOND
 from skipper_engine.errors import RowHeld, StoreError, StoreUnavailable
 from skipper_engine.host.engine import Engine
 from skipper_engine.logs import log
-from skipper_engine.store.impatience import impatient
+from skipper_engine.store.lock_waits import impatient
 from skipper_engine.store.rows import Run, RunHeader, Write
 from skipper_engine.turn.halts import LeaseLost
 

@@ -191,7 +191,7 @@ def test_a_call_that_is_cut_short_dooms_the_transaction(wakes, id, monkeypatch):
         raise Abort
 
     with monkeypatch.context() as patch, atomic():
-        patch.setattr("skipper_engine.store.inboxes.Inboxes._ring", interrupt)
+        patch.setattr("skipper_engine.store.inboxes.Inboxes._advance", interrupt)
         with suppress(Abort):
             run.signal(Approval.decide, False)
         with pytest.raises(TransactionManagementError):

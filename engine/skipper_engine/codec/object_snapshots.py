@@ -27,7 +27,7 @@ _SEQUENCES = (list, tuple, deque)
 _FLAT = (set, bytearray)
 
 
-class Imprint:
+class ObjectSnapshot:
     """What each object in a value held at one moment. The maps are by the objects' ids."""
 
     def __init__(self, value: Any, apart_from: Container[int] = ()) -> None:

@@ -82,10 +82,10 @@ class RunList:
         light = replace(run, detail=self._detail_for_a_list(run))
 
         def rest() -> RunInfo:
-            catalog = self._store.listing
+            listing = self._store.listing
             missing = (name for name in _SHOWN if getattr(run, name) == LEFT_OUT)
-            loaded: dict[str, Any] = {name: catalog.payload(run, name) for name in missing}
-            if not catalog.page(Filter(equal={"id": run.id, "uid": run.uid}), None, 1):
+            loaded: dict[str, Any] = {name: listing.payload(run, name) for name in missing}
+            if not listing.page(Filter(equal={"id": run.id, "uid": run.uid}), None, 1):
                 raise RunNotFound(f"Run {run.id!r} has been deleted since it was listed.")
             return views.describe(replace(run, **loaded))
 
