@@ -59,17 +59,18 @@ class Clock:
 
 def call_in_a_thread(name: str, seconds: float, fn: Callable[[], T]) -> T:
     outcome: Future[T] = Future()
-
-    def call() -> None:
-        try:
-            outcome.set_result(fn())
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=copy_context().run, args=(call,), name=name, daemon=True).start()
+    call = (settle, outcome, fn)
+    threading.Thread(target=copy_context().run, args=call, name=name, daemon=True).start()
     if not wait([outcome], seconds).done:
         raise Overdue(outcome)
     return outcome.result()
+
+
+def settle(outcome: Future[T], fn: Callable[[], T]) -> None:
+    try:
+        outcome.set_result(fn())
+    except BaseException as error:
+        outcome.set_exception(error)
 
 
 def nanos(what: str, duration: Duration) -> int:

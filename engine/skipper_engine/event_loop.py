@@ -16,7 +16,7 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from skipper_engine import forks
+from skipper_engine import clock, forks
 from skipper_engine.errors import DefinitionError
 
 # How long a caller that is interrupted waits for its coroutine to clean up.
@@ -43,7 +43,7 @@ class _NestedPools(ThreadPoolExecutor):
         return self._pools[nesting].submit(fn, *args, **kwargs)
 
 
-class _Shared:
+class _Shared(forks.Forkable):
     def __init__(self) -> None:
         self.loop: asyncio.AbstractEventLoop | None = None
         self.after_fork()
@@ -54,9 +54,6 @@ class _Shared:
             if self.loop is None:
                 self.loop = _start_loop()
             return self.loop
-
-    def before_fork(self) -> None:
-        pass
 
     def after_fork(self) -> None:
         if self.loop:
@@ -149,15 +146,12 @@ def _in_a_greenlet(prepare: Callable[[], None], fn: Callable[[], Any]) -> Future
     """A pool's threads would be greenlets too, which the main thread can't join when it exits."""
     outcome: Future[Any] = Future()
 
-    def settle() -> None:
+    def call() -> None:
         if outcome.set_running_or_notify_cancel():
             prepare()
-            try:
-                outcome.set_result(fn())
-            except BaseException as error:
-                outcome.set_exception(error)
+            clock.settle(outcome, fn)
 
-    import_module("gevent").spawn(settle)
+    import_module("gevent").spawn(call)
     return outcome
 
 

@@ -13,7 +13,8 @@ _FIRM_PATIENCE_SECONDS = 120
 
 
 class Forkable(Protocol):
-    def before_fork(self) -> None: ...
+    def before_fork(self) -> None:
+        return  # few have anything to do
 
     def after_fork(self) -> None:
         """In the child, which has none of its parent's threads and must not share its sockets."""

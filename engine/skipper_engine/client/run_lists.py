@@ -76,9 +76,8 @@ class RunList:
 
     def _describe(self, run: Run) -> RunInfo:
         """Large values are only loaded if they are asked for."""
-        for name in _SHOWN:
-            if _is_large(getattr(run, name)):
-                setattr(run, name, LEFT_OUT)
+        large: dict[str, Any] = {n: LEFT_OUT for n in _SHOWN if _is_large(getattr(run, n))}
+        run = replace(run, **large) if large else run
         light = replace(run, detail=self._detail_for_a_list(run))
 
         def rest() -> RunInfo:

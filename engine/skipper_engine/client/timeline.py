@@ -128,39 +128,38 @@ def attempts(log: History) -> Iterator[tuple[Attempt, Callable[[], HistoryEntry]
 
 def _lines(log: History, store: Store, run: Run) -> Iterator[_Line]:
     inbox = _inbox(store, run, (Start.read(run.start).applied or 0) if run.generation else 0)
-    message = deque((m.seq, _Line(m.sent_at, partial(signal_entry, m, run))) for m in inbox)
+    messages = deque((m.seq, _Line(m.sent_at, partial(signal_entry, m, run))) for m in inbox)
     calls = (entry for _, entry in attempts(log))
     for record in log.records:
         match record:
             case Attempt():
-                is_felt = record.outcome == StepOutcome.CANCELLED or record.scope == records.UNDO
-                yield _Line(record.began, next(calls), is_felt)
+                is_after_cancel = (
+                    record.outcome == StepOutcome.CANCELLED or record.scope == records.UNDO
+                )
+                yield _Line(record.began, next(calls), is_after_cancel)
             case Wait() if log.steps[records.key_of(*record[:3])].last is not record:
                 continue
             # Waits for children, and a machine's own, are only marks for replay.
             case Wait() if record.action != records.AWAIT and not record.scope.endswith(".w"):
-                yield _Line(
-                    record.began, partial(_wait, record), record.outcome == StepOutcome.CANCELLED
-                )
+                is_after_cancel = record.outcome == StepOutcome.CANCELLED
+                yield _Line(record.began, partial(_wait, record), is_after_cancel)
             case records.Version():
-                yield _Line(
-                    None, partial(HistoryEntry, "version", record.change, result=record.value)
-                )
+                entry = partial(HistoryEntry, "version", record.change, result=record.value)
+                yield _Line(None, entry)
             case records.Cleared():
-                yield _Line(
-                    record.at, partial(HistoryEntry, "clear", None, at=to_datetime(record.at))
-                )
+                entry = partial(HistoryEntry, "clear", None, at=to_datetime(record.at))
+                yield _Line(record.at, entry)
             case records.Unknown():
                 yield _Line(None, partial(HistoryEntry, "unknown", record.kind))
             case records.Interjection():
-                found = next((one for one in message if one[0] == record.signal), None)
+                found = next((one for one in messages if one[0] == record.signal), None)
                 if found:
-                    message.remove(found)
+                    messages.remove(found)
                     yield found[1]
         if isinstance(record, Wait | records.Note):
-            while message and message[0][0] <= (record.applied or 0):
-                yield message.popleft()[1]
-    yield from (line._replace(follows_a_cancel=True) for _, line in message)
+            while messages and messages[0][0] <= (record.applied or 0):
+                yield messages.popleft()[1]
+    yield from (line._replace(follows_a_cancel=True) for _, line in messages)
 
 
 def _inbox(store: Store, run: Run, after: int) -> Iterator[InboxMessage]:

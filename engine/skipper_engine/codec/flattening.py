@@ -88,9 +88,8 @@ class _Flattener:
             else:
                 # This is the whole of an object that lacked an attribute, such as the settings.
                 depth = _DEPTH if isinstance(error, AttributeError) and name == "obj" else 0
-                flat.setdefault("kept", {})[name] = self._keep(
-                    depth, _reduced(error, name, value), name
-                )
+                kept = self._keep(depth, _reduced(error, name, value), name)
+                flat.setdefault("kept", {})[name] = kept
         if error.__cause__ is not None and (cause := self._part(error.__cause__)):
             flat["cause"] = cause
         elif error.__context__ is not None and not error.__suppress_context__:

@@ -50,9 +50,7 @@ class Layout:
         """Those of its extras, and the type arguments that it gives to its bases."""
         bases = (base for cls in self.cls.__mro__ for base in vars(cls).get("__orig_bases__", ()))
         private = getattr(self.cls, "__private_attributes__", None)
-        others = (
-            [hint for n, hint in class_hints(self.cls).items() if n in private] if private else []
-        )
+        others = [h for n, h in class_hints(self.cls).items() if n in private] if private else []
         return [*others, *(argument for base in bases for argument in get_args(base))]
 
     def check_rebuildable(self) -> None:

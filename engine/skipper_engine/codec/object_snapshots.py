@@ -1,14 +1,7 @@
 """Which objects a value is made of, and what each of them holds."""
 
-from collections import Counter, deque
-from collections.abc import (
-    Callable,
-    Container,
-    Iterable,
-    MutableMapping,
-    MutableSequence,
-    MutableSet,
-)
+from collections import Counter, abc, deque
+from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
 from enum import Enum
 from functools import cached_property, lru_cache
@@ -118,7 +111,7 @@ def _is_made_of_parts(cls: type) -> bool:
     if issubclass(cls, (*_SEQUENCES, *_FLAT, dict, SimpleNamespace)):
         return True
     # A handler may change a stand-in of a container too, and that has to be put back.
-    is_mutable = issubclass(cls, MutableMapping | MutableSequence | MutableSet)
+    is_mutable = issubclass(cls, abc.MutableMapping | abc.MutableSequence | abc.MutableSet)
     is_record = bool(layout_of(cls) or app_code.owns_module(cls.__module__)) or (
         bool(is_mutable or converter_of(cls)) and cls.__dictoffset__ != 0
     )

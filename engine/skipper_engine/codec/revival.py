@@ -13,12 +13,12 @@ from pydantic_core import InitErrorDetails, PydanticCustomError
 from skipper_engine import context
 from skipper_engine.codec import namesakes
 from skipper_engine.codec.bounds import no_range
-from skipper_engine.codec.classes import LoadedClasses, descendants
+from skipper_engine.codec.classes import descendants
 from skipper_engine.codec.hints import class_hints, function_hints
 from skipper_engine.codec.namesakes import Marks
 from skipper_engine.codec.paths import loaded_class
 from skipper_engine.codec.replicas import Headers, replica
-from skipper_engine.codec.values import ValueCodec
+from skipper_engine.codec.values import ErrorPartCodec, ValueCodec
 
 Flat = dict[str, Any]
 # An argument or an attribute: a packed value, another error, or a list that starts with its kind.
@@ -49,10 +49,8 @@ def marks_of(cls: type) -> Marks | None:
 
 
 def codec_for(cls: type) -> ValueCodec:
-    codec = ValueCodec("error")
     constructor = function_hints(inspect.getattr_static(cls, "__init__"))
-    codec.classes = LoadedClasses([*class_hints(cls).values(), *constructor.values()])
-    return codec
+    return ErrorPartCodec([*class_hints(cls).values(), *constructor.values()])
 
 
 def revive(flat: Flat, above: tuple[BaseException, ...] = ()) -> BaseException:

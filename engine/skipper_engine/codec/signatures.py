@@ -193,9 +193,8 @@ class Signature:
         for name, value in given.items():
             if name not in without:
                 try:
-                    trees[name] = (self._codecs.get(name) or ValueCodec(name)).tree(
-                        _timeless(value)
-                    )
+                    codec = self._codecs.get(name) or ValueCodec(name)
+                    trees[name] = codec.tree(_timeless(value))
                 except (CodecError, DefinitionError):
                     trees[name] = str(getattr(value, "pk", None))  # a Django model has one
         return pack(trees)

@@ -7,7 +7,7 @@ from skipper_engine import limits
 from skipper_engine.codec import tags
 from skipper_engine.codec.blob import pack, unpack
 from skipper_engine.codec.checks import check_for
-from skipper_engine.codec.classes import Classes
+from skipper_engine.codec.classes import Classes, LoadedClasses
 from skipper_engine.codec.masking import Undecoded
 from skipper_engine.codec.refusal import Refusal
 from skipper_engine.codec.tags import Tree
@@ -34,11 +34,7 @@ class ValueCodec:
         return packed(self.label, self.tree(value))
 
     def decode(self, stored: bytes) -> Any:
-        try:
-            tree = unpack(stored)
-        except Exception as error:
-            _unreadable(self.label, error)
-        return self.value(tree)
+        return self.value(reading(self.label, unpack, stored))
 
     def checked(self, value: Any) -> bytes:
         stored = self.encode(value)
@@ -71,6 +67,14 @@ class ValueCodec:
             self._check(value)
         except Exception as error:
             _unreadable(self.label, error)
+
+
+class ErrorPartCodec(ValueCodec):
+    """The codec of an error's arguments and attributes, which may be of any loaded data class."""
+
+    def __init__(self, hints: Iterable[Any]) -> None:
+        super().__init__("error")
+        self.classes = LoadedClasses(hints)
 
 
 def packed(label: str, tree: Tree) -> bytes:

@@ -113,17 +113,15 @@ def _wrapped_by(error: BaseException, in_passing: bool) -> BaseException | None:
 
 def _doubt_of(error: BaseException) -> Doubt | None:
     # The app's own class names say nothing: an ApprovalTimeout is no network trouble.
-    bases = [c for c in type(error).__mro__ if not app_code.owns_module(c.__module__)]
+    names = [c.__name__ for c in type(error).__mro__ if not app_code.owns_module(c.__module__)]
     for pattern, doubt in _NAMES.items():
-        if any(pattern.search(base.__name__) for base in bases):
+        if any(map(pattern.search, names)):
             return doubt
     if isinstance(error, OSError) and error.errno in _ERRNOS:
         return Doubt.CONNECTION
-    if any(base.__name__ == "OperationalError" for base in bases) and _is_unreachable(error):
+    if "OperationalError" in names and _is_unreachable(error):
         return Doubt.LOST_REPLY if _CUT_OFF.search(str(error)) else Doubt.CONNECTION
-    if any(base.__name__ == "RpcError" for base in bases) and callable(
-        code := _part(error, "code")
-    ):
+    if "RpcError" in names and callable(code := _part(error, "code")):
         return _GRPC_CODES.get(_part(code(), "name"))
     # A mail server's 4xx replies mean "not now".
     return Doubt.NONE if _part(error, "smtp_code") in range(400, 500) else None

@@ -134,20 +134,20 @@ class StateBuilder(_Handling[S]):
             elif self._node.timeout:
                 self._problem("It has two timeouts, and may have one.")
             elif delay is not None:
-                self._node.timeout = Timeout(delay, fn)
+                self._node.set_timeout(Timeout(delay, fn))
 
         return self._taking("A timeout", handler, add)
 
     def terminal(self) -> Self:
         """The run completes after this state's entry hooks."""
-        self._node.terminal = True
+        self._node.make_terminal()
         return self
 
     def immediately_transition_to(self, state: S) -> Self:
         """Move on after this state's entry hooks."""
         if self._node.immediate is not None:
             self._problem("It has two immediate transitions, and may have one.")
-        self._node.immediate = state
+        self._node.lead_at_once_to(state)
         return self
 
     def _length(self, what: str, duration: Duration) -> int | None:

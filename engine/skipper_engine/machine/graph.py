@@ -53,6 +53,15 @@ class Node:
     terminal: bool = False
     immediate: Enum | None = None
 
+    def set_timeout(self, timeout: Timeout) -> None:
+        self.timeout = timeout
+
+    def make_terminal(self) -> None:
+        self.terminal = True
+
+    def lead_at_once_to(self, state: Enum) -> None:
+        self.immediate = state
+
 
 @dataclass
 class Graph:

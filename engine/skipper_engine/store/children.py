@@ -4,13 +4,14 @@ A child that ends takes the next number from its parent's `reports` counter, in 
 ends it. Whoever locks both rows locks the parent first.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any
 
 import sqlalchemy as sa
 
 from skipper_engine.status import FINAL, Status
 from skipper_engine.store.database import Database
+from skipper_engine.store.queries import Queries
 from skipper_engine.store.rows import DELAYED, Child, ChildReport, Run, WakeUp
 from skipper_engine.store.schema import THIS_RUN, runs
 
@@ -43,17 +44,13 @@ _DROP = _UPDATE.where(
 ).values(status=Status.CANCELLED.value, due_at=None, detail=None, revision=runs.c.revision + 1)
 
 
-class Children:
-    def __init__(self, database: Database, namespace: str) -> None:
-        self._database = database
-        self._namespace = namespace
-
+class Children(Queries[Database]):
     def reports(self, parent: Run, after: int) -> list[Child]:
         """A page of the children that have ended since report `after`, in that order."""
         return self._children(_ENDED, {"parent": parent.uid, "after": after})
 
     def open(self, parent: Run | Child, only: str | None = None) -> list[Child]:
-        here = {"parent": parent.uid, "_namespace": self._namespace, "_id": only}
+        here = {"parent": parent.uid, **self._key(only)}
         return self._children(_OPEN if only is None else _ONE_OPEN, here)
 
     def has_blocked(self, children: Collection[Child]) -> bool:
@@ -72,7 +69,7 @@ class Children:
         queued = [c.id for c in children if c.workflow.startswith(DELAYED)]
 
         def work(connection: sa.Connection) -> set[str]:
-            key = {"_namespace": self._namespace, "_id": parent.id}
+            key = self._key(parent.id)
             reports, dropped = connection.execute(_LOCK, key).one().reports, set[str]()
             for id in queued:
                 values = {**key, "_id": id, "report": reports + len(dropped) + 1, "updated_at": now}
@@ -84,8 +81,7 @@ class Children:
         return self._database.transaction(work) if queued else set()
 
     def _children(self, query: sa.Executable, values: dict[str, Any]) -> list[Child]:
-        rows: Sequence[Any] = self._database.statement(lambda c: c.execute(query, values).all())
-        return [Child(*row) for row in rows]
+        return [Child(*row) for row in self._all(query, values)]
 
 
 class Report:

@@ -1,15 +1,15 @@
 """What a database error says, whichever library has wrapped it."""
 
 import re
-import sqlite3
 from collections.abc import Iterator
 
 import sqlalchemy as sa
 
+# A serialization failure, and a deadlock.
 _SQLSTATES = ("40001", "40P01")
-# A changed record under snapshot isolation, a lock timeout, and a deadlock.
-_MYSQL_CODES = (1020, 1205, 1213)
-_SQLITE_CODES = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
+_MYSQL_RECORD_CHANGED, MYSQL_LOCK_TIMEOUT, _MYSQL_DEADLOCK = 1020, 1205, 1213
+_MYSQL_CODES = (_MYSQL_RECORD_CHANGED, MYSQL_LOCK_TIMEOUT, _MYSQL_DEADLOCK)
+SQLITE_BUSY = ("SQLITE_BUSY", "SQLITE_LOCKED")
 # An unknown table, an unknown column, and a table that doesn't exist.
 _MYSQL_MISSING = (1051, 1054, 1146)
 _SQLITE_BUG = re.compile(r"no such (table|column): |table .+ has no column named |.*syntax error")
@@ -19,10 +19,15 @@ def is_conflict(error: BaseException) -> bool:
     """The transaction lost to another, and may well succeed if it is made again."""
     return any(
         sqlstate(link) in _SQLSTATES
-        or getattr(link, "sqlite_errorcode", 0) & 0xFF in _SQLITE_CODES
+        or getattr(link, "sqlite_errorname", "").startswith(SQLITE_BUSY)
         or (type(link).__name__ == "OperationalError" and link.args[:1] in zip(_MYSQL_CODES))
         for link in chain(error)
     )
+
+
+def is_deadlock(error: BaseException) -> bool:
+    """Whether the driver's own error says that the server rolled back one of two rivals."""
+    return sqlstate(error) in _SQLSTATES or error.args[:1] == (_MYSQL_DEADLOCK,)
 
 
 def is_violation(error: BaseException) -> bool:

@@ -161,7 +161,7 @@ class ServerConnections(Connections):
         pass
 
     def after_fork(self) -> None:
-        forks.inherited += self._idle
+        forks.inherited.extend(self._idle)
         self._reset()
         super().after_fork()
 

@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 import sqlalchemy as sa
 
 from skipper_engine.errors import ConfigurationError, SkipperError, StoreUnavailable
-from skipper_engine.store import migrate, outages, urls
+from skipper_engine.store import conflicts, migrate, outages, urls
 from skipper_engine.store.connections import Connections, ServerConnections
 from skipper_engine.store.dialects import dialect_of
 from skipper_engine.store.lock_waits import impatient, is_impatient
@@ -245,7 +245,7 @@ class Database:
     def _is_passing(self, error: BaseException) -> bool:
         if isinstance(error, sa.exc.DBAPIError):
             is_stale = error.connection_invalidated or outages.is_read_only(error)
-            return is_stale or self.dialect.is_deadlock(error.orig)
+            return is_stale or conflicts.is_deadlock(conflicts.drivers_own(error))
         # The driver's own error, which SQLAlchemy hasn't judged. The next try has a new connection.
         return not isinstance(error, sa.exc.SQLAlchemyError)
 

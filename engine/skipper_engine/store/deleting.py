@@ -1,12 +1,13 @@
 """Deleting runs, with all that belongs to them."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from skipper_engine.store.columns import OUTLINE
 from skipper_engine.store.database import Database
+from skipper_engine.store.queries import Queries
 from skipper_engine.store.rows import Run
 from skipper_engine.store.schema import inbox, pauses, repairs, runs, segments, tags
 
@@ -25,15 +26,10 @@ class Deletable(NamedTuple):
     reply: str | None
 
 
-class Deleting:
-    def __init__(self, database: Database, namespace: str) -> None:
-        self._database = database
-        self._namespace = namespace
-        self._here = runs.c.namespace == namespace
-
+class Deleting(Queries[Database]):
     def runs(self, ids: Collection[str | None]) -> list[Run]:
         """Those that exist, without their payloads."""
-        query = sa.select(*OUTLINE).where(self._here, runs.c.id.in_(list(ids)))
+        query = sa.select(*OUTLINE).where(self._here(runs), runs.c.id.in_(list(ids)))
         return [Run(*row) for row in self._all(query)] if ids else []
 
     def children(self, parents: Collection[bytes]) -> Iterator[str]:
@@ -52,7 +48,7 @@ class Deleting:
         It skips what others have locked, and each run that would leave a descendant behind.
         """
         chosen = {run.id: run for run in deletable}
-        lock = sa.select(*runs.c["id", "uid"]).where(self._here, runs.c.id.in_(chosen))
+        lock = sa.select(*runs.c["id", "uid"]).where(self._here(runs), runs.c.id.in_(chosen))
 
         def work(connection: sa.Connection) -> int:
             rows = connection.execute(lock.with_for_update(skip_locked=True)).all()
@@ -63,8 +59,7 @@ class Deleting:
                 connection.execute(table.delete().where(table.c.uid.in_(going)))
             ids = [run.id for run in going.values()]
             for table in (tags, runs):
-                here = table.c.namespace == self._namespace
-                connection.execute(table.delete().where(here, table.c.id.in_(ids)))
+                connection.execute(table.delete().where(self._here(table), table.c.id.in_(ids)))
             return len(going)
 
         return self._database.transaction(work) if chosen else 0
@@ -77,16 +72,13 @@ class Deleting:
         children = sa.select(runs.c.parent).where(runs.c.parent.in_(locked), left_out).distinct()
         staying: list[bytes | None] = list(connection.scalars(children))
         replied = {run.reply: run.uid for run in locked.values() if run.reply}
-        replies = sa.select(runs.c.id).where(self._here, runs.c.id.in_(replied), left_out)
+        replies = sa.select(runs.c.id).where(self._here(runs), runs.c.id.in_(replied), left_out)
         staying += [replied[id] for id in connection.scalars(replies)]
         going = dict(locked)
         for uid in staying:
             if uid in going:
                 staying.append(going.pop(uid).parent)
         return going
-
-    def _all(self, query: sa.Executable) -> Sequence[Any]:
-        return self._database.statement(lambda c: c.execute(query).all())
 
     def everything(self) -> None:
         """For a test's namespace."""

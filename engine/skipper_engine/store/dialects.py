@@ -122,12 +122,8 @@ class Dialect:
     def prepare(self, connection: sa.Connection) -> None:
         """Runs once a process, outside any transaction."""
 
-    @contextmanager
-    def migration_lock(self, connection: sa.Connection) -> Iterator[None]:
-        yield
-
-    def is_deadlock(self, error: BaseException | None) -> bool:
-        return False
+    def migration_lock(self, connection: sa.Connection) -> AbstractContextManager[None]:
+        return nullcontext()
 
 
 class PostgreSQL(Dialect):
@@ -194,9 +190,6 @@ class PostgreSQL(Dialect):
         connection.execute(sa.select(sa.func.pg_advisory_xact_lock(int.from_bytes(b"skipper"))))
         yield
 
-    def is_deadlock(self, error: BaseException | None) -> bool:
-        return getattr(error, "sqlstate", getattr(error, "pgcode", None)) in ("40001", "40P01")
-
 
 class MySQL(Dialect):
     backends = ("mysql", "mariadb")
@@ -258,9 +251,6 @@ class MySQL(Dialect):
             connection.exec_driver_sql("COMMIT")  # the next holder must see the new version
         finally:
             connection.execute(sa.select(sa.func.release_lock(name)))
-
-    def is_deadlock(self, error: BaseException | None) -> bool:
-        return error is not None and error.args[:1] == (1213,)
 
 
 class SQLite(Dialect):

@@ -14,6 +14,7 @@ from skipper_engine.store.columns import refuse_if_held
 from skipper_engine.store.compiled import Compiled
 from skipper_engine.store.database import Database, Joined, T, Work
 from skipper_engine.store.dialects import Dialect
+from skipper_engine.store.queries import Queries
 from skipper_engine.store.rows import Delivery, InboxMessage, WakeUp
 from skipper_engine.store.schema import THIS_RUN, inbox, runs
 
@@ -42,19 +43,13 @@ def _insert(dialect: Dialect) -> Compiled:
     return Compiled(inbox, dialect.insert_new(inbox).values)
 
 
-class Inboxes:
-    def __init__(self, database: Database | Joined, namespace: str) -> None:
-        self._database = database
-        self._namespace = namespace
-
+class Inboxes(Queries[Database | Joined]):
     def read(
         self, uid: bytes, after: int, most: int, names: Collection[str] | None = None
     ) -> list[InboxMessage]:
         query = _READ if names is None else _READ.where(inbox.c.name.in_(names))
         values = {"uid": uid, "after": after, "most": most}
-        return self._database.statement(
-            lambda c: [InboxMessage(*r) for r in c.execute(query, values)]
-        )
+        return [InboxMessage(*row) for row in self._all(query, values)]
 
     def signal(
         self,
@@ -121,7 +116,7 @@ class Inboxes:
         return self._database.transaction(work)
 
     def _lock(self, connection: sa.Connection, id: str, workflow: str | None) -> sa.Row[Any]:
-        key = {"_namespace": self._namespace, "_id": id}
+        key = self._key(id)
         if self._database.in_callers_hands and not self._database.dialect.has_row_locks:
             connection.execute(_TOUCH, key)  # the caller may not hold the write lock yet
         run = connection.execute(_LOCK, key).first()

@@ -14,6 +14,7 @@ from skipper_engine.store.compiled import Compiled
 from skipper_engine.store.database import Database, Joined
 from skipper_engine.store.dialects import Dialect
 from skipper_engine.store.mysql_chunks import Parcel, parcel
+from skipper_engine.store.queries import Queries
 from skipper_engine.store.rows import Run
 from skipper_engine.store.schema import PAUSES, pauses, runs, tags
 
@@ -50,11 +51,7 @@ def _all_or_none(connection: sa.Connection) -> Iterator[None]:
     connection.exec_driver_sql("RELEASE SAVEPOINT skipper_inserts")
 
 
-class Inserts:
-    def __init__(self, database: Database | Joined, namespace: str) -> None:
-        self._database = database
-        self._namespace = namespace
-
+class Inserts(Queries[Database | Joined]):
     def insert(self, run: Run, labels: Mapping[str, str]) -> Run | None:
         """Store a new run. If the id is taken, change nothing and give the run that has it."""
         row = self._row(run)
@@ -88,7 +85,7 @@ class Inserts:
     def _insert(
         self, run: Run, row: Parcel, labels: Mapping[str, str], connection: sa.Connection
     ) -> Run | None:
-        key = {"_namespace": self._namespace, "_id": run.id}
+        key = self._key(run.id)
         usual, unless_paused = _inserts(self._database.dialect)
         # A run that is inserted leased has no claim to tell it of a pause.
         insert = unless_paused if run.leased else usual

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from skipper_engine.status import Status
 from skipper_engine.store.columns import OUTLINE
 from skipper_engine.store.database import Database
+from skipper_engine.store.queries import Queries
 from skipper_engine.store.rows import LEFT_OUT, Run
 from skipper_engine.store.schema import runs, tags
 
@@ -40,12 +41,7 @@ class Place(NamedTuple):
     id: str
 
 
-class Listing:
-    def __init__(self, database: Database, namespace: str) -> None:
-        self._database = database
-        self._namespace = namespace
-        self._here = runs.c.namespace == namespace
-
+class Listing(Queries[Database]):
     def page(
         self, wanted: Filter, after: Place | None, most: int, payloads: Collection[str] = ()
     ) -> list[Run]:
@@ -59,17 +55,17 @@ class Listing:
         windows = sa.union_all(*(_first(part, most).select() for part in parts)).subquery()
         ids = _first(windows.select(), most)
         columns = (_if_small(c.name) if c.name in payloads else c for c in OUTLINE)
-        query = sa.select(*columns).join_from(ids, runs, self._here & (runs.c.id == ids.c.id))
+        query = sa.select(*columns).join_from(ids, runs, self._here(runs) & (runs.c.id == ids.c.id))
         return [Run(*row) for row in self._all(query.order_by(*_newest_first(ids.c)))]
 
     def payload(self, run: Run, name: str) -> bytes | None:
         """One that a page has left out, as it is now."""
-        query = sa.select(runs.c[name]).where(self._here).filter_by(id=run.id, uid=run.uid)
+        query = sa.select(runs.c[name]).where(self._here(runs)).filter_by(id=run.id, uid=run.uid)
         return next((blob for (blob,) in self._all(query)), None)
 
     def existing(self, ids: Sequence[str]) -> list[str]:
         """Those of the ids that a run has."""
-        query = sa.select(runs.c.id).where(self._here)
+        query = sa.select(runs.c.id).where(self._here(runs))
         batches = (ids[start : start + _MOST_IDS] for start in range(0, len(ids), _MOST_IDS))
         return [id for batch in batches for (id,) in self._all(query.where(runs.c.id.in_(batch)))]
 
@@ -80,32 +76,32 @@ class Listing:
     def counts(self) -> list[tuple[str, str, int]]:
         """Each workflow and status, with its number of runs."""
         kinds = runs.c["workflow", "status"]
-        query = sa.select(*kinds, sa.func.count()).where(self._here).group_by(*kinds)
+        query = sa.select(*kinds, sa.func.count()).where(self._here(runs)).group_by(*kinds)
         return [tuple(row) for row in self._all(query)]
 
     def backlogs(self, due_by: int) -> list[tuple[str, int, int]]:
         """Each queue, with how many of its runs are due by then, and since when."""
         query = sa.select(runs.c.queue, sa.func.count(), sa.func.min(runs.c.due_at))
-        query = query.where(self._here, runs.c.due_at <= due_by).group_by(runs.c.queue)
+        query = query.where(self._here(runs), runs.c.due_at <= due_by).group_by(runs.c.queue)
         return [tuple(row) for row in self._all(query)]
 
     def busy_since(self, before: int, now: int, most: int) -> list[Run]:
         """Runs whose live owner has not got to a checkpoint since then."""
         busy = (Status.RUNNING.value, Status.COMPENSATING.value, Status.BLOCKED.value)
-        query = sa.select(*OUTLINE).where(self._here, runs.c.status.in_(busy), runs.c.leased)
+        query = sa.select(*OUTLINE).where(self._here(runs), runs.c.status.in_(busy), runs.c.leased)
         query = query.where(runs.c.due_at > now, runs.c.updated_at < before)
         query = query.where(sa.func.coalesce(runs.c.claimed_at, 0) < before)
         return [Run(*row) for row in self._all(query.order_by(runs.c.updated_at).limit(most))]
 
     def _conditions(self, wanted: Filter) -> list[sa.ColumnElement[bool]]:
-        conditions = [self._here, *(runs.c[name] == value for name, value in wanted.equal.items())]
-        tagged = sa.select(tags.c.id).where(tags.c.namespace == self._namespace)
+        conditions = [self._here(runs), *(runs.c[c] == value for c, value in wanted.equal.items())]
+        tagged = sa.select(tags.c.id).where(self._here(tags))
         for name, value in wanted.tags.items():
             conditions.append(runs.c.id.in_(tagged.filter_by(name=name, value=value)))
         if wanted.search:
             position = self._database.dialect.position_in
             named = sa.select(runs.c.id).where(
-                self._here, position(runs.c.id, sa.literal(wanted.search, runs.c.id.type)) > 0
+                self._here(runs), position(runs.c.id, sa.literal(wanted.search, runs.c.id.type)) > 0
             )
             either = sa.union(named.correlate(None), tagged.filter_by(value=wanted.search))
             conditions.append(runs.c.id.in_(either.subquery().select()))
@@ -119,9 +115,6 @@ class Listing:
         if wanted.updated_after is not None:
             conditions.append(runs.c.updated_at >= wanted.updated_after)
         return conditions
-
-    def _all(self, query: sa.Executable) -> Sequence[Any]:
-        return self._database.statement(lambda c: c.execute(query).all())
 
 
 def _if_small(name: str) -> sa.Label[Any]:

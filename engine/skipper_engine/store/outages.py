@@ -8,27 +8,21 @@ import sqlite3
 import sqlalchemy as sa
 
 from skipper_engine.errors import RowHeld, StoreError, StoreUnavailable
+from skipper_engine.store import conflicts
 from skipper_engine.store.conflicts import chain, class_names, is_conflict, is_disconnect, sqlstate
 
 SILENT = "The database connection went silent, so it was dropped."
 
 # PostgreSQL's SQLSTATEs and their classes, MySQL's and MariaDB's numbers, and SQLite's names.
 _READ_ONLY = ("25006", 1290, 1792, 1836, "SQLITE_READONLY")
-_LOCK_TIMEOUT = ("55P03", 1205, 3572)
+_LOCK_TIMEOUT = ("55P03", conflicts.MYSQL_LOCK_TIMEOUT, 3572)
 _CONNECTION_LOST = ("08", "57P", "25P03", "25P04", 1047, 1053, 1927, 2002, 2003, 2006, 2013, 4031)
 _OUT_OF_CONNECTIONS = ("53300", 1040, 1135, 1203, 1226)
 _OUT_OF_ROOM = ("53", 3, 1021, 1037, 1041, 1114, "SQLITE_FULL", "SQLITE_NOMEM")
 _STORAGE_FAILED = ("58", 1026, 1030, 1180, "SQLITE_IOERR")
-_STATEMENT_TIMEOUT = ("57014", 1317, 1969, 3024, "SQLITE_BUSY", "SQLITE_LOCKED")
-_ALL = (
-    *_READ_ONLY,
-    *_LOCK_TIMEOUT,
-    *_CONNECTION_LOST,
-    *_OUT_OF_CONNECTIONS,
-    *_OUT_OF_ROOM,
-    *_STORAGE_FAILED,
-    *_STATEMENT_TIMEOUT,
-)
+_STATEMENT_TIMEOUT = ("57014", 1317, 1969, 3024, *conflicts.SQLITE_BUSY)
+_OVERLOADED = (*_LOCK_TIMEOUT, *_STATEMENT_TIMEOUT, *_OUT_OF_CONNECTIONS, *_OUT_OF_ROOM)
+_ALL = (*_READ_ONLY, *_CONNECTION_LOST, *_STORAGE_FAILED, *_OVERLOADED)
 _NO_ANSWER = "08006"
 # What a rollback meets when an earlier error has taken its transaction along.
 _AFTERMATH = ("3B001", 1305)

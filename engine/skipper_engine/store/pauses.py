@@ -11,6 +11,7 @@ import sqlalchemy as sa
 
 from skipper_engine.status import Status
 from skipper_engine.store.database import Database
+from skipper_engine.store.queries import Queries
 from skipper_engine.store.rows import DELAYED, HELD, Run
 from skipper_engine.store.schema import THIS_RUN, pauses, runs
 
@@ -27,20 +28,14 @@ class Paused(NamedTuple):
     who: str | None
 
 
-class Pauses:
-    def __init__(self, database: Database, namespace: str) -> None:
-        self._database = database
-        self._namespace = namespace
-        self._here = pauses.c.namespace == namespace
-
+class Pauses(Queries[Database]):
     def all(self) -> list[Paused]:
-        query = sa.select(*pauses.c[Paused._fields]).where(self._here).order_by(pauses.c.workflow)
-        return self._database.statement(lambda c: [Paused(*row) for row in c.execute(query)])
+        query = sa.select(*pauses.c[Paused._fields]).where(self._here(pauses))
+        return [Paused(*row) for row in self._all(query.order_by(pauses.c.workflow))]
 
     def add(self, pause: Paused) -> None:
         row = {"namespace": self._namespace, "token": secrets.randbits(30) + 1, **pause._asdict()}
-        insert = self._database.dialect.insert_new(pauses)
-        self._database.statement(lambda c: c.execute(insert, row))
+        self._execute(self._database.dialect.insert_new(pauses), row)
 
     def holding(self, run: Run) -> str | None:
         """The paused workflow that the run belongs to. A delayed action belongs to its parent's."""
@@ -48,19 +43,17 @@ class Pauses:
         if run.workflow.startswith(DELAYED):
             parent = {"namespace": self._namespace, "id": run.parent_id, "uid": run.parent}
             workflow = sa.select(runs.c.workflow).filter_by(**parent).scalar_subquery()
-        query = sa.select(pauses.c.workflow).where(self._here, pauses.c.workflow == workflow)
-        found: str | None = self._database.statement(lambda c: c.scalar(query))
-        return found
+        query = sa.select(pauses.c.workflow).where(self._here(pauses)).filter_by(workflow=workflow)
+        return next((name for (name,) in self._all(query)), None)
 
     def lift(self, workflow: str, now: int) -> int:
         """Makes the held runs due, for the sweeper to pace. Gives their number."""
-        delete = pauses.delete().where(self._here, pauses.c.workflow == workflow)
-        self._database.statement(lambda c: c.execute(delete))
+        self._execute(pauses.delete().where(self._here(pauses), pauses.c.workflow == workflow), {})
         # An owner whose statement began before the delete may be parking its run just now.
         for id in self._ids(workflow, _MAY_BE_LEASED, runs.c.leased):
-            self._execute(_ADVANCE, {"_namespace": self._namespace, "_id": id})
+            self._execute(_ADVANCE, self._key(id))
         held = self._ids(workflow, _MAY_BE_HELD, _IS_HELD)
-        release = runs.update().where(runs.c.namespace == self._namespace, _IS_HELD)
+        release = runs.update().where(self._here(runs), _IS_HELD)
         for start in range(0, len(held), _BATCH):
             batch = release.where(runs.c.id.in_(held[start : start + _BATCH]))
             self._execute(batch, {"due_at": now, "sent_at": None})
@@ -74,9 +67,9 @@ class Pauses:
             parents.c.namespace == runs.c.namespace, parents.c.id == runs.c.parent_id
         )
         is_delayed = runs.c.workflow.startswith(DELAYED) & (parent.scalar_subquery() == workflow)
-        query = sa.select(runs.c.id).where(runs.c.namespace == self._namespace, wanted)
+        query = sa.select(runs.c.id).where(self._here(runs), wanted)
         query = query.where(runs.c.status.in_(statuses), (runs.c.workflow == workflow) | is_delayed)
-        return self._database.statement(lambda c: list(c.scalars(query)))
+        return [id for (id,) in self._all(query)]
 
     def _execute(self, statement: sa.Executable, values: dict[str, object]) -> None:
         self._database.statement(lambda c: c.execute(statement, values))

@@ -6,27 +6,23 @@ import sqlalchemy as sa
 
 from skipper_engine.store.database import Database
 from skipper_engine.store.lock_waits import impatient
+from skipper_engine.store.queries import Queries
 from skipper_engine.store.schema import queues
 
 
-class Queues:
-    def __init__(self, database: Database, namespace: str) -> None:
-        self._database = database
-        self._namespace = namespace
-        self._here = queues.c.namespace == namespace
-
+class Queues(Queries[Database]):
     def mark_swept(self, names: Sequence[str], until: int) -> None:
         """Another sweep is promised by `until`."""
-        extend = queues.update().where(self._here, queues.c.name.in_(names)).values(until=until)
+        extend = queues.update().where(self._here(queues), queues.c.name.in_(names))
         rows = [{"namespace": self._namespace, "name": name, "until": until} for name in names]
 
         def work(connection: sa.Connection) -> None:
-            if connection.execute(extend).rowcount < len(names):
+            if connection.execute(extend.values(until=until)).rowcount < len(names):
                 connection.execute(self._database.dialect.insert_new(queues), rows)
 
         with impatient():
             self._database.statement(work)
 
     def swept(self, now: int) -> set[str]:
-        query = sa.select(queues.c.name).where(self._here, queues.c.until > now)
-        return self._database.statement(lambda c: set(c.scalars(query)))
+        query = sa.select(queues.c.name).where(self._here(queues), queues.c.until > now)
+        return {name for (name,) in self._all(query)}

@@ -17,6 +17,7 @@ from skipper_engine.store.database import Database, Joined
 from skipper_engine.store.inserts import Inserts
 from skipper_engine.store.lock_waits import WithinAMoment
 from skipper_engine.store.mysql_chunks import Parcel, parcel
+from skipper_engine.store.queries import Queries
 from skipper_engine.store.rows import Run, RunHeader, Write
 from skipper_engine.store.schema import PAUSES, THIS_RUN, inbox, runs, segments
 
@@ -95,10 +96,9 @@ _SEGMENTS = (
 _SEGMENT_SIZES = _SEGMENTS.with_only_columns(sa.func.length(segments.c.history))
 
 
-class Runs:
+class Runs(Queries[Database | Joined]):
     def __init__(self, database: Database | Joined, namespace: str) -> None:
-        self._database = database
-        self._namespace = namespace
+        super().__init__(database, namespace)
         self._inserts = Inserts(database, namespace)
         self.insert, self.insert_many = self._inserts.insert, self._inserts.insert_many
         self.refuse_if_held = partial(refuse_if_held, database, namespace)
@@ -240,9 +240,6 @@ class Runs:
 
     def _parcel(self, values: dict[str, Any]) -> Parcel:
         return parcel(values, self._database.dialect.has_small_packets)
-
-    def _key(self, id: str) -> dict[str, Any]:
-        return {"_namespace": self._namespace, "_id": id}
 
     def _fence(self, run: Run) -> dict[str, Any]:
         return {**self._key(run.id), "_uid": run.uid, "_epoch": run.epoch}

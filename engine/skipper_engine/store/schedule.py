@@ -10,6 +10,7 @@ from skipper_engine.status import FINAL, Status
 from skipper_engine.store.columns import COLUMNS
 from skipper_engine.store.database import Database
 from skipper_engine.store.lock_waits import impatient
+from skipper_engine.store.queries import Queries
 from skipper_engine.store.rows import BRIEF_STALLS, Fence, Run, WakeUp
 from skipper_engine.store.schema import PAUSES, THIS_RUN, runs
 
@@ -52,11 +53,7 @@ _TAKEABLE = _window(0).where(~_IS_STALLED).with_for_update(skip_locked=True)
 Held = TypeVar("Held", Run, Fence)
 
 
-class Schedule:
-    def __init__(self, database: Database, namespace: str) -> None:
-        self._database = database
-        self._namespace = namespace
-
+class Schedule(Queries[Database]):
     def upcoming(self, queues: Sequence[str], until: int, expiring: int, most: int) -> list[WakeUp]:
         """The first `most` runs of each queue that are due by `until`, in one indexed query.
 
@@ -90,8 +87,7 @@ class Schedule:
 
     def count_open(self) -> int:
         query = sa.select(sa.func.count()).select_from(runs).where(_HERE, _IS_OPEN)
-        here = {"namespace": self._namespace}
-        return int(self._database.statement(lambda c: c.scalar(query, here)) or 0)
+        return int(self._all(query, {"namespace": self._namespace})[0][0])
 
     def open(self, after: str, most: int) -> list[Run]:
         """Runs that have not ended, by id."""
@@ -104,8 +100,7 @@ class Schedule:
     def timings(self) -> list[int]:
         """Each version of code that has parked a machine."""
         query = sa.select(runs.c.timing).where(_HERE, runs.c.timing.is_not(None)).distinct()
-        here = {"namespace": self._namespace}
-        return self._database.statement(lambda c: list(c.scalars(query, here)))
+        return [timing for (timing,) in self._all(query, {"namespace": self._namespace})]
 
     def parked(
         self, timing: int, queues: Collection[str] | None, after: str, most: int
@@ -120,8 +115,7 @@ class Schedule:
         query = sa.select(*COLUMNS, PAUSES).where(_HERE, wanted, runs.c.id > after)
         query = query.order_by(runs.c.id).limit(most)
         here = {"namespace": self._namespace, "_namespace": self._namespace}
-        rows: Sequence[Any] = self._database.statement(lambda c: c.execute(query, here).all())
-        return [Run(*row) for row in rows]
+        return [Run(*row) for row in self._all(query, here)]
 
     def move(self, moves: Sequence[tuple[WakeUp, WakeUp]]) -> list[WakeUp]:
         """Give each run its new due_at and sent_at, unless it has changed since it was read."""
@@ -145,10 +139,7 @@ class Schedule:
         return [held[fence] for _, fence in renewed]
 
     def _due(self, query: sa.Executable, values: dict[str, Any]) -> list[WakeUp]:
-        values = {"namespace": self._namespace, **values}
-        return self._database.statement(
-            lambda c: [WakeUp(*row) for row in c.execute(query, values)]
-        )
+        return [WakeUp(*row) for row in self._all(query, {"namespace": self._namespace, **values})]
 
     def _reschedule(
         self, ids: list[str], change: Callable[[sa.Row[Any]], tuple[int, int | None] | None]
@@ -157,7 +148,7 @@ class Schedule:
             rows = connection.execute(_LOCK_FREE, {"namespace": self._namespace, "ids": batch})
             changes = [(row, times) for row in rows.all() if (times := change(row))]
             values = [
-                {"_namespace": self._namespace, "_id": row.id, "due_at": due, "sent_at": sent}
+                {**self._key(row.id), "due_at": due, "sent_at": sent}
                 for row, (due, sent) in changes
             ]
             if values:

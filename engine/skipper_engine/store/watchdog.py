@@ -81,7 +81,7 @@ class Call:
             error.add_note(SILENT)
 
 
-class Watchdog:
+class Watchdog(forks.Forkable):
     calls: set[Call]
     _is_running: bool
 
@@ -102,9 +102,6 @@ class Watchdog:
             # Not under the lock: under gevent this yields, and the lock may be an unpatched one.
             if not was_running:
                 threading.Thread(target=self._run, name="skipper-watchdog", daemon=True).start()
-
-    def before_fork(self) -> None:
-        pass
 
     def after_fork(self) -> None:
         self._lock, self.calls, self._is_running = threading.Lock(), set(), False
