@@ -1,4 +1,4 @@
-"""Telling the app's own code from Python's, a library's and Skipper's."""
+"""Tells the app's own code from Python's, a library's and Skipper's."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""Time. Inside the engine every instant and duration is an integer of nanoseconds."""
+"""Reads and converts time. The engine keeps each instant and duration as integer nanoseconds."""
 
 import math
 import os
@@ -34,7 +34,7 @@ class Overdue(Exception):
 
 
 class Clock:
-    """Time and chance, which tests replace."""
+    """The engine's source of time and chance, which tests replace."""
 
     def now(self) -> int:
         return time.time_ns()
@@ -46,7 +46,7 @@ class Clock:
         return str(uuid.uuid4())
 
     def jitter(self) -> float:
-        """It only shortens a pause, so `max_delay` holds and a test can advance by `delay`."""
+        """Gives a factor for a pause, at most 1 so `max_delay` holds and tests can skip `delay`."""
         return random.uniform(0.75, 1)
 
     def sleep(self, duration: int) -> None:
@@ -119,7 +119,7 @@ def in_words(duration: int) -> str:
 
 
 def roughly(duration: int) -> str:
-    """To two or three digits, for a length that was measured."""
+    """Words a measured duration to two or three digits."""
     seconds = duration / SECOND
     for unit, length in (("d", 86400), ("h", 3600), ("min", 60), ("s", 1)):
         if seconds >= length:

@@ -1,4 +1,4 @@
-"""The one event loop of a process, on which all async actions run.
+"""Runs all async actions of a process on one event loop.
 
 Clients and engines bind themselves to the loop that first uses them, so one that a module holds
 only works if the loop lasts. Its thread starts with the first coroutine.
@@ -27,7 +27,7 @@ _thread = threading.local()
 
 
 class _NestedPools(ThreadPoolExecutor):
-    """The loop's threads. With one pool, those that wait for coroutines could leave these none."""
+    """The loop's threads. Each depth has a pool, so that callers can't starve their callees."""
 
     def __init__(self) -> None:
         super().__init__(1)
@@ -67,7 +67,7 @@ shared_loop = _shared.started
 
 
 def run(coroutine: Coroutine[Any, Any, Any]) -> Any:
-    """Run it in a copy of the caller's context, and wait. An interrupt of the wait cancels it."""
+    """Runs a coroutine in a copy of the caller's context, and waits. An interrupt cancels it."""
     _refuse_on_the_loop(coroutine)
     running = Running(coroutine)
     outcome: Future[Any] = Future()
@@ -91,7 +91,7 @@ def run(coroutine: Coroutine[Any, Any, Any]) -> Any:
 
 
 def run_alone(coroutine: Coroutine[Any, Any, Any]) -> Any:
-    """For one that makes blocking calls in a transaction. Two of them could deadlock the loop."""
+    """Runs a coroutine that blocks in a transaction. Two at once could deadlock the loop."""
     _refuse_on_the_loop(coroutine)
     with _shared.turnstile:
         return run(coroutine)
@@ -131,7 +131,7 @@ def is_green() -> bool:
 
 
 def _refuse_on_the_loop(coroutine: Coroutine[Any, Any, Any]) -> None:
-    """Waiting there would stop the loop, and another loop would break the clients of this one."""
+    """Refuses a wait that would stop the loop. A second loop would break this one's clients."""
     # Under gevent the loop's threads are greenlets, for which it counts as running too.
     if _shared.loop and running_loop() is _shared.loop and not hasattr(_thread, "nesting"):
         coroutine.close()
@@ -143,7 +143,7 @@ def _refuse_on_the_loop(coroutine: Coroutine[Any, Any, Any]) -> None:
 
 
 def _in_a_greenlet(prepare: Callable[[], None], fn: Callable[[], Any]) -> Future[Any]:
-    """A pool's threads would be greenlets too, which the main thread can't join when it exits."""
+    """Spawns `fn`. A pool's threads would be greenlets too, which can't be joined at exit."""
     outcome: Future[Any] = Future()
 
     def call() -> None:

@@ -1,4 +1,4 @@
-"""Staying sound across fork(), which prefork workers and gunicorn call at any time."""
+"""Keeps locks and connections sound across fork(), which Celery and gunicorn call at any time."""
 
 import os
 import threading
@@ -13,11 +13,13 @@ _FIRM_PATIENCE_SECONDS = 120
 
 
 class Forkable(Protocol):
+    """An object with threads or connections, which `watch` tells of each fork."""
+
     def before_fork(self) -> None:
         return  # few have anything to do
 
     def after_fork(self) -> None:
-        """In the child, which has none of its parent's threads and must not share its sockets."""
+        """Runs in the child, which lacks its parent's threads and must not share its sockets."""
 
 
 _watchers: WeakSet[Forkable] = WeakSet()
@@ -34,7 +36,7 @@ def watch(watcher: Forkable) -> None:
 
 @contextmanager
 def held_off(*, firmly: bool = False) -> Iterator[None]:
-    """For background threads: a child forked in the middle of their work would inherit locks.
+    """Delays forks during a background thread's work, whose locks the child would inherit.
 
     A fork soon stops waiting for work that is stuck on a socket, which the child won't use. Work
     on SQLite must be held `firmly`: a child that inherits its connection can corrupt the file.

@@ -1,4 +1,4 @@
-"""Whether a person who names no step could mean one that somebody has already dealt with."""
+"""Checks whether a repair that names no step could mean one that is already dealt with."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -50,7 +50,7 @@ def _family(store: Store, run: Run) -> Iterator[Run]:
 
 
 def _repaired(store: Store, run: Run, stuck_at: int | None) -> Iterator[Step]:
-    """The other steps that were retried or resolved, or left behind by a cancel while blocked."""
+    """Gives the other steps that were retried, resolved, or cancelled while they were blocked."""
     history = History(store.runs.segments(run), run.history)
     telling = _REPAIRED | _BLOCKING if run.cancel else _REPAIRED
     for record in history.records:
@@ -63,6 +63,6 @@ def _repaired(store: Store, run: Run, stuck_at: int | None) -> Iterator[Step]:
 
 
 def _was_repaired_before(store: Store, run: Run) -> bool:
-    """The histories of earlier generations are gone, but the notes of signed repairs remain."""
+    """Looks in the notes of signed repairs, since earlier generations' histories are gone."""
     began, notes = Start.read(run.start).at, map(Repair.read, store.runs.repairs(run))
     return any(note.name in ("retry", "resolve") and note.at <= began for note in notes)

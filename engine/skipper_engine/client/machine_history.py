@@ -1,4 +1,4 @@
-"""A machine's journal as histories. It takes newer formats, and needs no replay."""
+"""Reads a machine's journal into its histories. It takes newer formats, and needs no replay."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -79,7 +79,7 @@ class MachineHistory:
 
     @property
     def current_state(self) -> Any:
-        """None until a worker has entered the first."""
+        """The state that the machine is in, or None until a worker has entered the first."""
         here = Position.saved_in(self._run.state)
         return self._state(here.state if here else None)
 
@@ -111,7 +111,7 @@ class MachineHistory:
         return _Lazy([s for s in self._steps if s.entry.trigger is Trigger.AFTER], self._firing)
 
     def diagram(self) -> Diagram:
-        """The machine as its code describes it, and the run's way. Either may be missing."""
+        """Draws the machine's definition and the run's way through it. Either may be missing."""
         shown = ShownNames(self._definition.vocabulary if self._definition else None)
         whole, moves, current = Diagram([], []), [], None
         with suppress(SkipperError):
@@ -203,7 +203,7 @@ def snapshot(store: Tables, run: Run, definition: MachineDefinition) -> Snapshot
 
 
 def for_display(store: Tables, run: Run) -> MachineHistory | None:
-    """With states as names and events as ShownEvents. None if nothing says it is a machine."""
+    """Gives a history that needs no code, with names for states, or None if it is no machine."""
     definition = WORKFLOWS.get(run.workflow)
     if isinstance(definition, MachineDefinition):
         return MachineHistory(store, run, definition, ShownNames(definition.vocabulary))
@@ -214,7 +214,7 @@ def for_display(store: Tables, run: Run) -> MachineHistory | None:
 
 
 def diagram_of(snapshot: Snapshot[Any, Any]) -> Diagram:
-    """The transitions that the run made, numbered in order, and the state that it is in."""
+    """Draws the transitions that the run made, numbered in order, and the state that it is in."""
     numbers: dict[Move, list[int]] = {}
     made = (record for record in snapshot.transition_history if record.to_state is not None)
     for number, record in enumerate(made):

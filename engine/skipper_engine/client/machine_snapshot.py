@@ -1,4 +1,4 @@
-"""A machine's life as people read it. `chronicle` makes these of the journal."""
+"""The public records of a machine's life. `machine_history` makes them from the journal."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ class EventRecord(Generic[S, E]):
 
 @dataclass(frozen=True)
 class TransitionRecord(Generic[S, E]):
-    """However often it was retried, a transition is one record, timed from its first attempt."""
+    """One transition, however often it was retried. It is timed from its first attempt."""
 
     trigger: Trigger
     event: E | None
@@ -68,6 +68,8 @@ class PendingTimer:
 
 @dataclass(frozen=True)
 class Snapshot(Generic[S, E]):
+    """A machine's state, all that it has been through, and the timers that are still to fire."""
+
     current_state: S
     state_history: list[StateVisit[S]]
     event_history: list[EventRecord[S, E]]

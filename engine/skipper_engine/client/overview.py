@@ -1,4 +1,4 @@
-"""All runs at a glance."""
+"""Sums up all runs: how many have each status, and what holds up those that are stuck."""
 
 import re
 from collections import defaultdict
@@ -26,7 +26,7 @@ _MOST_READ = 10_000
 
 @dataclass(frozen=True)
 class Group:
-    """Runs with one trouble, which `runs(workflow=, action=, reason=cause)` finds."""
+    """The runs that share one trouble, which `runs(workflow=, action=, reason=cause)` finds."""
 
     workflow: str
     action: str | None
@@ -37,6 +37,8 @@ class Group:
 
 @dataclass(frozen=True)
 class Overview:
+    """The state of all runs at one moment, for an operator."""
+
     # By workflow, then by status.
     counts: dict[str, dict[Status, int]]
     # The commonest first, among the newest 10,000 blocked runs. A parent that only waits
@@ -72,7 +74,7 @@ def overview(engine: Engine) -> Overview:
 
 
 def retrying(store: Store, since: int) -> list[Group]:
-    """The runs that are backing off from a call that first failed by then."""
+    """Groups the runs that are backing off from a call that first failed by then."""
     statuses = [Status.RETRYING.value, Status.COMPENSATING.value]
     old_enough = islice(RunList(store, Filter(statuses, created_before=since + 1)), _MOST_READ)
     limit = to_datetime(since)
@@ -81,7 +83,7 @@ def retrying(store: Store, since: int) -> list[Group]:
 
 
 def failed(store: Store, since: int) -> tuple[int, list[Group]]:
-    """How many runs have failed since then, and the causes among the newest of them."""
+    """Gives how many runs have failed since then, and the causes among the newest of them."""
     runs = RunList(store, Filter([Status.FAILED.value], updated_after=since))
     count = runs.count()
     return count, _grouped(islice(runs, count))
@@ -97,7 +99,7 @@ def _grouped(runs: Iterable[RunInfo]) -> list[Group]:
 
 
 def _cause(run: RunInfo) -> str:
-    """A part of the reason that says nothing of this one run."""
+    """Gives a part of the reason that says nothing of this one run."""
     reason = run.reason or ""
     if run.error and run.error.type in reason:
         return run.error.type

@@ -1,4 +1,4 @@
-"""Holding the runs of a workflow between actions."""
+"""Pauses and resumes a workflow, which holds all of its runs between actions."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -34,7 +34,7 @@ def paused(engine: Engine) -> list[Pause]:
 
 
 def _check_known(engine: Engine, workflow: str) -> None:
-    """A misspelt pause would stop nothing, and seem to have worked."""
+    """Refuses a misspelt name, whose pause would stop nothing and seem to have worked."""
     if workflow.startswith(DELAYED):
         raise DefinitionError(f"{workflow} is a delayed action. Pause the workflow that calls it.")
     known = [*(d.name for d in WORKFLOWS), *(p.workflow for p in engine.store.pauses.all())]

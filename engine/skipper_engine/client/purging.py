@@ -1,4 +1,4 @@
-"""Purging finished runs, each with its descendants.
+"""Purges finished runs, each with its descendants.
 
 A descendant is only found through the runs above it, so it is deleted before them. A purge that
 is cut short therefore leaves every family whole from the top, and the next one finds the rest.
@@ -27,7 +27,10 @@ class _Member(NamedTuple):
 
 
 class Purge:
-    """One pass over the finished runs that match."""
+    """One pass over the finished runs that match, deleting those that nothing still needs.
+
+    With `ended_by`, a family stays unless each of its runs had ended by then.
+    """
 
     def __init__(
         self,
@@ -36,7 +39,6 @@ class Purge:
         dry_run: bool,
         kept: Callable[[str, str], object] | None,
     ) -> None:
-        """With `ended_by`, a family stays unless each of its runs had ended by then."""
         self._deleting = store.deleting
         self._listing = store.listing
         self._ended_by = ended_by
@@ -74,7 +76,7 @@ class Purge:
                     self._kept(run.id, other)
 
     def _needed(self, page: list[Run]) -> dict[bytes, str]:
-        """The runs that an open ancestor or a young relative keeps, each with that run's id."""
+        """Gives the runs that an open ancestor or a young relative keeps, each with its keeper."""
         parents, tops = self._climb(page)
         self._keepers |= self._keepers_of(tops)
         for run in page:
@@ -86,7 +88,7 @@ class Purge:
         return {run.uid: keeper for run in page if (keeper := self._keepers.pop(run.uid, None))}
 
     def _climb(self, level: list[Run]) -> tuple[dict[bytes, bytes], list[Run]]:
-        """The uid of each run's parent, on the way up from these runs, and the runs at the top.
+        """Walks up from these runs, and gives the uid of each run's parent and the top runs.
 
         A run is at the top if it is open, or if no parent holds it.
         """
@@ -105,7 +107,7 @@ class Purge:
         return parents, list(tops.values())
 
     def _has_let_go(self, parent: Run, child: Run) -> bool:
-        """A parent that has continued as new has forgotten the children that ended before."""
+        """Whether the parent has continued as new since the child ended, and so forgotten it."""
         if parent.generation and parent.uid not in self._forgotten:
             self._forgotten[parent.uid] = 0
             with suppress(CodecError):
@@ -114,7 +116,7 @@ class Purge:
         return 0 < (child.report or 0) <= self._forgotten.get(parent.uid, 0)
 
     def _keepers_of(self, tops: list[Run]) -> dict[bytes, str | None]:
-        """For each of these runs, the id of a run that keeps its whole family, if one does."""
+        """Gives for each of these runs the id of a run that keeps its whole family, if one does."""
         keepers = {top.uid: top.id if self._is_recent(top) else None for top in tops}
         if self._ended_by is None:
             return keepers
@@ -134,7 +136,7 @@ class Purge:
         return is_young or run.status not in FINAL
 
     def _families(self, tops: list[Run]) -> Iterator[Deletable]:
-        """These runs and their descendants, from the bottom up, but for those above an open run."""
+        """Gives these runs and their descendants, bottom up, but for those above an open run."""
         # A family may be deeper than Python's stack, so this keeps a stack of its own.
         stack = [self._level([_Member(run, None) for run in tops])]
         while stack:
@@ -172,12 +174,12 @@ class Purge:
 
 
 def _may_own(run: Run) -> bool:
-    """An open run needs its own descendants, and a delayed action has none."""
+    """Whether to look below it. An open run needs its descendants; a delayed action has none."""
     return run.status in FINAL and not run.workflow.startswith(DELAYED)
 
 
 def _reply_id(run: Run) -> str | None:
-    """The id that `Turn.finish` gives the run of `Start.then`, which has no parent in its row."""
+    """Gives the id of the run that `Start.then` leads to, which has no parent in its row."""
     if run.workflow.startswith(DELAYED):
         return None
     return f"{run.id[:160]}/{keys.uuid4(run, 'then', 0).hex}"

@@ -1,4 +1,4 @@
-"""Lists of runs."""
+"""Lists the runs that match a filter, and pages through, counts or purges them."""
 
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Callable, Iterator, Sequence
@@ -75,7 +75,7 @@ class RunList:
         return purge.delete(rows, limit, progress)
 
     def _describe(self, run: Run) -> RunInfo:
-        """Large values are only loaded if they are asked for."""
+        """Describes the run, leaving its large values to be loaded if they are asked for."""
         large: dict[str, Any] = {n: LEFT_OUT for n in _SHOWN if _is_large(getattr(run, n))}
         run = replace(run, **large) if large else run
         light = replace(run, detail=self._detail_for_a_list(run))
@@ -92,7 +92,7 @@ class RunList:
         return views.describe(light) if is_whole else views.describe(light).completed_by(rest)
 
     def _detail_for_a_list(self, run: Run) -> bytes | None:
-        """Its detail, unless that only holds a large result."""
+        """Gives the run's detail, unless that only holds a large result."""
         if run.detail != LEFT_OUT:
             return run.detail
         has_a_reason = run.status != Status.COMPLETED
@@ -117,7 +117,7 @@ class RunList:
 
 
 def _is_large(stored: bytes | None) -> bool:
-    """A blob that is small when stored may still expand to megabytes."""
+    """Goes by the expanded size, since a blob that is small when stored may hold megabytes."""
     return stored is not None and blob.size(stored) > SMALL_BYTES
 
 

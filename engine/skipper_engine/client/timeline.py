@@ -1,4 +1,4 @@
-"""A run's history as people read it. It works without the run's code, and on newer formats."""
+"""Shows a run's history to people. It works without the run's code, and on newer formats."""
 
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -31,6 +31,8 @@ _PAGE = 1000
 
 @dataclass(frozen=True)
 class HistoryEntry:
+    """One thing that happened to a run, such as an attempt of an action, a wait or a signal."""
+
     # action, undo, checkpoint, middleware, child, call (on a future or a handle), wait, sleep,
     # signal, event, cancel, repair, version, clear or unknown
     kind: str
@@ -65,7 +67,7 @@ class _Line(NamedTuple):
 
 
 class Timeline(Sequence[HistoryEntry]):
-    """This generation, in the order in which the run met things. Unapplied signals come last.
+    """The entries of a run's present generation, in order. Unapplied signals come last.
 
     Values are only decoded for the entries that are asked for.
     """
@@ -107,7 +109,7 @@ class Timeline(Sequence[HistoryEntry]):
 
 
 def unused_signals(store: Store, run: Run) -> list[HistoryEntry]:
-    """The signals and events that the run has not applied, oldest first."""
+    """Gives the signals and events that the run has not applied, oldest first."""
     unused = (message for message in _inbox(store, run, run.applied) if message.outcome is None)
     return [signal_entry(message, run) for message in unused]
 

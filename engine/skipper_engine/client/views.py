@@ -1,4 +1,4 @@
-"""A run as people read it. These work without the run's code, and on newer formats."""
+"""Describes a run to people. It works without the run's code, and on newer formats."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -24,6 +24,8 @@ _MAY_BE_LARGE = ("state", "input", "result", "tags")
 
 @dataclass(frozen=True)
 class RunInfo:
+    """A description of one run, as it was when its row was read."""
+
     id: str
     workflow: str
     queue: str
@@ -115,7 +117,7 @@ def describe(run: Run) -> RunInfo:
 
 
 def fields(run: Run) -> dict[str, Any]:
-    """The state fields as last saved."""
+    """Gives the run's state fields as they were last saved."""
     stored = Start.read(run.start).fields | (State.read(run.state).fields if run.state else {})
     definition = WORKFLOWS.get(run.workflow)
     codecs = definition.codecs if definition else {}

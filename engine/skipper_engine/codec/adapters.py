@@ -1,4 +1,4 @@
-"""Classes with no fields that pydantic can make from plain data, such as paths and URLs."""
+"""Stores through pydantic the classes that have no fields, such as paths and URLs."""
 
 import re
 from collections.abc import Callable
@@ -22,7 +22,7 @@ def has_adapter(cls: type) -> bool:
 
 
 def adapted(value: Any) -> Any:
-    """What pydantic makes of the value, if it can make the same value again."""
+    """Gives pydantic's plain form of the value, or NOT_PLAIN if that wouldn't come back equal."""
     with suppress(TypeError, ValueError, RuntimeError):
         adapter = _adapter(type(value))
         plain = adapter.dump_python(value, mode="json")

@@ -1,4 +1,4 @@
-"""What to do about a class whose values can't be stored."""
+"""Tells the user why a class's values can't be stored, and what to pass instead."""
 
 import inspect
 import io
@@ -13,7 +13,7 @@ def is_a_row(cls: type) -> bool:
 
 
 def why_unstorable(cls: type) -> str:
-    """It reads as the end of a sentence that begins with the value's path and "is"."""
+    """Gives the end of a sentence that begins with the value's path and "is"."""
     for applies, what, remedy in _KINDS:
         if applies(cls):
             return f"a {cls.__name__}, {what}: {remedy}"

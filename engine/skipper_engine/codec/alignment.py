@@ -1,4 +1,4 @@
-"""Lining up two versions of a sequence, in linear time. The result is small, but not minimal."""
+"""Lines up two versions of a sequence, in linear time. The result is small, but not minimal."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -7,7 +7,7 @@ _LONGEST_SLIDE = 64
 
 
 class Gap(NamedTuple):
-    """`old[start:stop]` became `new[first:last]`."""
+    """A stretch that differs: `old[start:stop]` became `new[first:last]`."""
 
     start: int
     stop: int

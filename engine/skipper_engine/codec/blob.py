@@ -1,4 +1,4 @@
-"""The envelope of every stored blob: version, compression, checksum, then a msgpack map."""
+"""Wraps every stored blob in an envelope: version, compression, checksum, then a msgpack map."""
 
 import struct
 import zlib
@@ -61,7 +61,7 @@ def unseal(blob: bytes, what: str) -> dict[str, Any]:
 
 
 def size(blob: bytes) -> int:
-    """How many bytes it holds, without expanding it."""
+    """Gives how many bytes the blob holds, without expanding it."""
     with suppress(zstandard.ZstdError):
         if blob[1:2] == bytes([_ZSTD]):
             return max(zstandard.frame_content_size(blob[_HEADER.size : _FRAME_HEADER_END]), 0)

@@ -1,4 +1,4 @@
-"""Keeping a few stored bytes from standing for more memory than any sound value takes."""
+"""Keeps a few stored bytes from standing for more memory than any sound value takes."""
 
 from typing import Any, TypeVar
 
@@ -18,14 +18,14 @@ _MAPS = frozenset({*range(0x80, 0x90), 0xDE, 0xDF})
 
 
 def cursor(packed: bytes) -> Any:
-    """For walking msgpack without building it."""
+    """Gives an unpacker that walks msgpack without building it."""
     unpacker = msgpack.Unpacker(max_buffer_size=len(packed), unicode_errors="surrogatepass")
     unpacker.feed(packed)
     return unpacker
 
 
 def check_items(packed: bytes) -> None:
-    """From the headers, because an item of one byte can take a hundred once it is built."""
+    """Counts items from their headers, since one of a byte can take a hundred once it is built."""
     at, items, passed = cursor(packed), 1, 0
     while passed < items and at.tell() < len(packed):
         lead = packed[at.tell()]
@@ -41,7 +41,7 @@ def check_items(packed: bytes) -> None:
 
 
 def no_range(value: T) -> T:
-    """For a part that is about to be iterated. Three numbers could stand for any length."""
+    """Refuses a range in a part that is to be iterated: three numbers could mean any length."""
     if type(value) is range:
         raise Refusal("is damaged: it has a range in place of stored items")
     return value

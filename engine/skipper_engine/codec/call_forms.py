@@ -1,4 +1,4 @@
-"""Making a call again as it was written: by position, by keyword, or with a default left out."""
+"""Makes a call again as it was written: by position, by keyword, or with a default left out."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -11,7 +11,7 @@ Form = Mapping[str, bytes | bool | None]
 
 
 class Arguments(NamedTuple):
-    """By name and with all defaults, and as a call takes them."""
+    """A call's arguments twice over: by name with all defaults, and as `args` and `kwargs`."""
 
     arguments: dict[str, Any]
     args: tuple[Any, ...]
@@ -21,13 +21,13 @@ class Arguments(NamedTuple):
 
 
 def keywords_of(signature: Signature) -> set[str]:
-    """The parameters that a keyword can be given for."""
+    """Gives the parameters that a keyword can be given for."""
     parameters = signature.parameters.values()
     return {p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
 
 
 def bind(signature: Signature, args: Sequence[Any], kwargs: dict[str, Any]) -> BoundArguments:
-    """As a call binds. `Signature.bind` refuses a keyword that has a positional-only name."""
+    """Binds as a real call does. `Signature.bind` refuses a keyword with a positional-only name."""
     parameters = signature.parameters
     rest = next((p.name for p in parameters.values() if p.kind is p.VAR_KEYWORD), None)
     if rest is None:
@@ -42,7 +42,7 @@ def bind(signature: Signature, args: Sequence[Any], kwargs: dict[str, Any]) -> B
 def as_written(
     signature: Signature, values: dict[str, Any], form: Form
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """Where the parameters have changed since, it gives what is nearest and still right."""
+    """Rebuilds the call, or the nearest that is still right if the parameters have changed."""
     parameters = list(signature.parameters.values())
     bound_to_a_place = [at for at, p in enumerate(parameters) if _needs_its_place(p, values)]
     args: list[Any] = []
@@ -67,7 +67,7 @@ def as_written(
 def for_an_undo(
     action: Signature, given: Arguments, undo: Signature, is_undo_wrapped: bool
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """An action's arguments as its undo gets them, after the result.
+    """Gives an action's arguments as its undo gets them, after the result.
 
     They go by position and with the action's defaults, since the undo may have other names and
     no defaults. Where it has the same ones, the call stays as it was written.

@@ -1,4 +1,4 @@
-"""Whether a value is what its annotation says. Nothing is converted."""
+"""Checks that a value is what its annotation says. Nothing is converted."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
@@ -53,7 +53,7 @@ def _mismatch(expected: Any, value: Any) -> Refusal:
 
 
 def _as_plain(value: Any, accepted: Any, expected: Any) -> Any:
-    """A stand-in is stored as its plain value, so that is what has to fit."""
+    """Checks a stand-in by its plain value, since that is what will be stored."""
     plain = NOT_PLAIN if type(value) in _EXACT else plain_of(value)
     if plain is NOT_PLAIN or not isinstance(plain, accepted):
         raise _mismatch(expected, value)

@@ -1,4 +1,4 @@
-"""The names under which classes are stored, and which class a stored name may stand for.
+"""Chooses the name under which a class is stored, and finds the class for a stored name.
 
 A name is bare, so that its class can move to another module. Only where that is not enough is it
 the qualified name, or else the path `module:Outer.Inner`. Nothing is ever imported for a name.
@@ -29,7 +29,7 @@ def bare_name(stored: str) -> str:
 
 
 def descendants(cls: type) -> Iterator[type]:
-    """Every subclass that exists in this process, older siblings first."""
+    """Gives every subclass that exists in this process, older siblings first."""
     children: list[type] = type.__subclasses__(cls)
     for child in children:
         yield child
@@ -54,7 +54,7 @@ class Classes:
 
     @cached_property
     def _reached(self) -> "_Reach":
-        """Without subclasses, of which more may be defined at any time."""
+        """The classes that the annotations name. Subclasses are left out, since more may come."""
         return _reach(self.hints)
 
     def name_of(self, cls: type) -> str:
@@ -69,7 +69,7 @@ class Classes:
             return False
 
     def inside(self, name: str) -> "Classes":
-        """For the fields of a record, whose own annotations count wherever it was found."""
+        """Gives the classes for a record's fields, for which its own annotations count too."""
         if name not in self._inner:
             if (cls := self.find(name)) in self._reached.classes:
                 self._inner[name] = self
@@ -93,7 +93,7 @@ class Classes:
         return self._insisted[cls, plain]
 
     def keeps_whole(self, value: Any) -> bool:
-        """Whether it must not be stored as the plain value that it equals."""
+        """Whether the value must not be stored as the plain value that it equals."""
         return False
 
     @property
@@ -128,7 +128,7 @@ class Classes:
         return found[0] if found else None
 
     def _named(self, name: str) -> list[type]:
-        """A class that is named outright wins over a subclass that merely shares its name."""
+        """Gives the classes of this name. One that is annotated wins over a subclass."""
         for more in ((False, False), (True, False), (True, True)):
             reached = [c for c in _reach(self.hints, *more).classes if not _too_general(c)]
             found = [c for c in reached if vars(c).get("__stored_name__") == name]
@@ -163,7 +163,7 @@ class Classes:
 
 
 class LoadedClasses(Classes):
-    """For the attributes of exceptions, which are seldom annotated: any loaded data class."""
+    """Any loaded data class. It serves the attributes of exceptions, which are seldom annotated."""
 
     def name_of(self, cls: type) -> str:
         cls = generic_origin(cls)
@@ -172,7 +172,7 @@ class LoadedClasses(Classes):
         return path_of(cls)
 
     def find(self, name: str) -> type | None:
-        """None if it isn't loaded: no code here can ask for it, so its plain data will do."""
+        """Gives None for a class that isn't loaded. No code can want it, so plain data will do."""
         if (cls := _at_path(name)) and holds_data(cls):
             return cls
         if len(named := self._named(bare_name(name))) == 1:
@@ -186,7 +186,7 @@ class LoadedClasses(Classes):
         return holds_data(cls) or super().insists_on(cls, plain)
 
     def keeps_whole(self, value: Any) -> bool:
-        """Its attributes, or its own way to look up a key, would read as absent."""
+        """Whether a plain copy would lose its attributes, or its own way to look up a key."""
         cls = type(value)
         is_lazy = value.__class__ is not cls or (
             hasattr(cls, "casefold") and not isinstance(value, str)
@@ -206,7 +206,7 @@ class _Reach(NamedTuple):
 
 
 def _reach(hints: Iterable[Any], with_subclasses: bool = False, with_all: bool = False) -> _Reach:
-    """`with_all` adds the subclasses that another process may lack, such as `Page[Order]`."""
+    """Follows annotations to classes. `with_all` adds those made on use, such as `Page[Order]`."""
     found = _Reach([], [])
     seen: dict[int, Any] = {}  # holds each hint, so that its id can't be reused
     queue = list(hints)
@@ -241,7 +241,7 @@ def _names_of(cls: type) -> tuple[str, ...]:
 
 
 def _qualified(cls: type) -> str:
-    """A class that has a stored name of its own answers to no other bare one."""
+    """Gives a nested class's dotted name, and any other's stored name."""
     name = cls.__qualname__.rpartition("<locals>.")[2]
     return name if "." in name else stored_name(cls)
 
@@ -265,6 +265,6 @@ def _is_stock(cls: type) -> bool:
 
 
 def _too_general(cls: type) -> bool:
-    """Its subclasses are too many, and have too little in common, to count as named."""
+    """Whether its subclasses are too many, and have too little in common, to count as named."""
     general = ("builtins", "typing", "types", "abc", "collections.abc", "enum")
     return cls is BaseModel or cls.__module__ in general

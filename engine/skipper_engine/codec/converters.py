@@ -1,4 +1,4 @@
-"""Classes that the app has taught the codec to store."""
+"""Keeps the converters by which the app has taught the codec to store its own classes."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,6 +9,8 @@ from skipper_engine.codec.refusal import Refusal
 
 @dataclass(frozen=True, eq=False)
 class Converter:
+    """A pair of functions between a class and a value that can be stored, from `sk.converter`."""
+
     name: str
     cls: type
     to_stored: Callable[[Any], Any]
@@ -24,7 +26,7 @@ def add(converter: Converter) -> None:
 
 
 def converter_of(cls: type) -> Converter | None:
-    """That of the class, or of its nearest base that has one."""
+    """Gives the converter of the class, or of its nearest base that has one."""
     return next(filter(None, map(_by_class.get, cls.__mro__)), None) if _by_class else None
 
 

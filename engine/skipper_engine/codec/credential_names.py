@@ -1,4 +1,4 @@
-"""Which names stand for credentials. A secret name always does, and a suspect one may."""
+"""Says which names stand for credentials. A secret name always does, and a suspect one may."""
 
 import re
 from functools import lru_cache
@@ -37,7 +37,7 @@ def is_suspect(name: str) -> bool:
 
 
 def is_secret_parameter(name: str) -> bool:
-    """In a URL's query, suspicion is enough."""
+    """Whether to mask this parameter of a URL's query, where suspicion is enough."""
     return is_suspect(name) or _letters(name) in _IN_A_QUERY
 
 

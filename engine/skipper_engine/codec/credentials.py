@@ -1,4 +1,4 @@
-"""Finding credentials in text, and putting a mask in their place.
+"""Finds credentials in text, and puts a mask in their place.
 
 A credential is known by where it stands: in a URL, in a header, or beside a name such as
 `password`. Every pattern takes linear time, because an error may quote whatever a server sent.
@@ -69,12 +69,12 @@ _NAMED = re.compile(
 
 
 def redact(text: str) -> str:
-    """Text for people, with all that may be a credential masked. A second pass changes nothing."""
+    """Masks all that may be a credential in a text for people. A second pass changes nothing."""
     return _redact(text, is_data=False)
 
 
 def redact_data(text: str) -> str:
-    """Text that code may act on. Outside URLs and headers, only a secret name hides its value."""
+    """Masks a text that code may act on. Outside URLs and headers, only secret names count."""
     return _redact(text, is_data=True)
 
 
@@ -100,7 +100,7 @@ def _redact(text: str, is_data: bool) -> str:
 
 
 def _login(found: re.Match[str]) -> str:
-    """What looks like `user:password@` may be a host, its port, and a path with an at sign."""
+    """Masks `user:password@`, unless it is a host, its port, and a path with an at sign."""
     user, password = found["user"] or "", found["password"] or ""
     is_a_site = found["web"] and ("." in user or user == "localhost")
     after_port = r"[/?#,;'\\]" if is_a_site else r"'[,:)\]]|\\|(/[^?]*+)?\?[\w.-]++="
@@ -199,7 +199,7 @@ def _run_of(pattern: re.Pattern[str], text: str, at: int) -> _Span:
 
 
 def _quoted(text: str, at: int) -> _Span | None:
-    """What is inside the quotes that open here. A text that was cut short may not close them."""
+    """Finds what is inside the quotes that open here. A text that was cut may not close them."""
     if not (opening := _QUOTE.match(text, at)):
         return None
     inside = _inside(opening[1]).match(text, opening.end())

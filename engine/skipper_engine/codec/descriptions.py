@@ -1,4 +1,4 @@
-"""What is kept of an object that an error holds and the codec refuses. `replicas` rebuilds it.
+"""Describes an object that an error holds and the codec refuses. `replicas` rebuilds it.
 
 It keeps what people read in an `except`, and never reads from the network or a database. Of a
 request it leaves out the headers and the body, and of a client everything.
@@ -33,7 +33,7 @@ Keep = Callable[[Any, str], Any]
 
 
 def describe(value: Any, name: str, package: str, keep: Keep | None) -> dict[str, Any]:
-    """`package` is that of the error's class. With no `keep`, it says only what the value was."""
+    """Keeps the useful parts, or with no `keep` only the class. `package` is the error's."""
     cls = type(value)
     described: dict[str, Any] = {"class": path_of(cls), "attributes": {}}
     if not (hasattr(cls, "__bool__") or hasattr(cls, "__len__")):
@@ -52,13 +52,13 @@ def describe(value: Any, name: str, package: str, keep: Keep | None) -> dict[str
 
 
 def lost(value: Any) -> list[Any]:
-    """The stored part for a value of which nothing is kept."""
+    """Gives the stored part for a value of which nothing is kept."""
     described = {"class": path_of(type(value)), "attributes": {}, "lost": [], "has_any": True}
     return ["object", described]
 
 
 def buffer_body(error: BaseException) -> None:
-    """urllib's error is the response itself, and has yet to read its body."""
+    """Reads the body of urllib's error, which is the response itself, into memory."""
     held = vars(error)
     held["fp"] = held["file"] = io.BytesIO(held["fp"].read(BODY_BYTES))
 
@@ -115,7 +115,7 @@ def _keep_plain(described: dict[str, Any], plain: Any, name: str, keep: Keep) ->
 
 
 def _fill_body(described: dict[str, Any], response: Any) -> None:
-    """Only one that has been read already. These are where the clients keep it."""
+    """Keeps a response's body if it has been read already, from where the clients put it."""
     held = _held(response)
     if isinstance(body := held.get("_content", held.get("_body")), bytes):
         encoding = getattr(response, "encoding", None)

@@ -1,4 +1,4 @@
-"""What changed between two trees, so that a growing field stores only its growth."""
+"""Works out what changed between two trees, so that a growing field stores only its growth."""
 
 from skipper_engine.codec import tags
 from skipper_engine.codec.alignment import gaps
@@ -61,7 +61,7 @@ def _tag(tree: Tree) -> int | type:
 
 
 def _size(tree: Tree) -> int:
-    """Counts keys that are stored alike, such as two NaNs, which a patch couldn't tell apart."""
+    """Counts entries, even those stored alike, such as two NaNs, which a patch can't tell apart."""
     if type(tree) is dict:
         return len(tree)
     return len(tree) - 1 if tree[0] in (tags.SET, tags.FROZENSET) else len(tree) // 2

@@ -1,4 +1,4 @@
-"""Exceptions as stored data. `revival` makes exceptions of it again.
+"""Stores exceptions and reads them back, with `flattening` and `revival` doing the work.
 
 Nothing that this module makes of an exception holds a credential.
 """
@@ -39,7 +39,7 @@ def describe(error: BaseException) -> Failure:
 
 
 def encode(error: BaseException) -> bytes:
-    """Never refuses. Of a part that can't be stored, it keeps what it can."""
+    """Packs any error. Of a part that can't be stored, it keeps what it can."""
     described = vars(describe(error))
     with suppress(Exception):
         stored = pack(flatten(error) | described)
@@ -56,14 +56,14 @@ def decode(stored: bytes) -> BaseException:
 
 
 def summary(stored: bytes) -> Failure:
-    """It is redacted again, because an earlier release may have stored it."""
+    """Reads what an error said, and redacts it again in case an older release stored it."""
     flat = reading("The stored error", lambda: dict(unpack(stored)))
     parts = (field(flat, name, str, "error") for name in ("type", "message", "traceback"))
     return Failure(*map(redact, parts))
 
 
 def _users_part(whole: TracebackType | None) -> TracebackType | None:
-    """Without the frames that led the engine to the user's code, unless there are no others."""
+    """Drops the frames that led the engine to the user's code, unless there are no others."""
     part = whole
     while part and part.tb_frame.f_globals.get("__name__", "").startswith("skipper_engine."):
         part = part.tb_next

@@ -1,4 +1,4 @@
-"""Taking an exception apart, into the map that `revival` reads.
+"""Takes an exception apart, into the map that `revival` reads.
 
 Format 1 has the repr of an argument that can't be stored, and leaves such an attribute out. What
 is kept of those goes beside them, under `kept_args` and `kept`.
@@ -38,7 +38,7 @@ def flatten(error: BaseException) -> Flat:
 
 
 def outline(error: BaseException) -> Flat:
-    """Its classes and its message, with none of its parts."""
+    """Gives the error's classes and message, with none of its parts."""
     classes, message = paths_of(type(error)), text_of(str, error)
     flat = {"classes": classes, "message": message, "args": [pack(message)], "attributes": {}}
     marks = marks_of(type(error))
@@ -46,7 +46,7 @@ def outline(error: BaseException) -> Flat:
 
 
 def remains(error: BaseException) -> Flat:
-    """Its outline, with each attribute marked as lost, so that none reads as absent."""
+    """Gives the error's outline, with each attribute marked as lost so none reads as absent."""
     held = (item for item in vars(error).items() if type(item[0]) is str and item[0][:2] != "__")
     kept = {name[:200]: descriptions.lost(value) for name, value in islice(held, _MEMBERS)}
     return outline(error) | {"kept": kept}
@@ -126,7 +126,7 @@ class _Flattener:
         return stored
 
     def _part(self, value: Any, name: str = "") -> Part | None:
-        """The value whole, or else None."""
+        """Gives the stored form of the value if it can be stored whole, and otherwise None."""
         if issubclass(type(value), BaseException):
             is_new = not any(value is error for error in self._above)
             fits = is_new and self._room.left > 0 and len(self._above) < _DEPTH
@@ -144,7 +144,7 @@ class _Flattener:
         return None
 
     def _keep(self, depth: int, value: Any, name: str) -> Part:
-        """As much of the value as can be stored."""
+        """Gives the stored form of as much of the value as can be stored."""
         cls, has_room = type(value), depth < _DEPTH and self._room.left > 0
         if value is self._error:
             return ["itself"]
@@ -169,7 +169,7 @@ class _Flattener:
         return ["object", described]
 
     def _pair(self, keep: descriptions.Keep, whole: Any, key: Any, name: str) -> list[Part]:
-        """Whether a value is a credential may show only in its key, or in the dict's name."""
+        """Keeps a dict's entry, whose key or whose dict's name may show it to be a credential."""
         item = whole[key]
         if type(key) is str and type(item) is str:
             ((key, item),) = redact_tree({key: item}, name).items()
@@ -191,7 +191,7 @@ def _attributes(error: BaseException) -> Iterator[tuple[str, Any]]:
 
 
 def _formatted(held: dict[str, Any]) -> dict[str, str]:
-    """A lazy message may pick its plural by its `params`, as those of Django's validators do."""
+    """Formats a lazy message, which may pick its plural by its `params` as Django's do."""
     message, params = held.get("message"), held.get("params")
     if hasattr(type(message), "casefold") and not isinstance(message, str) and type(params) is dict:
         with suppress(Exception):
@@ -200,7 +200,7 @@ def _formatted(held: dict[str, Any]) -> dict[str, str]:
 
 
 def _reduced(error: BaseException, name: str, value: Any) -> Any:
-    """A class that can be pickled may offer a plain form of an attribute, as psycopg's do."""
+    """Gives the plain form of an attribute that its class offers to pickle, as psycopg's do."""
     with suppress(Exception):
         return error.__reduce__()[2][name]  # type: ignore[index]
     return value

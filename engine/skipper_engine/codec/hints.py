@@ -1,4 +1,4 @@
-"""Reading annotations. They are read on first use, when the classes that they name exist."""
+"""Reads annotations. That happens on first use, when the classes that they name exist."""
 
 import inspect
 import sys
@@ -55,7 +55,7 @@ def class_hints(cls: type) -> dict[str, Any]:
 
 
 def function_behind(fn: Callable[..., Any]) -> Any:
-    """The function that a decorated function, a partial, a method or a callable object runs."""
+    """Gives the function that a decorated function, a partial, a method or an object runs."""
     fn = inspect.unwrap(fn)
     if isinstance(fn, partial):
         return function_behind(fn.func)
@@ -66,7 +66,7 @@ def function_behind(fn: Callable[..., Any]) -> Any:
 
 
 def bare(hint: Any) -> Any:
-    """The type that an annotation means, without `Annotated`, `NewType` or an alias around it."""
+    """Gives the type that an annotation means, without `Annotated`, `NewType` or an alias."""
     while True:
         if get_origin(hint) in _WRAPPERS:
             hint = get_args(hint)[0]
@@ -87,13 +87,13 @@ def is_typed_dict(hint: Any) -> bool:
 
 
 def _nested_in(cls: type, names: dict[str, Any]) -> dict[str, Any]:
-    """The classes that a class body can name, and its module can't."""
+    """Gives the classes that a class body can name, and its module can't."""
     nested = {k: v for k, v in vars(cls).items() if isinstance(v, type) and k not in names}
     return nested | _type_parameters(cls)
 
 
 def _enclosed(fn: Any) -> dict[str, Any]:
-    """A string annotation can reach a local class only if the function's body uses it too."""
+    """Gives the local classes that the function's body uses, which its annotations may name too."""
     names = {}
     for at, cell in enumerate(fn.__closure__ or ()):
         with suppress(ValueError):  # not assigned yet
@@ -108,7 +108,7 @@ def _type_parameters(owner: Any) -> dict[str, Any]:
 
 
 def _resolve(hint: Any, names: dict[str, Any], local_names: dict[str, Any]) -> Any:
-    """One annotation at a time, so that a missing name costs only its own part of one."""
+    """Evaluates one annotation, in which a missing name costs only its own part."""
 
     def holder() -> None: ...
 

@@ -1,4 +1,4 @@
-"""Taking dataclasses, attrs classes, named tuples and pydantic models apart, and rebuilding them.
+"""Takes dataclasses, attrs classes, named tuples and pydantic models apart, and rebuilds them.
 
 Constructors, validators and setters don't run again: one that isn't idempotent would change the
 value. For the same reason a field is read where it is kept, and not through an accessor.
@@ -42,12 +42,12 @@ class Layout:
 
     @cached_property
     def is_only_a_record(self) -> bool:
-        """Whether it extends no builtin type."""
+        """Whether the class extends no builtin type."""
         return not any(base.__module__ == "builtins" for base in self.cls.__mro__[:-1])
 
     @cached_property
     def other_hints(self) -> list[Any]:
-        """Those of its extras, and the type arguments that it gives to its bases."""
+        """The annotations of the extras, and the type arguments that the class gives its bases."""
         bases = (base for cls in self.cls.__mro__ for base in vars(cls).get("__orig_bases__", ()))
         private = getattr(self.cls, "__private_attributes__", None)
         others = [h for n, h in class_hints(self.cls).items() if n in private] if private else []
@@ -63,7 +63,7 @@ class Layout:
         return {}
 
     def build(self, stored: Parts, extras: Parts) -> Any:
-        """An instance of today's class: removed fields are dropped, new ones get their default."""
+        """Makes an instance of today's class. Removed fields go, and new ones get their default."""
         fields: Parts = {}
         for name in self.hints:
             if name in stored:
@@ -81,7 +81,7 @@ class Layout:
 
 
 class _Record(Layout):
-    """A class that keeps its fields as attributes."""
+    """The layout of a class that keeps its fields as attributes."""
 
     def check_rebuildable(self) -> None:
         try:
@@ -216,14 +216,14 @@ class _Model(Layout):
 
 
 def record_fields(cls: Any) -> list[Any] | None:
-    """The field objects of a dataclass or an attrs class, which have the same few attributes."""
+    """Gives the field objects of a dataclass or an attrs class, which are much alike."""
     if dataclasses.is_dataclass(cls):
         return list(dataclasses.fields(cls))
     return list(cls.__attrs_attrs__) if hasattr(cls, "__attrs_attrs__") else None
 
 
 def generic_origin(cls: type) -> type:
-    """`Page` for pydantic's `Page[Order]`, which is a class of its own."""
+    """Gives `Page` for pydantic's `Page[Order]`, which is a class of its own."""
     return getattr(cls, "__pydantic_generic_metadata__", {}).get("origin") or cls
 
 

@@ -1,4 +1,4 @@
-"""Which fields of a value are kept from people's eyes: those declared with `repr=False`."""
+"""Masks the fields that are declared with `repr=False`, wherever a value is shown to people."""
 
 import sys
 from collections.abc import Mapping
@@ -23,7 +23,7 @@ class Fields(dict[str, Any]):
         return fields
 
     def masked(self) -> dict[str, Any]:
-        """Stored data doesn't say what was hidden, so a field that no class declares is masked."""
+        """Masks the hidden fields, and any that no class declares, which may have been hidden."""
         if isinstance(self.origin, type):
             return masked(self.origin, self)
         shown = _shown_by_namesakes(self.origin, len(sys.modules))
@@ -49,7 +49,7 @@ def masked(cls: type, values: Mapping[str, Any]) -> dict[str, Any]:
 
 @lru_cache(maxsize=256)
 def _shown_by_namesakes(name: str, modules: int) -> frozenset[str]:
-    """The fields that loaded classes of this name declare, and that none of them hides.
+    """Gives the fields that loaded classes of this name declare, and none of them hides.
 
     The search is slow, so its answer is kept until the number of `modules` changes.
     """

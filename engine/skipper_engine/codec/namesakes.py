@@ -1,4 +1,4 @@
-"""Telling apart exception classes that are made at run time, and so share a module and a name.
+"""Tells apart exception classes that are made at run time, and so share a module and a name.
 
 botocore makes a `ResourceNotFoundException` for each service, and a factory makes as many as it
 is asked for. What differs is their homes: the classes and the variables that hold them.
@@ -43,7 +43,7 @@ def marks_of(cls: type) -> Marks:
 
 
 def matching(candidates: Sequence[type], marks: Marks) -> list[type]:
-    """Those that the marked class may be. There are several only if nothing tells them apart."""
+    """Gives the candidates that the marked class may be: several if nothing tells them apart."""
     if not marks.homes:
         own = [cls for cls in candidates if cls in _marks and _marks[cls].token == marks.token]
         return own or list(candidates)
@@ -89,7 +89,7 @@ _known_homes = lru_cache(maxsize=64)(_homes)
 
 
 def _variables(holder: Any, depth: int) -> Iterator[tuple[str, Any]]:
-    """What a namespace holds, with the path to it. It reads dicts only, so that no code runs."""
+    """Gives what a namespace holds, with the path to it. It only reads dicts, so no code runs."""
     for name, held in list(holder.items()):
         if type(name) in (str, int) and not str(name).startswith("__"):
             yield str(name), held

@@ -1,4 +1,4 @@
-"""Which objects a value is made of, and what each of them holds."""
+"""Remembers which objects a value is made of and what each holds, to see or undo a change."""
 
 from collections import Counter, abc, deque
 from collections.abc import Callable, Container, Iterable
@@ -21,7 +21,7 @@ _FLAT = (set, bytearray)
 
 
 class ObjectSnapshot:
-    """What each object in a value held at one moment. The maps are by the objects' ids."""
+    """A record of what each object in a value held at one moment, keyed by the objects' ids."""
 
     def __init__(self, value: Any, apart_from: Container[int] = ()) -> None:
         self.value = value
@@ -52,7 +52,7 @@ def _are_the_same(parts: Any, others: Any) -> bool:
 
 
 def parts_of(value: Any) -> Any:
-    """A shallow copy of what a value that has parts holds: a list, a dict, a set or bytes."""
+    """Gives a shallow copy of what the object holds, as a list, a dict, a set or bytes."""
     if isinstance(value, _SEQUENCES):
         return list(value)
     if isinstance(value, (dict, *_FLAT)):
@@ -101,7 +101,7 @@ def keyed(parts: Any) -> Iterable[tuple[Any, Any]]:
 
 
 def objects_in(parts: Any) -> list[tuple[Any, Any]]:
-    """The parts that have parts of their own, with their keys."""
+    """Gives the parts that have parts of their own, with their keys."""
     if PLAIN_TREES.issuperset(map(type, parts.values() if type(parts) is dict else parts)):
         return []
     return [(key, part) for key, part in keyed(parts) if has_parts(type(part))]

@@ -1,4 +1,4 @@
-"""Applying a patch from `diff` to a live value."""
+"""Applies a patch from `diff` to a live value."""
 
 import sys
 from collections import deque
@@ -19,7 +19,7 @@ from skipper_engine.codec.trees import Reader, Writer
 
 
 def by_field(changes: bytes, wanted: Container[str]) -> dict[str, Patch]:
-    """The patches in a recorded change. Each may be as large as a value, so they count apart."""
+    """Splits a recorded change by field. Each patch may be as large as a value may be."""
     if len(changes) <= MOST_ITEMS:
         return {name: patch for name, patch in unpack(changes).items() if name in wanted}
     at, parts = cursor(changes), {}
@@ -52,14 +52,14 @@ def apply(holder: Any, key: Any, patch: Patch, reader: Reader) -> None:
 
 
 def patched(old: Any, patch: Patch, reader: Reader) -> Any:
-    """The new value. `old` stays as it is, and shares with it the parts that didn't change."""
+    """Gives the new value. `old` stays as it is, and shares the parts that didn't change."""
     holder = [old]
     apply(holder, 0, patch, reader)
     return holder[0]
 
 
 def apply_in_place(old: Any, patch: Patch, reader: Reader) -> Any:
-    """As `patched`, but made of the old objects. It is for a change with the empty pedigree.
+    """Patches the old objects themselves, for a change whose pedigree is empty.
 
     What only grows is not copied, which would make the replay of a long run quadratic.
     """

@@ -1,4 +1,4 @@
-"""Paths such as `module:Outer.Inner`, and what they lead to among the imported modules."""
+"""Names classes and functions as `module:Outer.Inner`, and finds them among imported modules."""
 
 import sys
 from typing import Any
@@ -9,7 +9,7 @@ def path_of(thing: Any) -> str:
 
 
 def loaded(module: str, qualname: str) -> Any:
-    """A member of a module that is already imported. Reads dicts only, so that no code runs."""
+    """Gives a member of a module that is already imported. It only reads dicts, so no code runs."""
     found: Any = sys.modules.get(module)
     for part in filter(None, qualname.split(".")):
         found = getattr(found, "__dict__", {}).get(part)

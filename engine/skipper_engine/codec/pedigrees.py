@@ -1,4 +1,4 @@
-"""Which of the old objects a changed field is made of, so that variables still hold the same ones.
+"""Keeps object identity across a replayed change, so that variables still see a field's objects.
 
 A patch says what the new value equals. Its pedigree says which old object each part of it is, where
 that isn't the usual one: the object that was under the same key, or in a sequence the one that came
@@ -40,13 +40,13 @@ class _Cursor:
         return self._parts.get(key) if type(self._parts) is dict else None
 
     def follow(self, key: Any, siblings: Any, at: str) -> None:
-        """The part under `key` was found elsewhere, and its neighbours have likely moved too."""
+        """Notes that the part under `key` has moved, since its neighbours likely moved too."""
         if type(key) is int and type(siblings) is list:
             self._parts, self._shift = siblings, int(at) - key
 
 
 class Ancestry:
-    """The fields as they were, by their stored names. It gives the pedigrees of new values."""
+    """The state fields before a change, by stored name. It works out the new values' pedigrees."""
 
     def __init__(self, snapshots: Mapping[str, ObjectSnapshot]) -> None:
         self._snapshots = snapshots
@@ -117,7 +117,7 @@ class Grafting:
             fill(target, parts)
 
     def _at(self, path: list[str] | None) -> Any:
-        """None if there is no such object, as may be so under newer code."""
+        """Gives the old object at the path, or None if there is none, as under newer code."""
         found = self._old.get(path[0]) if path else None
         for key in (path or ())[1:]:
             found = _under(self._parts_of(found), key)
@@ -130,7 +130,7 @@ class Grafting:
 
 
 def _is_stored_as(old: Any, cls: type) -> bool:
-    """A subclass of a container is read as the plain one, but the code still holds its own."""
+    """Whether `old` is read back as `cls`, as a subclass of a container is as the plain one."""
     return type(old) is cls or (cls in (list, dict, set) and isinstance(old, cls))
 
 

@@ -1,4 +1,4 @@
-"""The plain value that a subclass or a stand-in of a builtin, a number or a time stands for.
+"""Finds the plain value that a subclass or a stand-in of a builtin, a number or a time equals.
 
 They are known by what they do, so that no library has to be imported.
 """
@@ -60,7 +60,7 @@ _WAYS: dict[Any, Ways] = {
 
 
 def plain_of(value: Any) -> Any:
-    """It is equal to the value, or else NOT_PLAIN. Only the outermost part is converted."""
+    """Gives a plain value that equals this one, or NOT_PLAIN. It converts only the outer part."""
     if is_array_scalar(type(value)):
         item = value.item()
         # For a time in nanoseconds NumPy gives a bare count, and for a long double itself.
@@ -95,13 +95,13 @@ def is_array_scalar(cls: type) -> bool:
 
 
 def _all_values_method(value: Any) -> Any:
-    """That of a mapping which may hold several values for a key, such as a form's data."""
+    """Gives the method by which a mapping such as a form's data lists all values for a key."""
     names = (name for name in ("getlist", "getall") if hasattr(type(value), name))
     return next((getattr(value, name) for name in names if isinstance(value, Mapping)), None)
 
 
 def _is_a_record_of_an_sdk(cls: type) -> bool:
-    """It is read as a dict is, and gives one. A table does so too, and would lose its shape."""
+    """Whether it is read as a dict is, and gives one. A table does too, but would lose shape."""
     is_keyed = all(hasattr(cls, name) for name in ("to_dict", "__getitem__", "__contains__"))
     return is_keyed and not hasattr(cls, "__array__")
 

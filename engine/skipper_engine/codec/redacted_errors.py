@@ -1,4 +1,4 @@
-"""Copies of live exceptions without their credentials, for logs and traces."""
+"""Copies live exceptions without their credentials, for logs and traces."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,7 +10,7 @@ from skipper_engine.codec.revival import paths_of, stand_in
 
 
 def redacted(error: BaseException) -> BaseException:
-    """The error itself, if neither it nor any error that it leads to shows a credential.
+    """Gives the error itself, if neither it nor any error that it leads to shows a credential.
 
     Otherwise it gives a copy with the same classes, tracebacks and chain. The original is never
     changed, because the app may still be handling it.

@@ -1,4 +1,4 @@
-"""Copies of the values that an error holds, without their credentials.
+"""Masks the credentials in the values that an error holds.
 
 Workflow code catches these values and acts on them. So only what is surely a credential is
 masked, and every collection keeps all of its entries.
@@ -22,7 +22,7 @@ _HEADERS = {"user-agent", "accept-encoding", "content-type", "content-length"}
 
 
 def redact_tree(tree: Tree, name: str = "") -> Tree:
-    """A copy of a stored value, of the same types. `name` is that of the attribute it is from."""
+    """Gives a masked copy of the same types. `name` is that of the attribute that holds it."""
     if type(tree) is str and name in _FOR_PEOPLE:
         return redact(tree)
     if name == "__notes__" and type(tree) is list and tree[0] == tags.LIST:
@@ -31,7 +31,7 @@ def redact_tree(tree: Tree, name: str = "") -> Tree:
 
 
 def _walk(tree: Tree, name: str, is_secret: bool, suffix: str = "") -> Tree:
-    """`is_secret` masks every text in the tree. `suffix` is added to each text that changes."""
+    """Masks a tree, and with `is_secret` all its texts. Each text that changes gets `suffix`."""
     kind = type(tree)
     if kind is str:
         is_secret = is_secret or names.is_secret(name) or is_authorization(name, tree)
@@ -78,7 +78,7 @@ def _pairs(
 
 
 def _distinct(members: Sequence[Tree], is_secret: bool, suffix: str) -> list[Tree]:
-    """Keys or members of a set. Those that a mask would make equal are numbered, as `*** (2)`."""
+    """Masks keys or members of a set, numbering those that would become equal, as `*** (2)`."""
     cleaned = [_walk(member, "", is_secret, suffix) for member in members]
     originals = [pack(member) for member in members]
     changed = [at for at, original in enumerate(originals) if pack(cleaned[at]) != original]
@@ -103,11 +103,11 @@ def _is_secret_in(holder: str, key: str) -> bool:
 
 
 def _is_secret_beside_headers(key: str) -> bool:
-    """A file's description may have a `content-type` too, and its `token` is no header."""
+    """Is strict, since a file's description has a `content-type` too, and a harmless `token`."""
     return key.lower() in ("authorization", "cookie") or ("-" in key and names.is_suspect(key))
 
 
 def _name(key: Tree) -> str:
-    """A key as a name. Whatever has other characters, such as a URL, is no name."""
+    """Gives the key if it looks like a name, and "" for anything else, such as a URL."""
     text = key.decode("latin-1") if type(key) is bytes else key
     return text if type(text) is str and re.fullmatch(r"[\w.-]{1,64}", text) else ""

@@ -1,4 +1,4 @@
-"""How the codec says which part of a value is at fault."""
+"""The codec's internal error, which says which part of a value is at fault."""
 
 from typing import Self
 
@@ -6,7 +6,7 @@ _SHOWN_STEPS = 12
 
 
 class Refusal(Exception):
-    """Raised at the bad part; each container adds its own step on the way out."""
+    """A value can't be stored or read. Each container adds its step to the path on the way out."""
 
     def __init__(self, problem: str, unquoted: str | None = None) -> None:
         """A problem that quotes the value needs a second wording, `unquoted`, that doesn't."""
@@ -20,7 +20,7 @@ class Refusal(Exception):
         return self
 
     def at_field(self, name: str, hidden: bool = False) -> Self:
-        """Nothing is quoted from inside a `hidden` field, not even the keys on the way."""
+        """Adds a field to the path. Nothing is quoted from inside a `hidden` one, not even keys."""
         if hidden:
             self.problem, self.args = self._unquoted, (self._unquoted,)
             self.steps = [step if step.startswith(".") else "[...]" for step in self.steps]
@@ -33,7 +33,7 @@ class Refusal(Exception):
 
 
 class WholeRefusal(Refusal):
-    """No one part is at fault, so the path at which it was noticed would mislead."""
+    """A refusal for which no one part is at fault, so that a path would mislead."""
 
     def explain(self, root: str) -> str:
         return f"{root} {self.problem}"

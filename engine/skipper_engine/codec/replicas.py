@@ -1,4 +1,4 @@
-"""What a stored error holds in the place of an object that can't be stored, such as a response.
+"""Stands in for the objects of a stored error that couldn't be stored, such as a response.
 
 A replica has the parts that were kept. Using any other blocks the run, since an answer of None or
 "no such attribute" would send workflow code down the wrong branch.
@@ -22,7 +22,7 @@ _OPERATIONS = (
 
 
 class Partial:
-    """It knows which attributes the original had besides those that it has itself."""
+    """An object that was kept in part. Reading an attribute that was lost blocks the run."""
 
     def __getattr__(self, name: str) -> Any:
         path, described = description_of(self)
@@ -69,7 +69,7 @@ for _operation in _OPERATIONS.split():
 
 
 class Headers(Mapping[str, str]):
-    """As in every client, the case of a name doesn't matter."""
+    """The HTTP headers of a stored error. As in every client, the case of a name doesn't matter."""
 
     def __init__(self, headers: Mapping[str, str]) -> None:
         self._headers = {name.lower(): (name, value) for name, value in headers.items()}
@@ -88,7 +88,7 @@ class Headers(Mapping[str, str]):
 
 
 class _LenientHeaders(Headers):
-    """Those of urllib and http.client give None for a name that they lack."""
+    """Headers that give None for a name that they lack, as those of urllib and http.client do."""
 
     def __getitem__(self, name: str) -> Any:
         return self.get(name)
@@ -101,7 +101,7 @@ class _LenientHeaders(Headers):
 
 
 def replica(path: str, described: dict[str, Any], plain: Any, attributes: dict[str, Any]) -> Any:
-    """If the original extended a `plain` value, so does the replica."""
+    """Builds a replica from its description. It extends a `plain` value if the original did."""
     name = described["class"].rpartition(":")[2]
     if isinstance(plain, Headers):
         is_lenient = "get_content_type" in described["lost"]

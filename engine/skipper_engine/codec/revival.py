@@ -1,4 +1,4 @@
-"""A stored error as an exception again, which the same `except` catches."""
+"""Makes a stored error an exception again, which the same `except` catches."""
 
 import inspect
 import io
@@ -36,12 +36,12 @@ def lineage(cls: type) -> list[type]:
 
 
 def paths_of(cls: type) -> list[Path]:
-    """A stand-in that is stored again gives the paths of the class that it stands for."""
+    """Gives the paths of the class and its bases, or of those that a stand-in stands for."""
     return vars(cls).get(_STAND_IN) or [(str(c.__module__), c.__qualname__) for c in lineage(cls)]
 
 
 def marks_of(cls: type) -> Marks | None:
-    """Only a class that can't be found by its name has any."""
+    """Gives the marks of a class that can't be found by its name, and None for any other."""
     if _STAND_IN in vars(cls):
         return vars(cls).get(_MARKS)
     is_found = loaded_class(str(cls.__module__), cls.__qualname__) is cls
@@ -54,7 +54,7 @@ def codec_for(cls: type) -> ValueCodec:
 
 
 def revive(flat: Flat, above: tuple[BaseException, ...] = ()) -> BaseException:
-    """`above` are the errors that hold this one."""
+    """Rebuilds an error. `above` are the errors that hold this one."""
     paths, marks = _class_in(flat)
     if cls := _one_class(_find(paths, marks), paths, marks):
         with suppress(Exception), context.entered(context.Context()):
@@ -65,7 +65,7 @@ def revive(flat: Flat, above: tuple[BaseException, ...] = ()) -> BaseException:
 
 
 def newcomers(error: BaseException) -> Iterator[type]:
-    """Classes that would catch the error, or one that it holds, had they existed at its revival.
+    """Gives the classes, made since its revival, that should catch the error or one it holds.
 
     A lazy import or a client's first use can make one as late as the `except` clause itself.
     """
@@ -102,7 +102,7 @@ def _chain(error: BaseException) -> Iterator[BaseException]:
 
 
 def _filled(flat: Flat, cls: type | None, above: tuple[BaseException, ...]) -> BaseException:
-    """An instance of the class, or with none of a stand-in, that has all its parts."""
+    """Makes an instance of the class, or of a stand-in if that is None, with all its parts."""
     reading = _Reading(codec_for(cls or Exception), above)
     args = reading.arguments(flat)
     error: BaseException
@@ -169,7 +169,7 @@ class _Reading:
 
 
 def _blank(cls: type, args: tuple[Any, ...]) -> BaseException:
-    """An instance made without its constructor, whose parameters could be anything."""
+    """Makes an instance without its constructor, whose parameters could be anything."""
     if issubclass(cls, BaseExceptionGroup):
         args = tuple(map(no_range, args))
     base: Any = cls
@@ -189,7 +189,7 @@ def _bare(qualname: str) -> str:
 
 
 def _find(paths: list[Path], marks: Marks | None = None) -> list[type]:
-    """The classes that the first path may mean. The other paths are those of its bases."""
+    """Gives the classes that the first path may mean. The other paths are those of its bases."""
     cls = None if marks else loaded_class(*paths[0])
     if cls and issubclass(cls, BaseException):
         return [cls]
@@ -208,7 +208,7 @@ def _find_with_bases(paths: list[Path], marks: Marks | None) -> list[type]:
 
 
 def _one_class(found: list[type], paths: list[Path], marks: Marks | None) -> type | None:
-    """Where nothing tells some classes apart, each of them has to catch the error."""
+    """Picks the class. Of several that can't be told apart it makes a subclass, which all catch."""
     if len(found) > 1:
         with suppress(Exception):  # a class may make demands on its subclasses
             members = {"__module__": paths[0][0], _STAND_IN: paths, _MARKS: marks}
@@ -225,7 +225,7 @@ def stand_in(
     marks: Marks | None = None,
     **methods: Any,
 ) -> BaseException:
-    """For a class that isn't loaded or can't be rebuilt. It has as many of its bases as it can."""
+    """Imitates an error whose class is missing or can't be rebuilt, with all the bases it can."""
     found = _find_with_bases(paths, marks)
     members = {"__module__": paths[0][0], "__str__": lambda self: message}
     members |= {_STAND_IN: paths, _MARKS: marks, **methods}

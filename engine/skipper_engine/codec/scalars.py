@@ -1,4 +1,4 @@
-"""The standard library's values that msgpack has no type for."""
+"""Writes and reads the standard library's values that msgpack has no type for."""
 
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta, timezone, tzinfo

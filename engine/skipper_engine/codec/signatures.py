@@ -1,4 +1,4 @@
-"""The codec of a function's arguments and result."""
+"""Stores and reads back the arguments and the result of a function."""
 
 import inspect
 from collections.abc import Callable, Collection
@@ -22,10 +22,10 @@ _POSITIONAL = "*args"
 
 
 class Signature:
-    """Arguments are stored by name, so that reordering parameters can't swap two of them.
+    """The codec of one function's calls.
 
-    A decorator may add, take or convert arguments. A call that then doesn't fit the parameters is
-    stored as it was written.
+    Arguments are stored by name, so that reordering parameters can't swap two of them. A call that
+    doesn't fit them, as a decorator may allow, is stored as it was written.
     """
 
     def __init__(
@@ -66,7 +66,7 @@ class Signature:
         return bool(self._wrappers())
 
     def hint_of(self, name: str) -> Any:
-        """A parameter's annotation, which a default of None widens."""
+        """Gives a parameter's annotation, which a default of None widens."""
         hint = self.hints.get(name, Any)
         if self.python.parameters[name].default is None and hint is not Any:
             return Optional[hint]  # noqa: UP045 - not every annotation supports `|`
@@ -79,7 +79,7 @@ class Signature:
 
     @cached_property
     def objection(self) -> str | None:
-        """Why no result could be stored, if the annotation shows that."""
+        """The reason why no result could be stored, if the annotation shows one."""
         return storable.objection(self.result_hint)
 
     @cached_property
@@ -152,7 +152,7 @@ class Signature:
         return ArgumentError(f"Wrong arguments for {self.name}: {error}")
 
     def form(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any] | None:
-        """None for a call that gives all by position, or is stored as it was written."""
+        """Gives the call's `Form`, or None if it is all by position or is stored as written."""
         if self.is_in_order(args, kwargs):
             return None
         try:
@@ -174,7 +174,7 @@ class Signature:
         return defaults
 
     def _old_defaults(self, form: Form) -> dict[str, Any]:
-        """The trees of the defaults that a call was made with, where today's are others."""
+        """Gives the trees of the defaults that a call was made with, where today's differ."""
         olds = {name: old for name, old in form.items() if isinstance(old, bytes)}
         changed = (
             name for name in self._defaults if olds.get(name) not in (None, self._defaults[name])
@@ -184,7 +184,7 @@ class Signature:
     def identity(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], without: Collection[str]
     ) -> bytes:
-        """As much of the arguments as can be stored, without times. It refuses none of them."""
+        """Packs what can be stored of the arguments, without times. It refuses none of them."""
         trees: dict[str, Any] = {}
         try:
             given = self._named(args, kwargs)
@@ -200,7 +200,7 @@ class Signature:
         return pack(trees)
 
     def differences(self, stored: bytes, form: Form, given: bytes) -> list[str]:
-        """The parameters, and keys of **kwargs, for which two calls have different values.
+        """Gives the parameters, and keys of **kwargs, in whose values two calls differ.
 
         A parameter that has been removed, renamed or added with a default makes no difference.
         """
@@ -221,7 +221,7 @@ class Signature:
         return found
 
     def _unbound_differences(self, old: dict[str, Any], new: dict[str, Any]) -> list[str]:
-        """One call or both are stored as they were written. Positions get names where they can."""
+        """Compares calls of which one is stored as written. Positions get names where they can."""
         before, now = self._by_any_name(old), self._by_any_name(new)
         return [
             name
@@ -250,7 +250,7 @@ class Signature:
         return self._is_same(name, one, other)
 
     def _is_same(self, name: str, old: dict[str, Any], new: dict[str, Any]) -> bool:
-        """By value, since a dict's order or a field added to a class changes the stored bytes."""
+        """Compares by value, since a dict's order or a new field changes the stored bytes."""
         if (name in old) == (name in new) and pack(old.get(name)) == pack(new.get(name)):
             return True
         codec, parameter = self._codecs[name], self.python.parameters[name]
@@ -262,7 +262,7 @@ class Signature:
             return False
 
     def decode(self, stored: bytes, form: Form | None = None) -> Arguments:
-        """Fresh copies of the arguments.
+        """Gives fresh copies of the arguments.
 
         With its `form`, a parameter whose default has changed since is given the old one. A
         removed parameter can then be told from a renamed one, and is dropped.
@@ -280,7 +280,7 @@ class Signature:
     def for_an_undo(
         self, stored: bytes, form: Form, undo: "Signature", result: Any
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """The call that undoes a stored one."""
+        """Gives the arguments of the call that undoes a stored one."""
         given = self.decode(stored, form)
         args, kwargs = call_forms.for_an_undo(self.python, given, undo.python, undo.is_decorated)
         return (result, *args), kwargs
@@ -330,7 +330,7 @@ class Signature:
 
 
 def _timeless(value: Any, depth: int = 0) -> Any:
-    """Without what may be a reading of the clock, which differs from one attempt to the next."""
+    """Blanks what may be a reading of the clock, which differs from one attempt to the next."""
     if type(value) is dict and depth < limits.NESTING:
         return {key: _timeless(item, depth + 1) for key, item in value.items()}
     if type(value) in (list, tuple) and depth < limits.NESTING:

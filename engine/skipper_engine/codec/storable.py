@@ -1,4 +1,4 @@
-"""Whether an annotation rules out every value, so that an action can be stopped before it runs."""
+"""Finds annotations that rule out every value, so that an action can be stopped before it runs."""
 
 import inspect
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -21,7 +21,7 @@ _NEVER: tuple[Any, ...] = (Callable, Iterator, AsyncIterator)
 
 
 def objection(hint: Any, above: tuple[Any, ...] = ()) -> str | None:
-    """Why no value that is worth having can be stored under this annotation, if so."""
+    """Says why no value that is worth having can be stored under this annotation, if so."""
     hint = bare(hint)
     if any(hint is outer for outer in above):
         return None
@@ -51,7 +51,7 @@ def _is_storable(cls: type) -> bool:
 
 
 def _required_parts(cls: Any) -> list[Any]:
-    """The annotations of the fields that can't be left out, and can't be None."""
+    """Gives the annotations of the fields that can't be left out, and can't be None."""
     if is_typed_dict(cls):
         hints = [hint for key, hint in class_hints(cls).items() if key in cls.__required_keys__]
     elif layout := layout_of(cls):

@@ -1,4 +1,4 @@
-"""Making a subclass or a stand-in of a builtin again, where an annotation names its class.
+"""Rebuilds a subclass or a stand-in of a builtin, where an annotation names its class.
 
 A recipe is its plain value, and then whatever else it needs: what a `defaultdict` makes for a
 missing key, or the attributes that the class's constructor would not set.
@@ -18,7 +18,7 @@ _EMPTY = (list, dict, set, int, float, str, bool, tuple)
 
 
 def recipe_for(value: Any, plain: Any) -> list[Any] | None:
-    """The arguments with which `constructed` makes the same value, if there are any."""
+    """Gives the arguments with which `constructed` makes the same value, if there are any."""
     for make in (_without_more, _with_a_sample, _with_attributes):
         with suppress(Exception):  # a constructor or a factory may raise anything
             recipe = [plain, *make(value)]
@@ -39,7 +39,7 @@ def constructed(cls: Any, plain: Any, more: Any = None) -> Any:
 
 
 def has_its_own_maker(cls: type) -> bool:
-    """These are how Stripe's records and pendulum's times are made from plain ones."""
+    """Whether a class method makes it from a plain value, as with Stripe and pendulum."""
     is_a_time = issubclass(cls, datetime) and hasattr(cls, "instance")
     return is_a_time or hasattr(cls, "construct_from")
 
@@ -63,7 +63,7 @@ def _arguments(plain: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
 
 
 def _assembled(cls: Any, plain: Any, attributes: dict[str, Any]) -> Any:
-    """Without its constructor, whose parameters could be anything."""
+    """Makes an instance without its constructor, whose parameters could be anything."""
     base: Any = type(plain)
     if issubclass(cls, base):
         args, kwargs = _arguments(plain)
@@ -101,7 +101,7 @@ def _attributes(value: Any) -> dict[str, Any]:
 
 
 def _is_the_same(again: Any, value: Any) -> bool:
-    """The `==` that it inherits sees neither its attributes nor its factory."""
+    """Compares the attributes and the factory too, which an inherited `==` doesn't see."""
     if has_its_own_maker(type(value)):
         return type(again) is type(value) and bool(plain_of(again) == plain_of(value))
     if isinstance(value, defaultdict):

@@ -1,4 +1,4 @@
-"""A value to its stored tree, and back."""
+"""Turns a value into the tree of msgpack types that is stored, and back. `tags` has the format."""
 
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Collection
@@ -81,6 +81,8 @@ def _deeper(depth: int) -> int:
 
 
 class Writer:
+    """Turns one value into its tree, and refuses what is too large or would not come back equal."""
+
     def __init__(self, classes: Classes) -> None:
         self._classes = classes
         # Each item takes a byte at least, so counting them refuses a huge value early.
@@ -192,7 +194,7 @@ class Writer:
             self._classes = outer
 
     def _opaque(self, value: Any, plain: Any, depth: int) -> Tree:
-        """An instance that has no fields to take apart."""
+        """Gives the tree of an instance that has no fields to take apart."""
         cls = type(value)
         # pydantic would drop the factory of a defaultdict, and still find it equal.
         if not isinstance(value, defaultdict) and (dump := adapted(value)) is not NOT_PLAIN:
@@ -214,7 +216,7 @@ class Writer:
 
 
 class Reader:
-    """With no classes, instances come back as plain data: for showing a run without its code."""
+    """Turns trees into values, or with no classes into plain data, to show a run without code."""
 
     def __init__(self, classes: Classes | None) -> None:
         self.classes = classes
@@ -307,7 +309,7 @@ class Reader:
 
 
 class _JsonReader(Reader):
-    """For what pydantic dumped, and will now iterate as it likes."""
+    """A reader for what pydantic dumped. It refuses ranges, which pydantic would iterate."""
 
     def value(self, tree: Tree, depth: int = 0) -> Any:
         return no_range(super().value(tree, depth))
@@ -343,7 +345,7 @@ def _classes_of(converter: Converter) -> Classes:
 
 
 def _path_to(code: Any) -> str | None:
-    """For a module, or a class or a function that its module has under its own name."""
+    """Gives the path of a module, or of a class or function that its module holds by name."""
     if isinstance(code, ModuleType):
         return f"{code.__name__}:"
     has_a_name = callable(code) and hasattr(code, "__qualname__")

@@ -1,4 +1,4 @@
-"""The names that a module only defines under `if TYPE_CHECKING:`.
+"""Resolves the names that a module only defines under `if TYPE_CHECKING:`.
 
 Such an import usually avoids a cycle, which is over by the time that a value is first stored.
 """

@@ -1,4 +1,4 @@
-"""The codec of one annotated value: a result, a state field, an argument."""
+"""Stores and reads back one annotated value, such as a result, a state field or an argument."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn, TypeVar
@@ -18,19 +18,21 @@ T = TypeVar("T")
 
 
 class ValueCodec:
+    """The codec of the values that one annotation describes.
+
+    `label` starts the path in errors, and `also` has more annotations to take classes from. If it
+    `is_open`, a class that holds data needs no annotation.
+    """
+
     def __init__(
         self, label: str, hint: Any = Any, also: Iterable[Any] = (), *, is_open: bool = False
     ) -> None:
-        """`label` starts the path in errors. `also` has more annotations to take classes from.
-
-        If it `is_open`, a class that holds data needs no annotation.
-        """
         self.label = label
         self.classes = Classes([hint, *also], is_open=is_open)
         self._check = check_for(hint)
 
     def encode(self, value: Any) -> bytes:
-        """Doesn't check the annotation: a result is worth keeping even where that is wrong."""
+        """Packs the value unchecked: a result is worth keeping even if its annotation is wrong."""
         return packed(self.label, self.tree(value))
 
     def decode(self, stored: bytes) -> Any:
@@ -85,7 +87,7 @@ def packed(label: str, tree: Tree) -> bytes:
 
 
 def reading(label: str, read: Callable[..., T], *stored: Any) -> T:
-    """Whatever stored data makes `read` raise becomes a CodecError."""
+    """Calls `read`, and turns whatever the stored data makes it raise into a CodecError."""
     try:
         return read(*stored)
     except Exception as error:
@@ -99,7 +101,7 @@ def _unreadable(label: str, error: Exception) -> NoReturn:
 
 
 def for_display(stored: bytes, decode: Callable[[bytes], Any] | None = None) -> Any:
-    """The value if today's code can read it, or else its plain data. Never raises."""
+    """Gives the value if today's code can read it, or else its plain data. It never raises."""
     for read in (decode, lambda data: Reader(None).value(unpack(data))):
         try:
             if read:
@@ -110,5 +112,5 @@ def for_display(stored: bytes, decode: Callable[[bytes], Any] | None = None) -> 
 
 
 def event_for_display(name: str, stored: bytes) -> Any:
-    """The fields of a stored event as plain data, for when its class can't read them."""
+    """Gives the fields of a stored event as plain data, for when its class can't read them."""
     return for_display(reading("The event", lambda: pack([tags.OBJECT, name, unpack(stored)[0]])))

@@ -1,4 +1,4 @@
-"""Whether a decorator may make a function's signature a poor guide to what it takes or gives."""
+"""Reads a decorator's source, to see whether it may change a function's arguments or result."""
 
 import ast
 import inspect
@@ -17,7 +17,7 @@ Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 def decorators_of(fn: Callable[..., Any]) -> Iterator[Any]:
-    """The wrappers around a function, from the outermost."""
+    """Gives the wrappers around a function, from the outermost."""
     while (inner := getattr(fn, "__wrapped__", None)) is not None:
         yield fn
         fn = inner
@@ -67,7 +67,7 @@ def passes_on(wrapper: Any) -> bool:
 
 
 def _source_of(wrapper: Any) -> tuple[Function | None, set[str]]:
-    """Its definition, if that can be read, and its names for the function that it wraps."""
+    """Gives the wrapper's definition, if it can be read, and its names for what it wraps."""
     try:
         wrapper = getattr(wrapper, "__func__", wrapper)
         node = ast.parse(textwrap.dedent(inspect.getsource(wrapper.__code__))).body[0]
@@ -86,7 +86,7 @@ def _calls(call: ast.Call, wrapped: set[str]) -> bool:
 
 
 def _read_by(node: ast.AST) -> list[ast.expr]:
-    """Those of its operands that it can't change, if they are dicts."""
+    """Gives those of the node's operands that it can't change, if they are dicts."""
     match node:
         case ast.keyword(None, value) | ast.FormattedValue(value):
             return [value]

@@ -1,4 +1,4 @@
-"""Any library's time zones as the standard library's, which are the ones that are stored."""
+"""Converts any library's time zones to the standard library's, which are the ones stored."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,7 +9,7 @@ from skipper_engine.codec.refusal import Refusal
 
 
 def standard(moment: datetime) -> datetime:
-    """The same wall clock and offset, in the zone of the same name, or else at a fixed offset."""
+    """Keeps the wall clock and offset, in the zone of the same name or else at a fixed offset."""
     zone = moment.tzinfo
     if zone is None or type(zone) is timezone or (type(zone) is ZoneInfo and zone.key):
         return moment

@@ -1,4 +1,4 @@
-"""Teaching the codec a class."""
+"""Defines `sk.converter`, by which the app teaches the codec to store a class."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar

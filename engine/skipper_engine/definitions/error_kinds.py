@@ -1,4 +1,4 @@
-"""Whether an error was raised on purpose. Only such an error may fail a run, and so undo it."""
+"""Tells errors raised on purpose from bugs. Only the former may fail a run, and so undo it."""
 
 import dis
 from collections.abc import Callable, Iterable, Iterator
@@ -43,7 +43,7 @@ def fail_on_of(given: FailOn) -> Classes:
 
 
 def members_of(error: BaseException) -> Iterator[BaseException]:
-    """The errors in a group, at any depth; or else the error itself."""
+    """Gives the errors in a group, at any depth, or else the error itself."""
     if isinstance(error, BaseExceptionGroup):
         for member in error.exceptions:
             yield from members_of(member)
@@ -69,7 +69,7 @@ def is_deliberate(
     bugs: Classes,
     recorded: Callable[[BaseException], bool | None] = lambda error: None,
 ) -> bool:
-    """`recorded` gives the stored verdict on an error that an action raised, and else None."""
+    """Whether it was raised on purpose. `recorded` knows the answer for an action's error."""
 
     def judge(error: BaseException, depth: int) -> bool:
         if (verdict := recorded(error)) is not None:
@@ -91,7 +91,7 @@ def is_deliberate(
 
 
 def _came_from_a_raise(error: BaseException) -> bool:
-    """A re-raise only adds outer frames, so the innermost one is where the error began."""
+    """Whether the app's own `raise` began it. A re-raise only adds outer frames."""
     trace = error.__traceback__
     while trace and trace.tb_next:
         trace = trace.tb_next

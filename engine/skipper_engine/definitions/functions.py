@@ -1,4 +1,4 @@
-"""Telling plain functions from those whose call does nothing yet: async ones and generators."""
+"""Tells plain functions from lazy ones, whose call does nothing yet: async ones and generators."""
 
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Iterator
@@ -24,13 +24,13 @@ def check_not_lazy(what: str, fn: Any) -> None:
 
 
 def is_lazy(fn: Any) -> bool:
-    """Calling it would not run its body. A plain decorator over it may well run that."""
+    """Whether calling it would not run its body. A plain decorator over it may well run that."""
     is_an_object = callable(fn) and not (inspect.isroutine(fn) or isinstance(fn, type))
     return any(test(fn) or (is_an_object and test(type(fn).__call__)) for test in _TESTS)
 
 
 def check_done(what: str, value: object) -> None:
-    """For what a plain function returns, since a lambda or a decorator can hide a lazy one."""
+    """Refuses a result that is yet to run, as when a lambda or decorator hides a lazy function."""
     if isinstance(value, Awaitable | AsyncIterator) or inspect.isgenerator(value):
         if inspect.iscoroutine(value):
             value.close()  # or Python would warn of it as well
@@ -41,7 +41,7 @@ def check_done(what: str, value: object) -> None:
 
 
 def truth_of(what: str, value: object) -> bool:
-    """Some values are true whatever they would come to, and none of those counts as an answer."""
+    """Gives a predicate's answer, and refuses what is always true, such as a generator."""
     if type(value) is bool:
         return value
     if isinstance(value, Iterator) or inspect.isroutine(value):
@@ -54,7 +54,7 @@ def truth_of(what: str, value: object) -> bool:
 
 
 def name_of(fn: Any) -> str:
-    """A partial goes by its function's name, and a callable object by its class's."""
+    """Gives a callable's name. A partial goes by its function's, and an object by its class's."""
     if isinstance(name := getattr(fn, "__name__", None), str):
         return name
     behind = function_behind(fn).__name__

@@ -1,4 +1,4 @@
-"""What goes in a workflow's class body: state fields, versions, signals and queries."""
+"""Declares what goes in a workflow's class body: state fields, versions, signals and queries."""
 
 from collections.abc import Callable, Iterable
 from copy import deepcopy
@@ -20,6 +20,8 @@ Names = str | Iterable[str] | None
 
 
 class StateField:
+    """The descriptor behind `state_field`. It gives an instance its value at the first read."""
+
     def __init__(self, factory: Callable[[], Any], renamed_from: Names = None) -> None:
         self.factory = factory
         names = [renamed_from] if isinstance(renamed_from, str) else renamed_from
@@ -63,6 +65,8 @@ def state_field(
 
 
 class VersionGate:
+    """The range of versions that today's code supports for one named change."""
+
     def __init__(self, change: str, lowest: int, highest: int) -> None:
         if not (type(lowest) is type(highest) is int and 1 <= lowest <= highest):
             raise DefinitionError(

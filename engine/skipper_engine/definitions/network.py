@@ -1,4 +1,4 @@
-"""Recognising network trouble by the shape of an error, so that no client has to be imported."""
+"""Recognises network trouble by the shape of an error, so that no client has to be imported."""
 
 import errno
 import re
@@ -55,7 +55,7 @@ class Trouble(NamedTuple):
     retry_after: str | None = None
 
     def pause(self, now: int) -> int:
-        """How long the server has asked to be left alone."""
+        """Gives how long the server has asked to be left alone."""
         asked = (self.retry_after or "").strip()
         if re.fullmatch(r"\d{1,12}(\.\d+)?", asked):
             return min(int(float(asked) * SECOND), _LONGEST_PAUSE)
@@ -66,7 +66,7 @@ class Trouble(NamedTuple):
 
 
 def trouble_of(error: BaseException, *, in_passing: bool = False) -> Trouble | None:
-    """The trouble that the error is or wraps. A group has some if all of its members have.
+    """Gives the trouble that the error is or wraps. A group has some if all its members have.
 
     With `in_passing`, trouble also counts if the app's code raised the error while handling it.
     """
@@ -87,7 +87,7 @@ def trouble_of(error: BaseException, *, in_passing: bool = False) -> Trouble | N
 
 
 def status_behind(error: BaseException) -> int | None:
-    """The HTTP status of the error, or of one that it wraps or was raised in handling."""
+    """Gives the HTTP status of the error, or of one that it wraps or was raised in handling."""
     return next(filter(None, map(_status_of, _chain(error, in_passing=True))), None)
 
 

@@ -1,4 +1,4 @@
-"""When results are saved, and when a failed action is tried again."""
+"""The policies that say when results are saved, and when a failed action is tried again."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -61,7 +61,7 @@ class Retry:
         return all(_is_transient(member, classes) for member in members_of(error))
 
     def overdue(self, late: TimeoutError) -> Exception:
-        """What an attempt that passed its timeout counts as having raised."""
+        """Gives the error that an attempt counts as having raised if it passed its timeout."""
         return late
 
     def allows(self, attempt: int) -> bool:
@@ -91,7 +91,7 @@ def retry_of(retry: object) -> Retry | None:
 
 
 class Verdict(Exception):
-    """Raised around an action's error by what knows better than the action's policy."""
+    """A wrapper for an action's error, raised by code that overrules the action's retry policy."""
 
     def __init__(self, error: Exception) -> None:
         super().__init__(error)
@@ -99,7 +99,7 @@ class Verdict(Exception):
 
 
 class Again(Verdict):
-    """Retry it: after `pause` and without limit, or with no pause as the policy says."""
+    """A verdict to retry: after `pause` and without limit, or with no pause as the policy says."""
 
     def __init__(self, error: Exception, pause: int | None = None) -> None:
         super().__init__(error)
@@ -107,7 +107,7 @@ class Again(Verdict):
 
 
 class NotAgain(Verdict):
-    """Don't retry it. `ran_out` says that a limit of the user's own is the reason."""
+    """A verdict not to retry. `ran_out` says that a limit of the user's own is the reason."""
 
     def __init__(self, error: Exception, ran_out: bool = False) -> None:
         super().__init__(error)

@@ -1,4 +1,4 @@
-"""Stored names, and the definitions that they stand for in this process.
+"""Maps stored names to the definitions that they stand for in this process.
 
 A name means one function, because runs find their code by it. It passes to another only in a
 reload, or in a test.
@@ -25,7 +25,7 @@ D = TypeVar("D")
 
 @dataclass(frozen=True)
 class _Origin:
-    """Where a declaration was made."""
+    """The place where a declaration was made."""
 
     module: str = ""
     file: str = ""
@@ -49,7 +49,7 @@ class _Origin:
         return cls(module, file, frame.f_code, in_a_function and not is_an_import)
 
     def reloads(self, earlier: "_Origin") -> bool:
-        """A script that is also imported has two module names and one file."""
+        """Whether this is the same module loaded again, as is a script that is also imported."""
         is_the_same_file = os.path.realpath(self.file) == os.path.realpath(earlier.file)
         is_again = self.load is not earlier.load and None not in (self.load, earlier.load)
         return is_again and (self.module == earlier.module or is_the_same_file)
@@ -66,6 +66,8 @@ class _Entry(Generic[D]):
 
 
 class Registry(Generic[D]):
+    """The definitions of one kind, such as all actions, by name."""
+
     def __init__(self, kind: str) -> None:
         self._kind = kind
         self._entries: dict[str, _Entry[D]] = {}
@@ -75,7 +77,7 @@ class Registry(Generic[D]):
         self.watchers: list[Callable[[D], None]] = []
 
     def add(self, name: str, definition: D, source: Any) -> None:
-        """`source` is the function, the callable object or the class."""
+        """Registers a definition. `source` is its function, callable object or class."""
         if checked_name(f"The {self._kind}'s name", name).startswith("#"):
             raise DefinitionError(f"The {self._kind} name {name!r} must not start with '#'.")
         entry = _Entry(definition, source, _Origin.here(), self._trials)
@@ -93,7 +95,7 @@ class Registry(Generic[D]):
             watcher(definition)
 
     def modules(self) -> set[str]:
-        """The names of those whose import has declared something."""
+        """Gives the names of the modules whose import has declared something."""
         return {entry.origin.module for entry in self._entries.values()}
 
     def __iter__(self) -> Iterator[D]:
@@ -104,11 +106,11 @@ class Registry(Generic[D]):
         return entry.definition if entry and not (unless_free and entry.is_free) else None
 
     def unless_free(self) -> list[D]:
-        """All but those that an earlier test has left behind."""
+        """Gives all definitions but those that an earlier test has left behind."""
         return [entry.definition for entry in self._entries.values() if not entry.is_free]
 
     def check_current(self, name: str, definition: D) -> None:
-        """For a use in which it will be looked up by its name."""
+        """Refuses a definition whose name would now lead a worker to another one."""
         if self.get(name) not in (None, definition) and definition not in self._reloaded:
             raise DefinitionError(
                 f"The {self._kind} {name!r} was defined more than once, and this is not the "
@@ -116,7 +118,7 @@ class Registry(Generic[D]):
             )
 
     def note_trial(self) -> None:
-        """A test has run something, and may now define its code again, to stand for a deploy."""
+        """Notes that a test has run something, and may now redefine it to stand for a deploy."""
         self._trials += 1
 
     def free_local_names(self) -> None:
@@ -135,7 +137,7 @@ def _may_replace(entry: _Entry[Any], earlier: _Entry[Any]) -> bool:
 
 
 def _is_one_function(one: Any, other: Any) -> bool:
-    """Also if a `def` has run twice with nothing to tell the two apart, as in an app factory."""
+    """Whether they are the same, or come from one `def` run twice alike, as in an app factory."""
     if not (inspect.isfunction(one) and inspect.isfunction(other)):
         return one is other or (inspect.ismethod(one) and one == other)
     with suppress(ValueError):  # a cell may be empty

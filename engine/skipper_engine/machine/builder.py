@@ -1,4 +1,4 @@
-"""The DSL. Each method that takes a function is a decorator when that is left out."""
+"""The builders that `define` gets. A method that takes a function is a decorator without one."""
 
 from collections.abc import Callable
 from datetime import datetime
@@ -76,6 +76,8 @@ class _Handling(Generic[S]):
 
 
 class StateBuilder(_Handling[S]):
+    """Declares one state's handlers, hooks and timers. `m.state(...)` gives it."""
+
     def __init__(self, graph: Graph, node: Node) -> None:
         super().__init__(graph, node.handlers, getattr(node.state, "name", repr(node.state)))
         self._node = node
@@ -103,7 +105,7 @@ class StateBuilder(_Handling[S]):
     def after(self, duration: Duration, *, id: str | None = None) -> Callable[[H], H]: ...
 
     def after(self, duration: Duration, hook: Any = _LEFT_OUT, id: str | None = None) -> Any:
-        """A side effect that long after the entry hooks. With no `id` it is known by position."""
+        """Run a hook that long after the entry hooks. With no `id` it is known by position."""
 
         def add(fn: Any) -> None:
             node = self._node
@@ -124,7 +126,7 @@ class StateBuilder(_Handling[S]):
     ) -> Callable[[TimeoutHandler[S]], TimeoutHandler[S]]: ...
 
     def timeout(self, duration: Any, handler: Any = _LEFT_OUT) -> Any:
-        """A transition that long after the entry hooks. A function is asked at each entry."""
+        """Call a handler that long after the entry hooks. A function is asked at each entry."""
 
         def add(fn: Any) -> None:
             computed = (lambda: duration) if isinstance(duration, datetime) else duration
@@ -139,7 +141,7 @@ class StateBuilder(_Handling[S]):
         return self._taking("A timeout", handler, add)
 
     def terminal(self) -> Self:
-        """The run completes after this state's entry hooks."""
+        """Complete the run after this state's entry hooks."""
         self._node.make_terminal()
         return self
 
@@ -159,7 +161,7 @@ class StateBuilder(_Handling[S]):
 
 
 class Builder(_Handling[S]):
-    """`m.on` is for every open state that has no handler of its own for the event."""
+    """Declares a machine's states. `m.on` serves each open state that has no handler of its own."""
 
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph, graph.handlers, "The machine")
@@ -173,7 +175,7 @@ class Builder(_Handling[S]):
         return StateBuilder(self._graph, node)
 
     def middleware(self, middleware: Middleware[S, Any, Any]) -> None:
-        """Middleware is called in the order given."""
+        """Add middleware, which is called in the order given."""
         if isinstance(middleware, Middleware):
             self._graph.middleware.append(middleware)
         else:

@@ -1,4 +1,4 @@
-"""What a picture of a machine or of one run shows, and the Mermaid text for it."""
+"""Draws a machine or one of its runs, as data and as Mermaid text."""
 
 import re
 from collections import Counter
@@ -14,7 +14,7 @@ from skipper_engine.machine.transitions import Trigger
 
 
 class Move(NamedTuple):
-    """Between states, by name. None is the start as a source, and the end as a target."""
+    """A way between two states, by name. None is the start as a source, and the end as a target."""
 
     source: str | None
     target: str | None
@@ -30,7 +30,7 @@ class Edge(NamedTuple):
 
 
 class Remark(NamedTuple):
-    """What happens in a state and leads nowhere."""
+    """A note of something that happens in a state and leads nowhere."""
 
     state: str
     text: str
@@ -38,6 +38,8 @@ class Remark(NamedTuple):
 
 @dataclass(frozen=True)
 class Diagram:
+    """The states and the arrows of a picture, whatever is to draw it."""
+
     states: list[str]
     parts: list[Edge | Remark]
     current: str | None = None
@@ -56,7 +58,7 @@ class Diagram:
         return "\n    ".join(lines) + "\n"
 
     def travelled(self, moves: Iterable[Move], current: str | None) -> "Diagram":
-        """With a run's moves counted. Those that the code doesn't show are added."""
+        """Gives a copy with a run's moves counted. Those that the code doesn't show are added."""
         taken = Counter(moves)
         parts = [
             part._replace(taken=taken.pop(part.move, 0)) if isinstance(part, Edge) else part
@@ -107,5 +109,5 @@ def _id(state: str | None) -> str:
 
 
 def _text(text: str) -> str:
-    """Anything that Mermaid or a browser could act on becomes an entity."""
+    """Turns anything that Mermaid or a browser could act on into an entity."""
     return re.sub(r"(?i)[^\w .,()-]|(?<=direction) ", lambda odd: f"#{ord(odd[0])};", text)

@@ -1,4 +1,4 @@
-"""Stored states and events as people read them, whether or not today's code has them."""
+"""Names stored states and events for people, whether or not today's code has them."""
 
 from contextlib import suppress
 from dataclasses import dataclass

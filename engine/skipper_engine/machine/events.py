@@ -1,4 +1,4 @@
-"""Events, and the names under which they and the states are stored."""
+"""Defines events, and the names under which they and the states are stored."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -17,9 +17,10 @@ _ALIAS = "__skipper_alias__"
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
 class Event:
-    """Subclass it once for a machine's family, and that for each event. Each is a frozen dataclass.
+    """The base of events. Each subclass is a frozen dataclass.
 
-    `alias=` is the name to store it under: after a rename, the old one.
+    Subclass it once for a machine's family, and that for each event. `alias=` is the name to store
+    it under: after a rename, the old one.
     """
 
     def __init_subclass__(cls, *, alias: str | None = None, **others: Any) -> None:
@@ -38,7 +39,7 @@ class UnknownName(CodecError):
 
 
 class Vocabulary:
-    """Stored names to today's states and event classes."""
+    """Translates between stored names and one machine's states and event classes of today."""
 
     def __init__(
         self,
@@ -81,7 +82,7 @@ class Vocabulary:
         return _renamed(name, self._event_renames) in (alias_of(event), event.__name__)
 
     def encode(self, event: object) -> tuple[str, bytes]:
-        """The event's stored name and its fields."""
+        """Gives the event's stored name and its packed fields."""
         if not isinstance(event, self.family):
             hint = f" Pass an instance: {event.__name__}(...)." if isinstance(event, type) else ""
             raise ArgumentError(f"{event!r} is not a {self.family.__name__}.{hint}")

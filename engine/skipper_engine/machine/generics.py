@@ -1,10 +1,10 @@
-"""Reading the type arguments that a class gave to a generic base."""
+"""Reads the type arguments that a class gave to a generic base."""
 
 from typing import Any, TypeVar, get_args, get_origin
 
 
 def type_arguments(cls: type, base: type) -> list[Any]:
-    """Any stands for those that were left open."""
+    """Gives the arguments in the order of the base's parameters, with Any for those left open."""
     found = _resolve(cls, base, {})
     return [Any if isinstance(argument, TypeVar) else argument for argument in found]
 

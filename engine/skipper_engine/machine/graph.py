@@ -1,4 +1,4 @@
-"""A machine as `define` described it."""
+"""Holds a machine's states, handlers and timers, as `define` described them."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -23,7 +23,7 @@ class Handler:
 
     @property
     def id(self) -> str:
-        """Tells it from the other handlers that the same event could reach."""
+        """A name that tells it from the other handlers that the same event could reach."""
         return (ANY_STATE if self.for_any_state else "") + alias_of(self.event)
 
 
@@ -44,6 +44,8 @@ class Timeout:
 
 @dataclass
 class Node:
+    """One state, with all that was declared for it."""
+
     state: Enum
     handlers: list[Handler] = field(default_factory=list)
     on_entry: list[Hook] = field(default_factory=list)
@@ -65,6 +67,8 @@ class Node:
 
 @dataclass
 class Graph:
+    """All states of one machine, and the handlers and middleware that they share."""
+
     nodes: dict[Enum, Node] = field(default_factory=dict)
     handlers: list[Handler] = field(default_factory=list)
     middleware: list[Any] = field(default_factory=list)
@@ -73,5 +77,5 @@ class Graph:
     initial: Any = None
 
     def handlers_for(self, node: Node, event: Event) -> Iterator[Handler]:
-        """The first is the one to ask."""
+        """Gives the handlers that match the event, of which only the first is to be asked."""
         return (h for h in (*node.handlers, *self.handlers) if isinstance(event, h.event))

@@ -1,4 +1,4 @@
-"""Code that watches every transition of a machine."""
+"""Defines middleware, which is code that watches every transition of a machine."""
 
 from dataclasses import dataclass
 from enum import Enum
@@ -25,26 +25,26 @@ class TransitionContext(Generic[S, E, I]):
 
 
 class Middleware(Generic[S, E, I]):
-    """Override what you need. Without type parameters it fits every machine.
+    """The base of code that is told of each transition. Override the callbacks that you need.
 
-    Each callback is checkpointed like an action, so it may do I/O and doesn't repeat on replay.
-    One that fails is retried and then blocks the run: it never fails it.
+    Each is checkpointed like an action, so it may do I/O and doesn't repeat on replay. One that
+    fails is retried and then blocks the run. Without type parameters it fits every machine.
     """
 
     def on_initial_state(self, context: TransitionContext[S, E, I]) -> None:
-        """Before the first state's entry hooks."""
+        """Runs before the first state's entry hooks."""
 
     def before_transition(self, context: TransitionContext[S, E, I]) -> None:
-        """After the handler, and before the exit hooks."""
+        """Runs after the handler, and before the exit hooks."""
 
     def after_transition(self, context: TransitionContext[S, E, I]) -> None:
-        """After the entry hooks."""
+        """Runs after the entry hooks."""
 
     def on_terminal_state(self, context: TransitionContext[S, E, I]) -> None:
-        """Last of all."""
+        """Runs last of all, once a terminal state has been entered."""
 
     def on_invalid_transition(self, context: TransitionContext[S, E, I]) -> None:
-        """For an event that the state has no handler for."""
+        """Runs for an event that the state has no handler for."""
 
 
 CALLBACKS = [name for name in vars(Middleware) if not name.startswith("_")]

@@ -1,4 +1,4 @@
-"""What a machine answers with. States are stored by name, so that they can be renamed."""
+"""Stores a machine's result and its answers to events, with states by name to allow renames."""
 
 from enum import Enum
 from typing import Any
@@ -12,7 +12,7 @@ from skipper_engine.machine.transitions import EventResult, Outcome
 
 
 class StateCodec(ValueCodec):
-    """For the run's result, which is its terminal state."""
+    """The codec of a machine's result, which is its terminal state."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         super().__init__("result")

@@ -1,4 +1,4 @@
-"""Where a handler may lead, as far as its code shows. For diagrams only: nothing is called."""
+"""Reads a handler's bytecode to see where it may lead. This is for diagrams, and calls nothing."""
 
 import dis
 import inspect
@@ -15,7 +15,7 @@ STAYS = "stay"
 
 
 def targets_of(handler: Any, states: type[Enum], machine: type) -> list[Enum | str]:
-    """States, and STAYS. It follows calls to the machine's methods and to functions nearby."""
+    """Gives states, and STAYS. It follows calls to the machine's methods and nearby functions."""
     return list(dict.fromkeys(_scan(handler, states, machine, set())))
 
 

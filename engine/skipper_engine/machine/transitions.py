@@ -1,4 +1,4 @@
-"""What a handler returns, and what comes of an event."""
+"""Defines what a handler returns, and what comes of an event."""
 
 from dataclasses import dataclass
 from enum import Enum, StrEnum

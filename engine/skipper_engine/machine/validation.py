@@ -1,4 +1,4 @@
-"""Everything that can be known to be wrong with a machine before it runs."""
+"""Finds all that can be known to be wrong with a machine before it runs."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -67,7 +67,7 @@ def _shape(graph: Graph, node: Node, vocabulary: Vocabulary) -> Iterator[str]:
 
 
 def _timers(node: Node) -> Iterator[str]:
-    """They must read in the order in which they fire."""
+    """Finds the faults of a state's timers, which must be declared in the order that they fire."""
     fixed = node.timeout.delay if node.timeout else None
     if isinstance(fixed, int) and fixed < 0:
         yield f"Its timeout is {in_words(fixed)}, and can't be negative."

@@ -1,4 +1,4 @@
-"""The transaction of a transactional action, which only Skipper may end."""
+"""Runs a transactional action in a transaction that only Skipper may end."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -25,6 +25,8 @@ BROKEN = (
 
 
 class ActionTransaction(CallerTransaction):
+    """A transaction that holds an action's own writes and its checkpoint, so both commit as one."""
+
     def __init__(self, store: Store, connection: sa.Connection) -> None:
         super().__init__(store, connection)
         self._dialect = store.database.dialect
@@ -39,7 +41,7 @@ class ActionTransaction(CallerTransaction):
     @classmethod
     @contextmanager
     def on(cls, database: Database, store: Store) -> Iterator[Self]:
-        """It commits on the way out, unless there is an error."""
+        """Opens the transaction, and commits it on the way out unless there is an error."""
         with database.connection_for_users() as connection:
             shared = cls(store, connection)
             with _watching_statements(database, connection):
@@ -78,7 +80,7 @@ class ActionTransaction(CallerTransaction):
 
 @contextmanager
 def _watching_statements(database: Database, connection: sa.Connection) -> Iterator[None]:
-    """One at a time, because between its statements an action may think for as long as it likes."""
+    """Has the watchdog watch each statement, but not the action's own time between them."""
     with ExitStack() as watch:
 
         def begin(*_: Any) -> None:

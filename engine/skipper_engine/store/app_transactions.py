@@ -1,4 +1,4 @@
-"""Writing inside a transaction that the app has open."""
+"""Lets the store write inside a transaction that the app has open."""
 
 from collections.abc import Callable, Collection
 from typing import Any, Protocol
@@ -54,7 +54,7 @@ class Caller(Tables):
         self._joined.statement(lambda c: c.execute(_LOCK, {**values, "epoch": run.epoch}))
 
     def prepare(self) -> None:
-        """Before a transactional action's checkpoint: raises if it could not commit with it."""
+        """Raises if a transactional action's checkpoint could not commit with its writes."""
 
 
 class CallerTransaction(Caller):
@@ -81,7 +81,7 @@ class CallerTransaction(Caller):
 
     @staticmethod
     def open_in(source: Any) -> "CallerTransaction | None":
-        """The transaction of `source`, if skipper has written in it and it has not ended."""
+        """Gives the transaction of `source`, if Skipper has written in it and it is open."""
         latest: CallerTransaction | None = vars(_unscoped(source)).get(_LATEST)
         return latest if latest and latest.in_transaction else None
 
@@ -106,7 +106,7 @@ class CallerTransaction(Caller):
 
 
 class _Committer(Protocol):
-    """It sees the commit succeed, and calls these then."""
+    """Something that sees the commit succeed, and then calls the callbacks in `committing`."""
 
     committing: list[Callback]
 
@@ -187,7 +187,7 @@ def _unscoped(source: Any) -> Any:
 
 
 def _check_same_database(ours: sa.Engine, theirs: sa.Engine) -> None:
-    """A run that was written to another database would never be seen by a worker."""
+    """Refuses another database, where no worker would ever see the run."""
     if ours.pool is not theirs.pool and not dialect_of(ours.url).may_be_same(ours.url, theirs.url):
         raise ConfigurationError(
             "using() was given a session or connection of another database than Skipper's. "

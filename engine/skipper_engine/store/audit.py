@@ -1,4 +1,4 @@
-"""Who repaired a run. Each note is written in the transaction of its repair."""
+"""Records who repaired a run. Each note is written in the transaction of its repair."""
 
 import secrets
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from skipper_engine.store.schema import repairs
 
 
 def add(connection: sa.Connection, notes: Mapping[bytes, bytes]) -> None:
-    """By the uid of the run whose history is to show it."""
+    """Stores the notes, which are keyed by the uid of the run whose history is to show them."""
     for uid, body in notes.items():
         connection.execute(
             repairs.insert(), {"uid": uid, "number": secrets.randbits(63), "body": body}

@@ -1,4 +1,4 @@
-"""Parents and their children: delayed actions, and child workflows.
+"""Links parents to their children, which are delayed actions and child workflows.
 
 A child that ends takes the next number from its parent's `reports` counter, in the commit that
 ends it. Whoever locks both rows locks the parent first.
@@ -45,8 +45,10 @@ _DROP = _UPDATE.where(
 
 
 class Children(Queries[Database]):
+    """The queries by which a parent follows its children."""
+
     def reports(self, parent: Run, after: int) -> list[Child]:
-        """A page of the children that have ended since report `after`, in that order."""
+        """Gives a page of the children that have ended since report `after`, in that order."""
         return self._children(_ENDED, {"parent": parent.uid, "after": after})
 
     def open(self, parent: Run | Child, only: str | None = None) -> list[Child]:
@@ -85,7 +87,7 @@ class Children(Queries[Database]):
 
 
 class Report:
-    """A child's word to its parent, as a part of the child's own write."""
+    """A child's report to its parent, made as a part of the child's own write."""
 
     def __init__(
         self, connection: sa.Connection, namespace: str, child: Run, kind: ChildReport
@@ -99,13 +101,13 @@ class Report:
 
     @property
     def number(self) -> int | None:
-        """For the child's `report` column."""
+        """The value for the child's `report` column."""
         if self._parent is None or self._kind is ChildReport.REPAIRED:
             return None
         return _STUCK if self._kind is ChildReport.STUCK else int(self._parent.reports + 1)
 
     def deliver(self, now: int) -> WakeUp | None:
-        """A parent that needs many results is woken by the last, or by any bad news."""
+        """Counts the report. A parent is woken by the last that it needs, or by any bad one."""
         parent = self._parent
         if parent is None:
             return None

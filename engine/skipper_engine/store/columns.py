@@ -1,4 +1,4 @@
-"""Reading one run's row."""
+"""Lists the columns that make a `Run`, and holds the queries that several modules share."""
 
 from collections.abc import Sequence
 from dataclasses import fields

@@ -26,6 +26,8 @@ _VARIES = object()
 
 
 class Compiled:
+    """An INSERT or UPDATE, compiled once for each set of columns that it is given."""
+
     def __init__(self, table: sa.Table, build: Callable[[dict[str, Any]], Any]) -> None:
         """`build` makes the statement that sets the columns it is given."""
         self._table = table
@@ -33,7 +35,7 @@ class Compiled:
         self._forms: dict[object, _Form] = {}
 
     def execute(self, connection: sa.Connection, columns: Values, **others: Any) -> int:
-        """Gives the row count. `others` are the statement's own parameters."""
+        """Runs the write and gives its row count. `others` are the statement's own parameters."""
         form = self._form(connection.dialect, columns)
         values = {**columns, **others}
         options = connection.get_execution_options()
@@ -67,6 +69,8 @@ class Compiled:
 
 
 class _Form:
+    """The SQL for one set of columns on one database, and the order of its parameters."""
+
     def __init__(self, statement: Any, dialect: sa.Dialect) -> None:
         compiled = statement.compile(dialect=dialect)
         binds = {name: bind for bind, name in compiled.bind_names.items()}
@@ -94,7 +98,7 @@ class _Form:
 
 
 def _is_watched(connection: Any) -> bool:
-    """Whoever traces or logs the engine's statements is to see these too."""
+    """Whether anything traces or logs statements, and so must not be bypassed."""
     events = connection.dispatch
     return bool(
         events.before_cursor_execute

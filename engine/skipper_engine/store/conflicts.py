@@ -1,4 +1,4 @@
-"""What a database error says, whichever library has wrapped it."""
+"""Tells lock conflicts, violations and bugs apart, whichever library has wrapped the error."""
 
 import re
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ _SQLITE_BUG = re.compile(r"no such (table|column): |table .+ has no column named
 
 
 def is_conflict(error: BaseException) -> bool:
-    """The transaction lost to another, and may well succeed if it is made again."""
+    """Whether the transaction lost to another, and may well succeed if it is made again."""
     return any(
         sqlstate(link) in _SQLSTATES
         or getattr(link, "sqlite_errorname", "").startswith(SQLITE_BUSY)
@@ -31,12 +31,12 @@ def is_deadlock(error: BaseException) -> bool:
 
 
 def is_violation(error: BaseException) -> bool:
-    """A constraint refused the transaction, or a PostgreSQL trigger did."""
+    """Whether a constraint or a PostgreSQL trigger refused the transaction."""
     return "IntegrityError" in class_names(error) or sqlstate(error.__cause__) == "P0001"
 
 
 def is_disconnect(error: BaseException) -> bool:
-    """A connection was lost, or could not be made."""
+    """Whether a connection was lost, or could not be made."""
     if not isinstance(error, sa.exc.DBAPIError):
         return False
     is_connecting = isinstance(error, sa.exc.OperationalError) and error.statement is None
@@ -44,13 +44,13 @@ def is_disconnect(error: BaseException) -> bool:
 
 
 def is_a_databases(error: BaseException) -> bool:
-    """A database or its driver has raised it."""
+    """Whether a database or its driver raised the error, or one that led to it."""
     kinds = {name for link in chain(error) for name in class_names(link)}
     return not kinds.isdisjoint(("DatabaseError", "InterfaceError"))
 
 
 def is_bug(error: BaseException) -> bool:
-    """The code is wrong, or ahead of its migration. That says nothing about the business."""
+    """Whether the code is wrong or ahead of its migration, which is no business outcome."""
     if isinstance(error, RuntimeError):  # Flask's, which has no class of its own
         return str(error).startswith("Working outside of ")
     kinds, said = class_names(error), drivers_own(error)
@@ -63,7 +63,7 @@ def is_bug(error: BaseException) -> bool:
 
 
 def drivers_own(error: BaseException) -> BaseException:
-    """Without SQLAlchemy's wrapping, which quotes the statement and its values."""
+    """Gives the error without SQLAlchemy's wrapping, which quotes the statement and its values."""
     return (error.orig or error) if isinstance(error, sa.exc.DBAPIError) else error
 
 
@@ -72,7 +72,7 @@ def sqlstate(error: BaseException | None) -> str | None:
 
 
 def class_names(error: BaseException) -> set[str]:
-    """Every driver has classes of its own, with the names that the DB-API gives them."""
+    """Gives the names of the error's classes, which the DB-API makes alike in every driver."""
     return {base.__name__ for base in type(error).__mro__}
 
 

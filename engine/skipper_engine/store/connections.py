@@ -1,4 +1,4 @@
-"""Where the store's connections come from, and which are fit to be used again."""
+"""Hands out the store's connections, and decides which are fit to be used again."""
 
 import os
 import threading
@@ -32,7 +32,7 @@ C = TypeVar("C", bound=_Closable)
 
 
 def in_time(connect: Callable[[], C]) -> C:
-    """Some drivers wait for ever on a server that accepts a connection and then says nothing."""
+    """Connects with a time limit. Some drivers wait for ever on a server that stays silent."""
     try:
         return call_in_a_thread("skipper-connect", CONNECT_SECONDS, connect)
     except Overdue as overdue:
@@ -44,7 +44,7 @@ def in_time(connect: Callable[[], C]) -> C:
 
 
 class Connections:
-    """Those to a SQLite database, which come from the engine's pool."""
+    """The connections to a SQLite database, which come from the engine's pool."""
 
     def __init__(self, engine: sa.Engine, shared: bool) -> None:
         self._engine = engine
@@ -70,10 +70,10 @@ class Connections:
         return nullcontext()
 
     def note_unreachable(self) -> None:
-        """A call has waited long for the database, in vain."""
+        """Notes that a call has waited long for the database, in vain."""
 
     def close_idle(self) -> None:
-        """The idle ones are as old as one that has failed. This includes the engine's own."""
+        """Closes the idle connections, the engine's too, which are as old as one that failed."""
         if not in_memory(self._engine.url):  # that would erase the data
             self._engine.dispose()
 
@@ -88,7 +88,7 @@ class Connections:
 
 
 class ServerConnections(Connections):
-    """The store's are made like the engine's, but outside its pool, which users may exhaust."""
+    """The connections to a server. They are kept outside the engine's pool, which may run dry."""
 
     _is_unreachable: bool
 
@@ -137,7 +137,7 @@ class ServerConnections(Connections):
         return self.watchdog.watching(connection.connection.dbapi_connection, **options)
 
     def note_unreachable(self) -> None:
-        """Until a thread gets an answer, a worker's calls fail at once and so hold up no task."""
+        """Makes a worker's calls fail at once, and so hold up no task, until the server answers."""
         if not self._is_unreachable:
             self._is_unreachable = True
             threading.Thread(
@@ -189,7 +189,7 @@ class ServerConnections(Connections):
             raise
 
     def _let_the_engine_connect_first(self) -> None:
-        """SQLAlchemy then inspects the server, and only holds back threads of that one pool."""
+        """SQLAlchemy inspects the server at its first connection, guarding only its own pool."""
         pool, has_begun = self._engine.pool, self._engine.dialect.server_version_info
         would_queue = isinstance(pool, sa.QueuePool) and pool.checkedout() >= pool.size()
         if not (self._has_connected or (has_begun and would_queue)):
@@ -212,7 +212,7 @@ _sharing: weakref.WeakSet[ServerConnections] = weakref.WeakSet()
 
 
 def _follow_disposal(engine: sa.Engine) -> None:
-    """An app that disposes of its engine, as before it drops a database, means ours too."""
+    """Closes our connections when the app disposes of its engine, as before dropping a database."""
     for connections in list(_sharing):
         # A forked child may dispose of the engine while it still has its parent's connections.
         if connections._engine is engine and connections._pid == os.getpid():
@@ -220,6 +220,6 @@ def _follow_disposal(engine: sa.Engine) -> None:
 
 
 def _drop(connection: sa.Connection) -> None:
-    """Unlike closing it alone, this sends nothing that needs an answer."""
+    """Closes a connection without sending anything that needs an answer."""
     connection.invalidate()
     connection.close()

@@ -1,4 +1,4 @@
-"""Statements and transactions: the store's own, or the caller's."""
+"""Runs the store's statements and transactions, on its own connections or on the app's."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -25,7 +25,10 @@ _TURN_SECONDS = 0.05
 
 
 class Database:
-    """Connections commit each statement, so that a lone one costs one round trip."""
+    """A database that the store connects to by itself, with retries.
+
+    Its connections commit each statement, so that a lone one costs one round trip.
+    """
 
     # Whether statements may run inside a transaction that someone else began.
     in_callers_hands = False
@@ -65,7 +68,7 @@ class Database:
 
     @classmethod
     def sharing(cls, engine: sa.Engine) -> Self:
-        """On an engine that the app also uses."""
+        """Opens the database through an engine that the app also uses."""
         if not isinstance(engine, sa.Engine):
             raise ConfigurationError(
                 f"engine= takes a synchronous SQLAlchemy Engine, not {type(engine).__name__}."
@@ -73,7 +76,7 @@ class Database:
         return cls(engine, shared=True)
 
     def statement(self, work: Work[T]) -> T:
-        """For work that is safe to repeat, even if it took effect and only the reply was lost."""
+        """Runs work that is safe to repeat, even if it took effect and only the reply was lost."""
         self.ensure_tables()
         return self._run(work, atomic=False)
 
@@ -88,7 +91,7 @@ class Database:
 
     @contextmanager
     def connection_for_users(self) -> Iterator[sa.Connection]:
-        """A connection in a transaction, for an action. After an error nothing of it is kept."""
+        """Lends an action a connection in a transaction. After an error nothing of it is kept."""
         with self._begin_for_users() as connection:
             try:
                 yield connection
@@ -103,13 +106,13 @@ class Database:
                 self._discard(connection)
 
     def drop_stale_connections(self, error: BaseException) -> None:
-        """For an error of the app's own statement, which the idle connections would meet too."""
+        """Closes the idle connections if they would meet the error that the app has just met."""
         is_stale = outages.is_read_only(error) or outages.is_connection_lost(error)
         if is_stale and self.dialect.has_row_locks:
             self.connections.close_idle()
 
     def has_tables(self) -> bool:
-        """Unlike any other first use, this creates nothing."""
+        """Whether the tables are up to date. Unlike any other first use, this creates nothing."""
         self.is_ready = self.is_ready or (self.version() or "") >= migrate.HEAD
         return self.is_ready
 
@@ -164,7 +167,7 @@ class Database:
         connection.close()
 
     def _run(self, work: Work[T], atomic: bool) -> T:
-        """A dead connection is found by using it, which spares a ping for every statement."""
+        """Runs the work with retries. Finding a dead connection by using it spares a ping."""
         tries, began = TRIES, time.monotonic()
         while True:
             committing: list[bool] = []
@@ -251,7 +254,7 @@ class Database:
 
 
 class Joined:
-    """A caller's open transaction. Its errors are the caller's to handle, so they pass as is."""
+    """A transaction that the app has open, in place of a `Database`. Its errors pass unchanged."""
 
     in_callers_hands = True
     expects_held_rows = False

@@ -1,4 +1,4 @@
-"""Deleting runs, with all that belongs to them."""
+"""Deletes runs, with all that belongs to them."""
 
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
@@ -27,13 +27,15 @@ class Deletable(NamedTuple):
 
 
 class Deleting(Queries[Database]):
+    """The reads and deletes of a purge. `client.purging` decides what goes."""
+
     def runs(self, ids: Collection[str | None]) -> list[Run]:
-        """Those that exist, without their payloads."""
+        """Gives the runs that have these ids, without their payloads."""
         query = sa.select(*OUTLINE).where(self._here(runs), runs.c.id.in_(list(ids)))
         return [Run(*row) for row in self._all(query)] if ids else []
 
     def children(self, parents: Collection[bytes]) -> Iterator[str]:
-        """The ids of the children of the runs with these uids, of every generation."""
+        """Gives the ids of the children of the runs with these uids, of every generation."""
         query = sa.select(*runs.c["id", "uid"]).where(runs.c.parent.in_(parents))
         query = query.order_by(runs.c.uid).limit(_CHILDREN_AT_ONCE)
         page = self._all(query) if parents else ()
@@ -67,7 +69,7 @@ class Deleting(Queries[Database]):
     def _leaving_nothing(
         self, connection: sa.Connection, locked: dict[bytes, Deletable]
     ) -> dict[bytes, Deletable]:
-        """Those whose descendants are all gone or among them. A finished run gets no new ones."""
+        """Keeps the runs whose descendants are gone or going. A finished run gets no new ones."""
         left_out = runs.c.uid.not_in(locked)
         children = sa.select(runs.c.parent).where(runs.c.parent.in_(locked), left_out).distinct()
         staying: list[bytes | None] = list(connection.scalars(children))
@@ -81,12 +83,12 @@ class Deleting(Queries[Database]):
         return going
 
     def everything(self) -> None:
-        """For a test's namespace."""
+        """Deletes all that is in the namespace, after a test."""
         self._database.transaction(lambda c: erase(c, lambda name: name == self._namespace))
 
 
 def erase(connection: sa.Connection, matches: Callable[[Any], Any]) -> None:
-    """Every run and pause of the namespaces whose column `matches` accepts."""
+    """Deletes every run and pause of the namespaces for whose column `matches` holds."""
     uids = sa.select(runs.c.uid).where(matches(runs.c.namespace))
     for table in _BY_UID:
         connection.execute(table.delete().where(table.c.uid.in_(uids)))

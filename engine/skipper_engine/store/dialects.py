@@ -1,4 +1,4 @@
-"""The few things that differ between the databases."""
+"""Holds all that differs between PostgreSQL, MySQL and SQLite."""
 
 import hashlib
 import itertools
@@ -39,6 +39,8 @@ _LIBPQ_DEFAULTS = {
 
 
 class Dialect:
+    """The SQL and the connection handling that the store needs from one kind of database."""
+
     backends: tuple[str, ...]
     # Inserts whose row count is 1 for a new row, and that never fail on a duplicate.
     insert_run: sa.Insert
@@ -55,11 +57,11 @@ class Dialect:
 
     @staticmethod
     def insert_new(table: sa.Table) -> sa.Insert:
-        """One that passes over a duplicate."""
+        """Gives an insert that passes over a duplicate."""
         raise NotImplementedError
 
     def begin(self) -> tuple[str, ...]:
-        """What opens a transaction on a connection that otherwise commits each statement."""
+        """Gives the statements that open a transaction on a connection in autocommit mode."""
         raise NotImplementedError
 
     def create_engine(self, url: sa.URL, **options: Any) -> sa.Engine:
@@ -71,10 +73,10 @@ class Dialect:
         raise NotImplementedError
 
     def set_up(self, connection: sa.Connection) -> None:
-        """For a new connection to a server, which only the store will use."""
+        """Configures a new connection to a server, which only the store will use."""
 
     def impatiently(self, connection: sa.Connection) -> AbstractContextManager[None]:
-        """Surrounds a checkpoint on a connection of the app's."""
+        """Limits the wait for locks during a checkpoint on a connection of the app's."""
         return nullcontext()
 
     def before_use(self, connection: sa.Connection) -> None:
@@ -94,7 +96,7 @@ class Dialect:
         connection.exec_driver_sql(self.mark)
 
     def seal_action(self, connection: sa.Connection) -> bool:
-        """False, or an error, if the mark is gone. From here on the transaction may not idle."""
+        """Checks that the mark is still there, and keeps the transaction from idling after."""
         connection.exec_driver_sql("RELEASE SAVEPOINT skipper_action")
         return True
 
@@ -109,14 +111,14 @@ class Dialect:
         return one == other and self.may_be_same(ours, theirs)
 
     def may_be_same(self, ours: sa.URL, theirs: sa.URL) -> bool:
-        """Proxies and aliases give one database many addresses, so those prove nothing."""
+        """Whether they could be one database. Proxies and aliases give it many addresses."""
         return theirs.get_backend_name() in self.backends
 
     def roll_back(self, connection: sa.Connection) -> None:
         connection.exec_driver_sql("ROLLBACK")
 
     def exists(self, url: sa.URL) -> bool:
-        """False if connecting would create the database."""
+        """Whether the database is there. If it isn't, connecting would create it."""
         return True
 
     def prepare(self, connection: sa.Connection) -> None:
@@ -341,7 +343,7 @@ def _driver(connection: sa.Connection) -> Any:
 
 
 def _on_mariadb(connection: sa.Connection, statement: str) -> None:
-    """MySQL has no limit on an idle transaction."""
+    """Runs the statement only on MariaDB, because MySQL has no limit on an idle transaction."""
     if getattr(connection.dialect, "is_mariadb", False):
         connection.exec_driver_sql(statement)
 

@@ -1,4 +1,4 @@
-"""Sending to a run. Every sender takes the run's row lock, which gives the order."""
+"""Sends signals and cancels to a run. Senders take the run's row lock, which gives their order."""
 
 from collections.abc import Callable, Collection
 from functools import cache
@@ -44,6 +44,8 @@ def _insert(dialect: Dialect) -> Compiled:
 
 
 class Inboxes(Queries[Database | Joined]):
+    """The operations on the runs' inboxes, where signals and events wait to be applied."""
+
     def read(
         self, uid: bytes, after: int, most: int, names: Collection[str] | None = None
     ) -> list[InboxMessage]:
@@ -127,7 +129,7 @@ class Inboxes(Queries[Database | Joined]):
     def _advance(
         self, connection: sa.Connection, run: sa.Row[Any], now: int, wakes: bool, **columns: Any
     ) -> WakeUp | None:
-        """Raise the counter. An owner sees that at its next write, so it needs no message."""
+        """Raises the inbox counter. An owner sees that at its next write, and needs no wake-up."""
         due_at = now if run.due_at is None else min(run.due_at, now)
         wakes = wakes and not run.leased and (due_at != run.due_at or run.sent_at is None)
         if wakes:

@@ -1,4 +1,4 @@
-"""Storing new runs."""
+"""Inserts new runs, singly or in bulk. An id that is taken is never overwritten."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
@@ -29,7 +29,7 @@ _BATCH = 500
 
 @cache
 def _inserts(dialect: Dialect) -> tuple[Compiled, Compiled]:
-    """The usual one, and one that does nothing while any workflow is paused."""
+    """Gives the usual insert, and one that does nothing while any workflow is paused."""
 
     def unless_paused(columns: dict[str, Any]) -> sa.Insert:
         is_paused = sa.exists().where(pauses.c.namespace == columns["namespace"])
@@ -41,7 +41,7 @@ def _inserts(dialect: Dialect) -> tuple[Compiled, Compiled]:
 
 @contextmanager
 def _all_or_none(connection: sa.Connection) -> Iterator[None]:
-    """A caller may catch a refusal, and go on to commit."""
+    """Undoes a refused batch, because the app may catch the refusal and go on to commit."""
     connection.exec_driver_sql("SAVEPOINT skipper_inserts")
     try:
         yield
@@ -52,6 +52,8 @@ def _all_or_none(connection: sa.Connection) -> Iterator[None]:
 
 
 class Inserts(Queries[Database | Joined]):
+    """The inserts of runs and their tags. `Runs` offers them to the rest of the engine."""
+
     def insert(self, run: Run, labels: Mapping[str, str]) -> Run | None:
         """Store a new run. If the id is taken, change nothing and give the run that has it."""
         row = self._row(run)
@@ -63,7 +65,7 @@ class Inserts(Queries[Database | Joined]):
     def insert_many(
         self, new: Sequence[Run], labels: Mapping[str, str], check: Callable[[Run], None]
     ) -> list[Run]:
-        """In one transaction. `check` may refuse a run that has one of the ids. Gives the rest."""
+        """Inserts in one transaction, and gives the new runs. `check` sees each id's holder."""
         batches = [new[start : start + _BATCH] for start in range(0, len(new), _BATCH)]
 
         def work(connection: sa.Connection) -> list[Run]:
@@ -79,7 +81,7 @@ class Inserts(Queries[Database | Joined]):
     def insert_on(
         self, connection: sa.Connection, run: Run, labels: Mapping[str, str]
     ) -> Run | None:
-        """As a part of a larger write."""
+        """Does what `insert` does, as a part of a larger write."""
         return self._insert(run, self._row(run), labels, connection)
 
     def _insert(
@@ -105,7 +107,7 @@ class Inserts(Queries[Database | Joined]):
         query: sa.Select[Any],
         connection: sa.Connection,
     ) -> list[Run]:
-        """Or with ids that they have taken themselves."""
+        """Gives the runs whose id is free, or was taken by an earlier try of this insert."""
         by_id = {run.id: run for run in new}
         wanted = {"_namespace": self._namespace, "ids": list(by_id)}
         row: Any

@@ -1,4 +1,4 @@
-"""Finding and counting runs, for operators."""
+"""Finds and counts runs, for operators."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -22,6 +22,8 @@ _MOST_IDS = 10_000
 
 @dataclass(frozen=True)
 class Filter:
+    """The conditions that the runs of a list must all meet."""
+
     statuses: Sequence[str] = tuple(status.value for status in Status)
     # Columns, and the values that they must have.
     equal: Mapping[str, object] = field(default_factory=dict)
@@ -34,7 +36,7 @@ class Filter:
 
 
 class Place(NamedTuple):
-    """Where a run comes in a list."""
+    """The sort key of a run in a list, after which the next page begins."""
 
     created_at: int
     workflow: str
@@ -42,10 +44,12 @@ class Place(NamedTuple):
 
 
 class Listing(Queries[Database]):
+    """The read-only queries over many runs."""
+
     def page(
         self, wanted: Filter, after: Place | None, most: int, payloads: Collection[str] = ()
     ) -> list[Run]:
-        """Newest first. Of the `payloads` that it names, the large ones are `LEFT_OUT`."""
+        """Gives runs, newest first. Of the `payloads` asked for, the large ones are `LEFT_OUT`."""
         found = sa.select(*runs.c[_ORDER]).where(*self._conditions(wanted), _follows(after))
         if wanted.tags or wanted.search or wanted.equal.keys() & {"id", "parent"}:
             parts = [found.where(runs.c.status.in_(wanted.statuses))]  # another index leads
@@ -59,12 +63,12 @@ class Listing(Queries[Database]):
         return [Run(*row) for row in self._all(query.order_by(*_newest_first(ids.c)))]
 
     def payload(self, run: Run, name: str) -> bytes | None:
-        """One that a page has left out, as it is now."""
+        """Reads the present value of a blob that a page has left out."""
         query = sa.select(runs.c[name]).where(self._here(runs)).filter_by(id=run.id, uid=run.uid)
         return next((blob for (blob,) in self._all(query)), None)
 
     def existing(self, ids: Sequence[str]) -> list[str]:
-        """Those of the ids that a run has."""
+        """Gives those of the ids that a run has."""
         query = sa.select(runs.c.id).where(self._here(runs))
         batches = (ids[start : start + _MOST_IDS] for start in range(0, len(ids), _MOST_IDS))
         return [id for batch in batches for (id,) in self._all(query.where(runs.c.id.in_(batch)))]
@@ -74,19 +78,19 @@ class Listing(Queries[Database]):
         return int(self._all(query.where(runs.c.status.in_(wanted.statuses)))[0][0])
 
     def counts(self) -> list[tuple[str, str, int]]:
-        """Each workflow and status, with its number of runs."""
+        """Gives each workflow and status, with its number of runs."""
         kinds = runs.c["workflow", "status"]
         query = sa.select(*kinds, sa.func.count()).where(self._here(runs)).group_by(*kinds)
         return [tuple(row) for row in self._all(query)]
 
     def backlogs(self, due_by: int) -> list[tuple[str, int, int]]:
-        """Each queue, with how many of its runs are due by then, and since when."""
+        """Gives each queue, with how many of its runs are due by then, and since when."""
         query = sa.select(runs.c.queue, sa.func.count(), sa.func.min(runs.c.due_at))
         query = query.where(self._here(runs), runs.c.due_at <= due_by).group_by(runs.c.queue)
         return [tuple(row) for row in self._all(query)]
 
     def busy_since(self, before: int, now: int, most: int) -> list[Run]:
-        """Runs whose live owner has not got to a checkpoint since then."""
+        """Gives the runs whose live owner has not got to a checkpoint since then."""
         busy = (Status.RUNNING.value, Status.COMPENSATING.value, Status.BLOCKED.value)
         query = sa.select(*OUTLINE).where(self._here(runs), runs.c.status.in_(busy), runs.c.leased)
         query = query.where(runs.c.due_at > now, runs.c.updated_at < before)

@@ -1,4 +1,4 @@
-"""How long the store waits for a row that another transaction has locked.
+"""Limits how long the store waits for a row that another transaction has locked.
 
 A statement waits for a moment. The app's calls then try again, for as long as it takes. A worker's
 own work is impatient, and gets `RowHeld`, so that a caller's transaction never takes up a worker.
@@ -19,7 +19,7 @@ is_impatient = _impatient.get
 
 
 class impatient:
-    """A context manager. A generator would cost each statement several times as much."""
+    """A block in which a held row raises `RowHeld`. It is a class because generators cost more."""
 
     def __init__(self, is_on: bool = True) -> None:
         self._is_on = is_on

@@ -1,4 +1,4 @@
-"""Creating the tables, and bringing them up to date."""
+"""Creates the tables, and brings them up to date."""
 
 import re
 import threading
@@ -25,24 +25,24 @@ def version(connection: sa.Connection) -> str | None:
 
 
 def is_current(connection: sa.Connection) -> bool:
-    """Tables from a newer release count: migrations only add, so both can run side by side."""
+    """Whether the tables will do. A newer release's count, because migrations only add."""
     return (version(connection) or "") >= HEAD
 
 
 def upgrade(connection: sa.Connection) -> None:
-    """The caller holds the database's migration lock, and commits."""
+    """Applies the missing migrations. The caller holds the migration lock, and commits."""
     if not is_current(connection):
         _alembic(HEAD, connection=connection)
         _tidy(connection)
 
 
 def _tidy(connection: sa.Connection) -> None:
-    """On MySQL, looking for a table leaves the app's listeners for errors turned off."""
+    """Turns the app's error listeners back on, which looking for a table turns off on MySQL."""
     connection.execution_options(skip_user_error_events=False)
 
 
 def script(url: sa.URL, since: str | None) -> str:
-    """The SQL that `upgrade` would send to tables of that version, or to none."""
+    """Gives the SQL that `upgrade` would send to tables of that version, or to none."""
     if since is not None and not (re.fullmatch(r"\d{4}", since) and "0001" <= since <= HEAD):
         raise ValueError(f"The schema's versions are 0001 to {HEAD}, and not {since!r}.")
     written = StringIO()
@@ -52,7 +52,7 @@ def script(url: sa.URL, since: str | None) -> str:
 
 
 def load() -> tuple[Any, Any]:
-    """Alembic takes a fifth of a second to import, and few processes ever need it."""
+    """Imports Alembic, which takes a fifth of a second and which few processes ever need."""
     from alembic import command
     from alembic.config import Config
 

@@ -1,4 +1,4 @@
-"""Writing blobs that don't fit in one MySQL statement.
+"""Writes blobs that don't fit in one MySQL statement.
 
 Drivers send bytes as hex, so MariaDB's default packet of 16 MiB carries less than two values
 of the largest size. The rest of a row's blobs is appended in pieces, in the same transaction.

@@ -1,4 +1,4 @@
-"""Which errors say that a database is in trouble, whichever driver or library has raised them.
+"""Recognises the errors of a database in trouble, whichever driver or library has raised them.
 
 Such an error says nothing about the statement that met it, which may well succeed later.
 """
@@ -31,7 +31,7 @@ _MISTAKES = ("number of parameters", "--secure-file-priv")
 
 
 def is_outage(error: BaseException) -> bool:
-    """An error that the app has raised in the place of a database's is not one."""
+    """Whether the database is in trouble. An error that the app raised in its place isn't that."""
     is_a_pools = isinstance(error, sa.exc.TimeoutError)
     return is_a_pools or is_disconnect(error) or _says(error, _ALL)
 
@@ -49,7 +49,7 @@ def is_connection_lost(error: BaseException) -> bool:
 
 
 def as_store_error(error: BaseException) -> StoreError:
-    """For an error of one of the store's own statements.
+    """Translates the error of one of the store's own statements.
 
     It has the driver's words only: SQLAlchemy's would quote the statement and users' data.
     """

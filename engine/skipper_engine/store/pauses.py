@@ -1,4 +1,4 @@
-"""Paused workflows, and the runs that are held for them.
+"""Records which workflows are paused, and frees their runs when they are resumed.
 
 Every claim and checkpoint compares `PAUSES` with what its owner last saw, so a pause costs no
 statement of its own until there is one.
@@ -29,6 +29,8 @@ class Paused(NamedTuple):
 
 
 class Pauses(Queries[Database]):
+    """The operations on the table of paused workflows."""
+
     def all(self) -> list[Paused]:
         query = sa.select(*pauses.c[Paused._fields]).where(self._here(pauses))
         return [Paused(*row) for row in self._all(query.order_by(pauses.c.workflow))]
@@ -38,7 +40,7 @@ class Pauses(Queries[Database]):
         self._execute(self._database.dialect.insert_new(pauses), row)
 
     def holding(self, run: Run) -> str | None:
-        """The paused workflow that the run belongs to. A delayed action belongs to its parent's."""
+        """Gives the run's workflow if that is paused. A delayed action goes by its parent's."""
         workflow: object = run.workflow
         if run.workflow.startswith(DELAYED):
             parent = {"namespace": self._namespace, "id": run.parent_id, "uid": run.parent}

@@ -1,4 +1,4 @@
-"""Which queues have a live worker. The sweepers say so, because not every broker can be asked."""
+"""Records which queues have a live worker, as sweepers report it. Not every broker can be asked."""
 
 from collections.abc import Sequence
 
@@ -11,8 +11,10 @@ from skipper_engine.store.schema import queues
 
 
 class Queues(Queries[Database]):
+    """The operations on the table of queues that are being swept."""
+
     def mark_swept(self, names: Sequence[str], until: int) -> None:
-        """Another sweep is promised by `until`."""
+        """Records a promise to sweep these queues again by `until`."""
         extend = queues.update().where(self._here(queues), queues.c.name.in_(names))
         rows = [{"namespace": self._namespace, "name": name, "until": until} for name in names]
 

@@ -1,4 +1,4 @@
-"""Reading, claiming and writing one run."""
+"""Reads, claims and writes the row of one run."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -97,6 +97,8 @@ _SEGMENT_SIZES = _SEGMENTS.with_only_columns(sa.func.length(segments.c.history))
 
 
 class Runs(Queries[Database | Joined]):
+    """The operations on one run. Every write checks that its lease is still the current one."""
+
     def __init__(self, database: Database | Joined, namespace: str) -> None:
         super().__init__(database, namespace)
         self._inserts = Inserts(database, namespace)
@@ -111,7 +113,7 @@ class Runs(Queries[Database | Joined]):
         return RunHeader._make(row) if row else None
 
     def segments(self, run: Run, first: int = 0) -> Iterator[bytes]:
-        """A few megabytes at a time, so that a long history is never in memory twice."""
+        """Reads the history a few megabytes at a time, so that it is never in memory twice."""
         end, size = run.segments, 0
         if end - first > _FEW_SEGMENTS:
             for number, length in enumerate(
@@ -177,7 +179,7 @@ class Runs(Queries[Database | Joined]):
         return self._database.statement(lambda c: c.execute(_ABANDON, values).rowcount == 1)
 
     def write_with_an_action(self, run: Run, write: Write) -> bool:
-        """In the transaction of a transactional action, which is not to wait for a held row."""
+        """Writes in a transactional action's transaction, without waiting long for a held row."""
 
         def work(connection: sa.Connection) -> bool:
             with self._database.dialect.impatiently(connection):

@@ -1,4 +1,4 @@
-"""Work on many runs at once. It skips rows that others have locked, and so never waits."""
+"""Finds and moves the times at which runs are due. It skips locked rows, and so never waits."""
 
 from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache
@@ -54,8 +54,10 @@ Held = TypeVar("Held", Run, Fence)
 
 
 class Schedule(Queries[Database]):
+    """The operations on many runs at once, for the sweeper, the heartbeat and the checks."""
+
     def upcoming(self, queues: Sequence[str], until: int, expiring: int, most: int) -> list[WakeUp]:
-        """The first `most` runs of each queue that are due by `until`, in one indexed query.
+        """Gives the first `most` runs of each queue that are due by `until`, in one query.
 
         Leased runs count only if their lease ends by `expiring`.
         """
@@ -67,7 +69,7 @@ class Schedule(Queries[Database]):
             return self._due(_upcoming(len(queues)), values | names)
 
     def takeable(self, queue: str, until: int, expiring: int, most: int) -> list[WakeUp]:
-        """As `upcoming`, less the stalled runs and the rows that others hold. It costs more."""
+        """Is like `upcoming`, less stalled runs and rows that others hold. It costs more."""
         values = {"namespace": self._namespace, "queue0": queue, "until": until, "most": most}
         values["expiring"] = expiring
         has_locks = self._database.dialect.has_row_locks
@@ -76,12 +78,12 @@ class Schedule(Queries[Database]):
             return run(lambda c: [WakeUp._make(row) for row in c.execute(_TAKEABLE, values)])
 
     def earliest(self, most: int) -> list[WakeUp]:
-        """The next runs of any queue, for a process that stands in for all workers."""
+        """Gives the next runs of any queue, for a process that stands in for all workers."""
         query = _DUE.where(runs.c.due_at.is_not(None)).order_by(runs.c.due_at, runs.c.id)
         return self._due(query.limit(most), {})
 
     def stalled(self, queues: Collection[str], after: int, until: int) -> list[WakeUp]:
-        """Runs that are backing off until a worker has code that fits them."""
+        """Gives the runs that are backing off until a worker has code that fits them."""
         query = _DUE.where(runs.c.queue.in_(queues), runs.c.due_at.between(after, until))
         return self._due(query.where(runs.c.stalls > 0, ~runs.c.leased), {})
 
@@ -90,22 +92,22 @@ class Schedule(Queries[Database]):
         return int(self._all(query, {"namespace": self._namespace})[0][0])
 
     def open(self, after: str, most: int) -> list[Run]:
-        """Runs that have not ended, by id."""
+        """Gives a page of the runs that have not ended, by id."""
         return self._page(_IS_OPEN, after, most)
 
     def every_run(self) -> list[Run]:
-        """For a test's namespace."""
+        """Gives all runs at once, which only suits a test's namespace."""
         return self._page(sa.true(), "", 2**31 - 1)
 
     def timings(self) -> list[int]:
-        """Each version of code that has parked a machine."""
+        """Gives the digest of each version of code that has parked a machine."""
         query = sa.select(runs.c.timing).where(_HERE, runs.c.timing.is_not(None)).distinct()
         return [timing for (timing,) in self._all(query, {"namespace": self._namespace})]
 
     def parked(
         self, timing: int, queues: Collection[str] | None, after: str, most: int
     ) -> list[Run]:
-        """The machines that it parked, by id."""
+        """Gives a page of the machines that this version of code has parked, by id."""
         parked = sa.and_(runs.c.timing == timing, runs.c.status == Status.WAITING.value)
         return self._page(
             parked if queues is None else parked & runs.c.queue.in_(queues), after, most

@@ -1,4 +1,4 @@
-"""The tables as they are today. A change here needs a migration; a test compares the two."""
+"""Defines the tables as they are today. A change needs a migration; a test compares the two."""
 
 import sqlalchemy as sa
 

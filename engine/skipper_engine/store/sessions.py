@@ -1,4 +1,4 @@
-"""What a database server says of its sessions, which tells a slow statement from a silent line."""
+"""Asks a server about its sessions, to tell a slow statement from a silent connection."""
 
 from collections.abc import Sequence
 from enum import IntEnum
@@ -40,7 +40,7 @@ class Session(NamedTuple):
 
 
 class Sessions:
-    """One look at the server, through a connection that commits each statement."""
+    """The server's sessions at one moment, read through a connection in autocommit mode."""
 
     def __init__(self, connection: sa.Connection) -> None:
         self._connection = connection
@@ -48,7 +48,7 @@ class Sessions:
         self._all = self._read_postgresql() if self._on_postgresql else self._read_mysql()
 
     def activity(self, id: int, age: float) -> Activity:
-        """What the server does for a call that began `age` seconds ago in that session."""
+        """Says what the server is doing for a call that began `age` seconds ago in that session."""
         own = self._own(id)
         if own and (own.activity or self._on_postgresql):
             return own.activity
@@ -98,7 +98,7 @@ class Sessions:
         ]
 
     def _as_the_login(self, query: str) -> Sequence[Any]:
-        """A role that the app assumes can't see the sessions of the role that logged in."""
+        """Runs a query as the role that logged in, whose sessions an assumed role can't see."""
         self._connection.exec_driver_sql("BEGIN; SET LOCAL ROLE NONE")
         rows = self._connection.exec_driver_sql(query).all()
         self._connection.exec_driver_sql("COMMIT")

@@ -1,4 +1,4 @@
-"""The store: one namespace of one database."""
+"""The store, through which the rest of the engine reaches the database."""
 
 from skipper_engine.store.children import Children
 from skipper_engine.store.database import Database, Joined
@@ -20,6 +20,8 @@ class Tables:
 
 
 class Store(Tables):
+    """All operations on one namespace of one database, in groups by their subject."""
+
     def __init__(self, database: Database, namespace: str) -> None:
         super().__init__(database, namespace)
         self.database = database

@@ -1,4 +1,4 @@
-"""Column types that behave alike on every database."""
+"""Defines column types that behave alike on every database."""
 
 from typing import Any
 

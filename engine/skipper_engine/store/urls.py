@@ -1,4 +1,4 @@
-"""Reading a database URL, as hosting providers write them and as SQLAlchemy does."""
+"""Reads a database URL, as hosting providers write them and as SQLAlchemy does."""
 
 import sys
 from importlib.util import find_spec
@@ -28,7 +28,7 @@ _PYMYSQL_MODES = {
 
 
 def parsed(text: str | sa.URL) -> sa.URL:
-    """Raises ValueError, or SQLAlchemy's ArgumentError, if it is no URL."""
+    """Gives the URL with a driver chosen. It raises ValueError or ArgumentError if it is no URL."""
     url = sa.make_url(text.strip() if isinstance(text, str) else text)
     if "@" in (url.host or ""):
         # The end of a password. The driver would quote it as a host that it can't find.

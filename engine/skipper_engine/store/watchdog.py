@@ -28,7 +28,7 @@ _USERS_SECONDS = 3 * IDLE_SECONDS
 
 
 class Line:
-    """A driver's connection, as another thread may see it in the middle of a call."""
+    """A driver's connection, with what another thread may safely read of it during a call."""
 
     def __init__(self, raw: Any) -> None:
         self._raw = raw
@@ -38,14 +38,14 @@ class Line:
 
     @property
     def session(self) -> int:
-        """The id that the server gave it."""
+        """The id that the server gave to the connection."""
         if self._known:
             return int(self._known[0])
         raw = self._raw
         return int(raw.thread_id() if hasattr(raw, "thread_id") else raw.info.backend_pid)
 
     def socket(self) -> socket.socket:
-        """A copy of its socket. It raises if the driver has closed that."""
+        """Gives a copy of the connection's socket, or raises if the driver has closed that."""
         raw = self._raw
         if self._known:
             number = self._known[1] if raw.open else -1
@@ -82,6 +82,8 @@ class Call:
 
 
 class Watchdog(forks.Forkable):
+    """Watches the calls in progress, from a thread that only runs while there are some."""
+
     calls: set[Call]
     _is_running: bool
 
@@ -91,7 +93,7 @@ class Watchdog(forks.Forkable):
         forks.watch(self)
 
     def watching(self, raw: Any, is_users: bool = False, raises: bool = False) -> Call:
-        """With `raises`, a call that is cut ends in a `StoreError`, and not in the driver's."""
+        """Watches one call. With `raises`, a cut ends in a `StoreError` and not the driver's."""
         return Call(self, raw, is_users, raises)
 
     def add(self, call: Call) -> None:
@@ -146,7 +148,7 @@ class Watchdog(forks.Forkable):
                     self._cut(call, sessions)
 
     def _cut(self, call: Call, sessions: Sessions | None = None) -> None:
-        """The driver then fails as it does when a server goes away."""
+        """Shuts the socket, so that the driver fails as it does when a server goes away."""
         with suppress(Exception), call.line.socket() as line:
             if call not in self.calls or _has_unread_data(line):
                 call.quiet = 0
@@ -162,7 +164,7 @@ class Watchdog(forks.Forkable):
 
 
 def _has_unread_data(line: socket.socket) -> bool:
-    """Then it is the driver that is behind, as with a large result."""
+    """Whether the server has answered and the driver is behind, as with a large result."""
     with selectors.DefaultSelector() as selector:
         selector.register(line, selectors.EVENT_READ)
         return bool(selector.select(0))
