@@ -243,7 +243,7 @@ layout_of: Callable[[type], Layout | None] = lru_cache(maxsize=4096)(_layout_of)
 
 
 def _hidden_fields(cls: type) -> frozenset[str]:
-    """The fields that are declared with `repr=False`, and the value of a pydantic secret."""
+    """Gives the fields that are declared with `repr=False`, and the value of a pydantic secret."""
     declared: list[tuple[str, Any]] = [*getattr(cls, "__pydantic_fields__", {}).items()]
     declared += [(field.name, field) for field in getattr(cls, "__attrs_attrs__", ())]
     if dataclasses.is_dataclass(cls):

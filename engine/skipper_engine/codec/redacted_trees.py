@@ -103,7 +103,7 @@ def _is_secret_in(holder: str, key: str) -> bool:
 
 
 def _is_secret_beside_headers(key: str) -> bool:
-    """Is strict, since a file's description has a `content-type` too, and a harmless `token`."""
+    """Whether the key is a secret header. A file's `token` beside its `content-type` is none."""
     return key.lower() in ("authorization", "cookie") or ("-" in key and names.is_suspect(key))
 
 

@@ -32,6 +32,8 @@ class Partial:
 
 
 class Replica(Partial):
+    """The stand-in for an object that extends no plain value."""
+
     @property  # type: ignore[misc]
     def __class__(self) -> type:  # so that `isinstance` answers as for the original
         module, _, qualname = description_of(self)[1]["class"].partition(":")

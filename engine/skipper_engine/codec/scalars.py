@@ -57,21 +57,13 @@ def _read_datetime(wall: Tree, zone: Tree, fold: int) -> datetime:
     return (_EPOCH + _read_span(wall)).replace(tzinfo=_read_zone(zone), fold=fold)
 
 
-def _write_time(value: time) -> list[Tree]:
-    return _write_datetime(datetime.combine(_EPOCH, value))
-
-
-def _read_range(*parts: Tree) -> range:
-    return range(*map(_read_int, parts))
-
-
 WRITERS: dict[type, Callable[[Any], Tree]] = {
     int: write_int,
     Decimal: lambda v: [tags.DECIMAL, str(v)],
     UUID: lambda v: [tags.UUID, v.bytes],
     datetime: lambda v: [tags.DATETIME, *_write_datetime(v)],
     date: lambda v: [tags.DATE, v.toordinal()],
-    time: lambda v: [tags.TIME, *_write_time(v)],
+    time: lambda v: [tags.TIME, *_write_datetime(datetime.combine(_EPOCH, v))],
     timedelta: lambda v: [tags.TIMEDELTA, _write_span(v)],
     complex: lambda v: [tags.COMPLEX, v.real, v.imag],
     bytearray: lambda v: [tags.BYTEARRAY, bytes(v)],
@@ -89,5 +81,5 @@ READERS: dict[int, Callable[[list[Tree]], Any]] = {
     tags.COMPLEX: lambda t: complex(t[1], t[2]),
     # Through memoryview, because bytearray() would take a damaged number for a size.
     tags.BYTEARRAY: lambda t: bytearray(memoryview(t[1])),
-    tags.RANGE: lambda t: _read_range(*t[1:4]),
+    tags.RANGE: lambda t: range(*map(_read_int, t[1:4])),
 }

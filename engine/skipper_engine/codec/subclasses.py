@@ -19,9 +19,10 @@ _EMPTY = (list, dict, set, int, float, str, bool, tuple)
 
 def recipe_for(value: Any, plain: Any) -> list[Any] | None:
     """Gives the arguments with which `constructed` makes the same value, if there are any."""
-    for make in (_without_more, _with_a_sample, _with_attributes):
+    # It needs nothing more, or a sample of what its factory makes, or its attributes.
+    for more in (list, lambda: [[value.default_factory()]], lambda: [_attributes(value)]):
         with suppress(Exception):  # a constructor or a factory may raise anything
-            recipe = [plain, *make(value)]
+            recipe = [plain, *more()]
             if _is_the_same(constructed(type(value), *recipe), value):
                 return recipe
     return None
@@ -80,18 +81,6 @@ def _assembled(cls: Any, plain: Any, attributes: dict[str, Any]) -> Any:
 def _factory(sample: Any) -> Any:
     is_empty = type(sample) in _EMPTY and not sample
     return type(sample) if is_empty else partial(deepcopy, sample)
-
-
-def _without_more(value: Any) -> list[Any]:
-    return []
-
-
-def _with_a_sample(value: Any) -> list[Any]:
-    return [[value.default_factory()]]
-
-
-def _with_attributes(value: Any) -> list[Any]:
-    return [_attributes(value)]
 
 
 def _attributes(value: Any) -> dict[str, Any]:

@@ -65,10 +65,7 @@ class ValueCodec:
         return value
 
     def check(self, value: Any) -> None:
-        try:
-            self._check(value)
-        except Exception as error:
-            _unreadable(self.label, error)
+        reading(self.label, self._check, value)
 
 
 class ErrorPartCodec(ValueCodec):

@@ -3,17 +3,7 @@
 import dis
 from collections.abc import Callable, Iterable, Iterator
 
-from skipper_engine import app_code
-from skipper_engine.errors import (
-    CodecError,
-    ConfigurationError,
-    DefinitionError,
-    LimitExceeded,
-    NonRetryableError,
-    Rejected,
-    RunCancelled,
-    RunFailed,
-)
+from skipper_engine import app_code, errors
 
 Classes = tuple[type[Exception], ...]
 FailOn = type[Exception] | Iterable[type[Exception]] | None
@@ -22,12 +12,12 @@ FailOn = type[Exception] | Iterable[type[Exception]] | None
 # nothing is looked up outside the process, a LookupError says so too.
 BUGS = (
     *(NameError, AttributeError, TypeError, ImportError, SyntaxError),
-    *(DefinitionError, ConfigurationError, CodecError),
+    *(errors.DefinitionError, errors.ConfigurationError, errors.CodecError),
 )
-OWN_BUGS = (*BUGS, LookupError, LimitExceeded)
+OWN_BUGS = (*BUGS, LookupError, errors.LimitExceeded)
 
 # The last three pass on a decision that was made elsewhere: another run fails only on purpose too.
-_DECISIONS = (NonRetryableError, RunFailed, RunCancelled, Rejected)
+_DECISIONS = (errors.NonRetryableError, errors.RunFailed, errors.RunCancelled, errors.Rejected)
 _UNFINISHED_CODE = (AssertionError, NotImplementedError)
 _RAISE = dis.opmap["RAISE_VARARGS"]
 _DEEPEST = 20

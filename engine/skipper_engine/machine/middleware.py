@@ -28,7 +28,8 @@ class Middleware(Generic[S, E, I]):
     """The base of code that is told of each transition. Override the callbacks that you need.
 
     Each is checkpointed like an action, so it may do I/O and doesn't repeat on replay. One that
-    fails is retried and then blocks the run. Without type parameters it fits every machine.
+    fails is retried and then blocks the run, but never fails it. A subclass without type
+    parameters fits every machine.
     """
 
     def on_initial_state(self, context: TransitionContext[S, E, I]) -> None:

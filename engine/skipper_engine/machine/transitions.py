@@ -9,6 +9,8 @@ S_co = TypeVar("S_co", bound=Enum, covariant=True)
 
 
 class Outcome(StrEnum):
+    """What a handler, or the lack of one, made of an event."""
+
     TRANSITION = "TRANSITION"
     STAY = "STAY"
     IGNORED = "IGNORED"
@@ -39,6 +41,8 @@ class InvalidTransitionPolicy(StrEnum):
 
 @dataclass(frozen=True)
 class Transition(Generic[S_co]):
+    """A handler's answer, which `transition_to`, `stay` and `ignore` make."""
+
     outcome: Outcome
     target: S_co | None = None
 

@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from skipper_engine.store.columns import OUTLINE
 from skipper_engine.store.database import Database
-from skipper_engine.store.queries import Queries
+from skipper_engine.store.queries import OUTLINE, Queries
 from skipper_engine.store.rows import Run
 from skipper_engine.store.schema import inbox, pauses, repairs, runs, segments, tags
 

@@ -10,7 +10,6 @@ from skipper_engine import limits
 from skipper_engine.errors import LimitExceeded, RunFinished, RunNotFound
 from skipper_engine.status import FINAL, Status
 from skipper_engine.store import audit
-from skipper_engine.store.columns import refuse_if_held
 from skipper_engine.store.compiled import Compiled
 from skipper_engine.store.database import Database, Joined, T, Work
 from skipper_engine.store.dialects import Dialect
@@ -114,7 +113,7 @@ class Inboxes(Queries[Database | Joined]):
 
     def _transaction(self, id: str, work: Work[T]) -> T:
         if self._database.expects_held_rows:
-            refuse_if_held(self._database, self._namespace, id)
+            self.refuse_if_held(id)
         return self._database.transaction(work)
 
     def _lock(self, connection: sa.Connection, id: str, workflow: str | None) -> sa.Row[Any]:

@@ -9,12 +9,11 @@ from typing import Any
 import sqlalchemy as sa
 
 from skipper_engine.errors import SkipperError
-from skipper_engine.store.columns import COLUMNS, GET, only_run
 from skipper_engine.store.compiled import Compiled
 from skipper_engine.store.database import Database, Joined
 from skipper_engine.store.dialects import Dialect
 from skipper_engine.store.mysql_chunks import Parcel, parcel
-from skipper_engine.store.queries import Queries
+from skipper_engine.store.queries import COLUMNS, GET, Queries, only_run
 from skipper_engine.store.rows import Run
 from skipper_engine.store.schema import PAUSES, pauses, runs, tags
 

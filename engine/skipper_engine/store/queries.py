@@ -1,13 +1,24 @@
-"""The base of the store's groups of operations, such as `Runs` and `Schedule`."""
+"""Holds what the store's groups of operations share: their base, and the columns of a `Run`."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from typing import Any, Generic, TypeVar
 
 import sqlalchemy as sa
 
 from skipper_engine.store.database import Database, Joined
+from skipper_engine.store.rows import Run
+from skipper_engine.store.schema import PAUSES, THIS_RUN, runs
 
 D = TypeVar("D", bound=Database | Joined)
+
+# In the order of the fields of `Run`, whose last is `PAUSES`.
+COLUMNS = [runs.c[field.name] for field in fields(Run)[:-1]]
+PAYLOADS = ("start", "state", "history", "detail")
+# A run without those.
+OUTLINE = [sa.null().label(c.name) if c.name in PAYLOADS else c for c in COLUMNS]
+GET = sa.select(*COLUMNS, PAUSES).where(THIS_RUN)
+_LOCK_AT_ONCE = sa.select(runs.c.epoch).where(THIS_RUN).with_for_update(nowait=True)
 
 
 class Queries(Generic[D]):
@@ -16,6 +27,11 @@ class Queries(Generic[D]):
     def __init__(self, database: D, namespace: str) -> None:
         self._database = database
         self._namespace = namespace
+
+    def refuse_if_held(self, id: str | None) -> None:
+        """Raises `RowHeld` at once, where a write to the run would first wait for a moment."""
+        if self._database.dialect.has_row_locks:
+            self._all(_LOCK_AT_ONCE, self._key(id))
 
     def _all(self, query: sa.Executable, values: Mapping[str, Any] | None = None) -> Sequence[Any]:
         return self._database.statement(lambda c: c.execute(query, values).all())
@@ -27,3 +43,9 @@ class Queries(Generic[D]):
     def _here(self, table: sa.Table) -> sa.ColumnElement[bool]:
         """Gives the condition for the table's rows in this namespace."""
         return table.c.namespace == self._namespace
+
+
+def only_run(result: sa.CursorResult[Any]) -> Run | None:
+    # Fetching all of it is what ends SQLite's statement, and so commits it.
+    rows: Sequence[Any] = result.all()
+    return Run(*rows[0]) if rows else None

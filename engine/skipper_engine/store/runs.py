@@ -11,13 +11,12 @@ from skipper_engine.limits import MIB
 from skipper_engine.status import Status
 from skipper_engine.store import audit
 from skipper_engine.store.children import Report
-from skipper_engine.store.columns import COLUMNS, GET, only_run, refuse_if_held
 from skipper_engine.store.compiled import Compiled
 from skipper_engine.store.database import Database, Joined
 from skipper_engine.store.inserts import Inserts
 from skipper_engine.store.lock_waits import WithinAMoment
 from skipper_engine.store.mysql_chunks import Parcel, parcel
-from skipper_engine.store.queries import Queries
+from skipper_engine.store.queries import COLUMNS, GET, Queries, only_run
 from skipper_engine.store.rows import Run, RunHeader, Write
 from skipper_engine.store.schema import PAUSES, THIS_RUN, inbox, runs, segments
 
@@ -103,7 +102,6 @@ class Runs(Queries[Database | Joined]):
         super().__init__(database, namespace)
         self._inserts = Inserts(database, namespace)
         self.insert, self.insert_many = self._inserts.insert, self._inserts.insert_many
-        self.refuse_if_held = partial(refuse_if_held, database, namespace)
 
     def get(self, id: str) -> Run | None:
         return self._database.statement(lambda c: only_run(c.execute(GET, self._key(id))))

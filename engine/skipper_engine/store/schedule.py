@@ -7,10 +7,9 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 
 from skipper_engine.status import FINAL, Status
-from skipper_engine.store.columns import COLUMNS
 from skipper_engine.store.database import Database
 from skipper_engine.store.lock_waits import impatient
-from skipper_engine.store.queries import Queries
+from skipper_engine.store.queries import COLUMNS, Queries
 from skipper_engine.store.rows import BRIEF_STALLS, Fence, Run, WakeUp
 from skipper_engine.store.schema import PAUSES, THIS_RUN, runs
 
@@ -69,7 +68,7 @@ class Schedule(Queries[Database]):
             return self._due(_upcoming(len(queues)), values | names)
 
     def takeable(self, queue: str, until: int, expiring: int, most: int) -> list[WakeUp]:
-        """Is like `upcoming`, less stalled runs and rows that others hold. It costs more."""
+        """Gives what `upcoming` does, less stalled runs and held rows. It costs more."""
         values = {"namespace": self._namespace, "queue0": queue, "until": until, "most": most}
         values["expiring"] = expiring
         has_locks = self._database.dialect.has_row_locks
