@@ -11,7 +11,6 @@ from skipper_engine.client import machine_history, machine_snapshot
 from skipper_engine.client.machine_history import MachineHistory
 from skipper_engine.client.machine_snapshot import Snapshot
 from skipper_engine.errors import DefinitionError
-from skipper_engine.machine import diagrams
 from skipper_engine.machine.definition import MachineDefinition
 from skipper_engine.machine.events import Event
 from skipper_engine.machine.position import Position
@@ -129,7 +128,7 @@ class MachineHandle(Handle[M_co], Generic[M_co, S, E, I]):
 
     def mermaid(self) -> str:
         """Return a diagram of the transitions that this run has made."""
-        return diagrams.of_run(self.snapshot()).mermaid()
+        return machine_history.diagram_of(self.snapshot()).mermaid()
 
     def _machine(self, call: str) -> MachineDefinition:
         definition = self._known_definition(call)

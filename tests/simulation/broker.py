@@ -31,6 +31,8 @@ class Broker:
         if flushes != self._flushes:
             return
         if message.task == WAKE_TASK:
+            if worker.cache and worker.cache.count and self._world.faults.strike("emptied caches"):
+                worker.cache.clear()
             execute(worker.engine, message.args[0], worker.cache)
         else:
             worker.engine.waker.sweeper.probe_arrived(*message.args)

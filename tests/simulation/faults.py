@@ -11,6 +11,7 @@ RATES = {
     "repeated messages": 0.2,
     "reordered messages": 0.2,
     "broker flushes": 0.03,
+    "emptied caches": 0.05,
     "crashes": 0.012,
     "freezes": 0.012,
     "interruptions": 0.01,

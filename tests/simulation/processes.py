@@ -8,12 +8,12 @@ from skipper_celery.settings import Settings
 from skipper_celery.worker.waker import CeleryWaker
 from skipper_engine.clock import SECOND, Clock, Overdue
 from skipper_engine.errors import StoreError
-from skipper_engine.execution.cache import Cache
 from skipper_engine.host.engine import Engine, Policy
 from skipper_engine.store.store import Store
 from skipper_engine.turn.heartbeat import Heartbeat
 from tests.simulation.line import Line
 from tests.simulation.scheduler import MILLISECOND
+from tests.simulation.warmth import WarmthCheck, some_cache
 
 # Short, because idle sweeps are most of what a long virtual time costs.
 POLICY = Policy(lease=3 * SECOND, time_slice=SECOND)
@@ -41,7 +41,9 @@ class Process(Clock):
             world.stopwatch.skews.append(self._skew)
         engine = self.engine = Engine(Store(Line(self), "default"), POLICY, clock=self)
         engine.heartbeat = _Heartbeat(engine)
-        self.cache = Cache(shortest=1)
+        engine.hooks = WarmthCheck(self)
+        self.cache = some_cache(world.random)
+        world.caches += [self.cache] if self.cache else []
         engine.waker = CeleryWaker(_APP, engine, SETTINGS)
         # It gathers no bursts, which would take a real clock and thread.
         engine.waker._publisher = SimpleNamespace(

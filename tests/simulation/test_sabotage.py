@@ -7,7 +7,7 @@ import pytest
 import skipper_celery as sk
 from skipper_celery.worker.sweeper import Sweeper
 from skipper_engine import primitives
-from skipper_engine.definitions import network, verdicts
+from skipper_engine.definitions import error_kinds, network
 from skipper_engine.execution import compensation, ending, methods
 from skipper_engine.history.documents import SignalOutcome
 from skipper_engine.history.records import Doubt, StepOutcome
@@ -91,7 +91,7 @@ def lost_replies_leave_no_doubt(patch):
 
 
 def every_error_is_deliberate(patch):
-    patch.setattr(verdicts, "is_deliberate", lambda *args: True)
+    patch.setattr(error_kinds, "is_deliberate", lambda *args: True)
 
 
 def network_trouble_is_not_retried(patch):
@@ -252,6 +252,31 @@ def late_workers_put_timers_first(patch):
     around(patch, EventWait, "_comes_first", comes_first)
 
 
+def kept_code_ignores_other_workers(patch):
+    def absorb(original, cursor):
+        if not cursor.latest:
+            original(cursor)
+
+    around(patch, Cursor, "absorb", absorb)
+
+
+def a_reissued_command_takes_a_new_ordinal(patch):
+    patch.setattr(Cursor, "rewind", lambda cursor: None)
+
+
+def a_parked_wait_leaves_its_draft_open(patch):
+    def run(original, wait):
+        if parked := original(wait):
+            wait._draft.roll_back()
+        return parked
+
+    around(patch, LiveWait, "run", run)
+
+
+def kept_machines_ignore_the_journal(patch):
+    patch.setattr(loop.MachineProgram, "resume", lambda program, turn: None)
+
+
 # Few seeds show these. Starting at one that does only saves time.
 FIRST_SEEDS = {
     no_cancel_is_too_late: 173,
@@ -311,6 +336,10 @@ MOST_SEEDS = 3000
         (no_after_hooks, {"machine"}),
         (late_events_beat_timers, {"deadline"}),
         (late_workers_put_timers_first, {"deadline"}),
+        (kept_code_ignores_other_workers, {"warm"}),
+        (a_reissued_command_takes_a_new_ordinal, {"warm"}),
+        (a_parked_wait_leaves_its_draft_open, {"warm"}),
+        (kept_machines_ignore_the_journal, {"warm"}),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )

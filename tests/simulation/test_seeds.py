@@ -34,7 +34,7 @@ def test_the_guarantees_hold_under_every_kind_of_fault():
         *("repeats of an unrecorded action", "retries by a person", "resolves by a person"),
         *("bugs in workflow code", "blocks", "cancels in the backoff of a call in doubt"),
         *("cancels that were too late", "undos of a completed child's charges"),
-        "signals applied between actions",
+        *("signals applied between actions", "warm turns", "warm turns after another worker's"),
     ]
     assert [what for what in (*RATES, *reached) if not totals[what]] == []
 

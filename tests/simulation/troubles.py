@@ -1,5 +1,7 @@
 """What goes wrong at the provider, on the way to it, and in the app's own code."""
 
+from contextlib import contextmanager
+
 import skipper_celery as sk
 from skipper_engine.clock import SECOND
 from tests.simulation.scheduler import BEGINNING
@@ -48,6 +50,14 @@ class Troubles:
         if strike("bugs after a shipment" if kind == "ship" else "bugs after an effect"):
             self._tempt_a_cancel()
             self._slip()
+
+    @contextmanager
+    def as_if_fixed(self):
+        fixed_at, self._fixed_at = self._fixed_at, 0
+        try:
+            yield
+        finally:
+            self._fixed_at = fixed_at
 
     def in_workflow_code(self):
         """Until the fix is deployed, every replay meets the bug."""

@@ -44,6 +44,8 @@ def simulate(seed):
             world.fail("error", traceback.format_exc())
         finally:
             world.scheduler.close()
+            for cache in world.caches:
+                cache.clear()
     return Report(seed, world.counts, world.failures, world.trace)
 
 
@@ -51,6 +53,7 @@ class World:
     def __init__(self, seed):
         self.random = Random(seed)
         self.counts, self.failures, self.trace = Counter(), [], []
+        self.caches = []
         self.scheduler = Scheduler()
         self.database = SharedDatabase()
         self.faults = Faults(self)

@@ -1,4 +1,4 @@
-"""A machine's journal as histories. It takes newer formats, and needs no replay."""
+"""Reads a machine's journal into its histories. It takes newer formats, and needs no replay."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -27,10 +27,10 @@ from skipper_engine.history.documents import Start
 from skipper_engine.history.log import History
 from skipper_engine.machine import diagrams, encoding
 from skipper_engine.machine.definition import MachineDefinition
-from skipper_engine.machine.diagrams import Diagram, Move
+from skipper_engine.machine.diagrams import Diagram, Edge, Move
+from skipper_engine.machine.display_names import ShownEvent, ShownNames
 from skipper_engine.machine.encoding import Entry, Phase
 from skipper_engine.machine.events import Vocabulary
-from skipper_engine.machine.naming import ShownEvent, ShownNames
 from skipper_engine.machine.position import TIMEOUT, Position
 from skipper_engine.machine.transitions import Trigger
 from skipper_engine.status import FINAL
@@ -79,7 +79,7 @@ class MachineHistory:
 
     @property
     def current_state(self) -> Any:
-        """None until a worker has entered the first."""
+        """The state that the machine is in, or None until a worker has entered the first."""
         here = Position.saved_in(self._run.state)
         return self._state(here.state if here else None)
 
@@ -111,7 +111,7 @@ class MachineHistory:
         return _Lazy([s for s in self._steps if s.entry.trigger is Trigger.AFTER], self._firing)
 
     def diagram(self) -> Diagram:
-        """The machine as its code describes it, and the run's way. Either may be missing."""
+        """Draws the machine's definition and the run's way through it. Either may be missing."""
         shown = ShownNames(self._definition.vocabulary if self._definition else None)
         whole, moves, current = Diagram([], []), [], None
         with suppress(SkipperError):
@@ -203,7 +203,7 @@ def snapshot(store: Tables, run: Run, definition: MachineDefinition) -> Snapshot
 
 
 def for_display(store: Tables, run: Run) -> MachineHistory | None:
-    """With states as names and events as ShownEvents. None if nothing says it is a machine."""
+    """Gives a history that needs no code, with names for states, or None if it is no machine."""
     definition = WORKFLOWS.get(run.workflow)
     if isinstance(definition, MachineDefinition):
         return MachineHistory(store, run, definition, ShownNames(definition.vocabulary))
@@ -211,6 +211,29 @@ def for_display(store: Tables, run: Run) -> MachineHistory | None:
         if Position.saved_in(run.state):
             return MachineHistory(store, run, None, ShownNames(None))
     return None
+
+
+def diagram_of(snapshot: Snapshot[Any, Any]) -> Diagram:
+    """Draws the transitions that the run made, numbered in order, and the state that it is in."""
+    numbers: dict[Move, list[int]] = {}
+    made = (record for record in snapshot.transition_history if record.to_state is not None)
+    for number, record in enumerate(made):
+        is_event = record.trigger is Trigger.EVENT
+        cause = type(record.event).__name__ if is_event else record.trigger.lower()
+        source, target = (getattr(s, "name", None) for s in (record.from_state, record.to_state))
+        numbers.setdefault(Move(source, target, cause), []).append(number)
+    edges = [Edge(move, _label(move, times), len(times)) for move, times in numbers.items()]
+    current = snapshot.current_state.name
+    states = [*(move.target for move in numbers if move.target is not None), current]
+    return Diagram(list(dict.fromkeys(states)), [*edges], current)
+
+
+def _label(move: Move, numbers: list[int]) -> str:
+    if move.source is None:
+        return ""
+    if len(numbers) > 4:
+        return f"{move.cause} ({len(numbers)} times, {numbers[0]} to {numbers[-1]})"
+    return f"{move.cause} ({', '.join(map(str, numbers))})"
 
 
 def _has_entered(entry: Entry) -> bool:

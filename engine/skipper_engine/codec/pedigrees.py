@@ -1,4 +1,4 @@
-"""Which of the old objects a changed field is made of, so that variables still hold the same ones.
+"""Keeps object identity across a replayed change, so that variables still see a field's objects.
 
 A patch says what the new value equals. Its pedigree says which old object each part of it is, where
 that isn't the usual one: the object that was under the same key, or in a sequence the one that came
@@ -13,7 +13,14 @@ from collections.abc import Mapping
 from copy import copy
 from typing import Any
 
-from skipper_engine.codec.imprints import Imprint, fill, has_parts, keyed, objects_in, parts_of
+from skipper_engine.codec.object_snapshots import (
+    ObjectSnapshot,
+    fill,
+    has_parts,
+    keyed,
+    objects_in,
+    parts_of,
+)
 
 Pedigree = dict[str, Any]
 
@@ -33,23 +40,23 @@ class _Cursor:
         return self._parts.get(key) if type(self._parts) is dict else None
 
     def follow(self, key: Any, siblings: Any, at: str) -> None:
-        """The part under `key` was found elsewhere, and its neighbours have likely moved too."""
+        """Notes that the part under `key` has moved, since its neighbours likely moved too."""
         if type(key) is int and type(siblings) is list:
             self._parts, self._shift = siblings, int(at) - key
 
 
 class Ancestry:
-    """The fields as they were, by their stored names. It gives the pedigrees of new values."""
+    """The state fields before a change, by stored name. It works out the new values' pedigrees."""
 
-    def __init__(self, imprints: Mapping[str, Imprint]) -> None:
-        self._imprints = imprints
-        self._held = {id: held for one in imprints.values() for id, held in one.held.items()}
-        counts = sum((one.appearances for one in imprints.values()), Counter[int]())
+    def __init__(self, snapshots: Mapping[str, ObjectSnapshot]) -> None:
+        self._snapshots = snapshots
+        self._held = {id: held for one in snapshots.values() for id, held in one.held.items()}
+        counts = sum((one.appearances for one in snapshots.values()), Counter[int]())
         # A patch in place would reach such an object once for each place that it has.
         self._shared = {id for id, n in counts.items() if n > 1 and id in self._held}
 
     def pedigree(self, name: str, value: Any) -> Pedigree:
-        return self._of(value, self._imprints[name].value) if has_parts(type(value)) else {}
+        return self._of(value, self._snapshots[name].value) if has_parts(type(value)) else {}
 
     def _of(self, value: Any, usual: Any) -> Pedigree:
         held, found = self._held.get(id(value)), dict[str, Any]()
@@ -66,11 +73,11 @@ class Ancestry:
         return found
 
     def _path_of(self, value: Any) -> list[str]:
-        name = next(name for name, one in self._imprints.items() if id(value) in one.paths)
-        return [name, *self._imprints[name].paths[id(value)]]
+        name = next(name for name, one in self._snapshots.items() if id(value) in one.paths)
+        return [name, *self._snapshots[name].paths[id(value)]]
 
     def _parts_at(self, path: list[str]) -> Any:
-        parts = self._held[id(self._imprints[path[0]].value)][1]
+        parts = self._held[id(self._snapshots[path[0]].value)][1]
         for key in path[1:]:
             parts = self._held[id(_under(parts, key))][1]
         return parts
@@ -110,7 +117,7 @@ class Grafting:
             fill(target, parts)
 
     def _at(self, path: list[str] | None) -> Any:
-        """None if there is no such object, as may be so under newer code."""
+        """Gives the old object at the path, or None if there is none, as under newer code."""
         found = self._old.get(path[0]) if path else None
         for key in (path or ())[1:]:
             found = _under(self._parts_of(found), key)
@@ -123,7 +130,7 @@ class Grafting:
 
 
 def _is_stored_as(old: Any, cls: type) -> bool:
-    """A subclass of a container is read as the plain one, but the code still holds its own."""
+    """Whether `old` is read back as `cls`, as a subclass of a container is as the plain one."""
     return type(old) is cls or (cls in (list, dict, set) and isinstance(old, cls))
 
 

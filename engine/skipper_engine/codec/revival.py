@@ -1,4 +1,4 @@
-"""A stored error as an exception again, which the same `except` catches."""
+"""Makes a stored error an exception again, which the same `except` catches."""
 
 import inspect
 import io
@@ -11,14 +11,14 @@ from pydantic import ValidationError
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
 from skipper_engine import context
-from skipper_engine.codec import namesakes
+from skipper_engine.codec import dynamic_classes
 from skipper_engine.codec.bounds import no_range
-from skipper_engine.codec.classes import LoadedClasses, descendants
+from skipper_engine.codec.classes import descendants
+from skipper_engine.codec.dynamic_classes import Marks
 from skipper_engine.codec.hints import class_hints, function_hints
-from skipper_engine.codec.namesakes import Marks
 from skipper_engine.codec.paths import loaded_class
 from skipper_engine.codec.replicas import Headers, replica
-from skipper_engine.codec.values import ValueCodec
+from skipper_engine.codec.values import ErrorPartCodec, ValueCodec
 
 Flat = dict[str, Any]
 # An argument or an attribute: a packed value, another error, or a list that starts with its kind.
@@ -36,27 +36,25 @@ def lineage(cls: type) -> list[type]:
 
 
 def paths_of(cls: type) -> list[Path]:
-    """A stand-in that is stored again gives the paths of the class that it stands for."""
+    """Gives the paths of the class and its bases, or of those that a stand-in stands for."""
     return vars(cls).get(_STAND_IN) or [(str(c.__module__), c.__qualname__) for c in lineage(cls)]
 
 
 def marks_of(cls: type) -> Marks | None:
-    """Only a class that can't be found by its name has any."""
+    """Gives the marks of a class that can't be found by its name, and None for any other."""
     if _STAND_IN in vars(cls):
         return vars(cls).get(_MARKS)
     is_found = loaded_class(str(cls.__module__), cls.__qualname__) is cls
-    return None if is_found else namesakes.marks_of(cls)
+    return None if is_found else dynamic_classes.marks_of(cls)
 
 
 def codec_for(cls: type) -> ValueCodec:
-    codec = ValueCodec("error")
     constructor = function_hints(inspect.getattr_static(cls, "__init__"))
-    codec.classes = LoadedClasses([*class_hints(cls).values(), *constructor.values()])
-    return codec
+    return ErrorPartCodec([*class_hints(cls).values(), *constructor.values()])
 
 
 def revive(flat: Flat, above: tuple[BaseException, ...] = ()) -> BaseException:
-    """`above` are the errors that hold this one."""
+    """Rebuilds an error. `above` are the errors that hold this one."""
     paths, marks = _class_in(flat)
     if cls := _one_class(_find(paths, marks), paths, marks):
         with suppress(Exception), context.entered(context.Context()):
@@ -67,7 +65,7 @@ def revive(flat: Flat, above: tuple[BaseException, ...] = ()) -> BaseException:
 
 
 def newcomers(error: BaseException) -> Iterator[type]:
-    """Classes that would catch the error, or one that it holds, had they existed at its revival.
+    """Gives the classes, made since its revival, that should catch the error or one it holds.
 
     A lazy import or a client's first use can make one as late as the `except` clause itself.
     """
@@ -104,7 +102,7 @@ def _chain(error: BaseException) -> Iterator[BaseException]:
 
 
 def _filled(flat: Flat, cls: type | None, above: tuple[BaseException, ...]) -> BaseException:
-    """An instance of the class, or with none of a stand-in, that has all its parts."""
+    """Makes an instance of the class, or of a stand-in if that is None, with all its parts."""
     reading = _Reading(codec_for(cls or Exception), above)
     args = reading.arguments(flat)
     error: BaseException
@@ -171,7 +169,7 @@ class _Reading:
 
 
 def _blank(cls: type, args: tuple[Any, ...]) -> BaseException:
-    """An instance made without its constructor, whose parameters could be anything."""
+    """Makes an instance without its constructor, whose parameters could be anything."""
     if issubclass(cls, BaseExceptionGroup):
         args = tuple(map(no_range, args))
     base: Any = cls
@@ -191,7 +189,7 @@ def _bare(qualname: str) -> str:
 
 
 def _find(paths: list[Path], marks: Marks | None = None) -> list[type]:
-    """The classes that the first path may mean. The other paths are those of its bases."""
+    """Gives the classes that the first path may mean. The other paths are those of its bases."""
     cls = None if marks else loaded_class(*paths[0])
     if cls and issubclass(cls, BaseException):
         return [cls]
@@ -199,7 +197,7 @@ def _find(paths: list[Path], marks: Marks | None = None) -> list[type]:
     alike = [c for c in dict.fromkeys(descendants(BaseException)) if c.__name__ == names[0]]
     alike = [c for c in alike if _STAND_IN not in vars(c)]
     if local := [c for c in alike if paths_of(c)[0] == paths[0]]:
-        return namesakes.matching(local, marks) if marks else local[-1:]
+        return dynamic_classes.matching(local, marks) if marks else local[-1:]
     # The class may have moved. The names of its bases tell it from another library's.
     moved = [c for c in alike if [base.__name__ for base in lineage(c)] == names]
     return moved if len(moved) == 1 else []
@@ -210,7 +208,7 @@ def _find_with_bases(paths: list[Path], marks: Marks | None) -> list[type]:
 
 
 def _one_class(found: list[type], paths: list[Path], marks: Marks | None) -> type | None:
-    """Where nothing tells some classes apart, each of them has to catch the error."""
+    """Picks the class. Of several that can't be told apart it makes a subclass, which all catch."""
     if len(found) > 1:
         with suppress(Exception):  # a class may make demands on its subclasses
             members = {"__module__": paths[0][0], _STAND_IN: paths, _MARKS: marks}
@@ -227,7 +225,7 @@ def stand_in(
     marks: Marks | None = None,
     **methods: Any,
 ) -> BaseException:
-    """For a class that isn't loaded or can't be rebuilt. It has as many of its bases as it can."""
+    """Imitates an error whose class is missing or can't be rebuilt, with all the bases it can."""
     found = _find_with_bases(paths, marks)
     members = {"__module__": paths[0][0], "__str__": lambda self: message}
     members |= {_STAND_IN: paths, _MARKS: marks, **methods}

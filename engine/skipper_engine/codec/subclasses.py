@@ -1,4 +1,4 @@
-"""Making a subclass or a stand-in of a builtin again, where an annotation names its class.
+"""Rebuilds a subclass or a stand-in of a builtin, where an annotation names its class.
 
 A recipe is its plain value, and then whatever else it needs: what a `defaultdict` makes for a
 missing key, or the attributes that the class's constructor would not set.
@@ -18,10 +18,11 @@ _EMPTY = (list, dict, set, int, float, str, bool, tuple)
 
 
 def recipe_for(value: Any, plain: Any) -> list[Any] | None:
-    """The arguments with which `constructed` makes the same value, if there are any."""
-    for make in (_without_more, _with_a_sample, _with_attributes):
+    """Gives the arguments with which `constructed` makes the same value, if there are any."""
+    # It needs nothing more, or a sample of what its factory makes, or its attributes.
+    for more in (list, lambda: [[value.default_factory()]], lambda: [_attributes(value)]):
         with suppress(Exception):  # a constructor or a factory may raise anything
-            recipe = [plain, *make(value)]
+            recipe = [plain, *more()]
             if _is_the_same(constructed(type(value), *recipe), value):
                 return recipe
     return None
@@ -39,7 +40,7 @@ def constructed(cls: Any, plain: Any, more: Any = None) -> Any:
 
 
 def has_its_own_maker(cls: type) -> bool:
-    """These are how Stripe's records and pendulum's times are made from plain ones."""
+    """Whether a class method makes it from a plain value, as with Stripe and pendulum."""
     is_a_time = issubclass(cls, datetime) and hasattr(cls, "instance")
     return is_a_time or hasattr(cls, "construct_from")
 
@@ -63,7 +64,7 @@ def _arguments(plain: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
 
 
 def _assembled(cls: Any, plain: Any, attributes: dict[str, Any]) -> Any:
-    """Without its constructor, whose parameters could be anything."""
+    """Makes an instance without its constructor, whose parameters could be anything."""
     base: Any = type(plain)
     if issubclass(cls, base):
         args, kwargs = _arguments(plain)
@@ -82,18 +83,6 @@ def _factory(sample: Any) -> Any:
     return type(sample) if is_empty else partial(deepcopy, sample)
 
 
-def _without_more(value: Any) -> list[Any]:
-    return []
-
-
-def _with_a_sample(value: Any) -> list[Any]:
-    return [[value.default_factory()]]
-
-
-def _with_attributes(value: Any) -> list[Any]:
-    return [_attributes(value)]
-
-
 def _attributes(value: Any) -> dict[str, Any]:
     state: Any = object.__getstate__(value)
     held, slots = state if isinstance(state, tuple) else (state, None)
@@ -101,7 +90,7 @@ def _attributes(value: Any) -> dict[str, Any]:
 
 
 def _is_the_same(again: Any, value: Any) -> bool:
-    """The `==` that it inherits sees neither its attributes nor its factory."""
+    """Compares the attributes and the factory too, which an inherited `==` doesn't see."""
     if has_its_own_maker(type(value)):
         return type(again) is type(value) and bool(plain_of(again) == plain_of(value))
     if isinstance(value, defaultdict):

@@ -1,4 +1,4 @@
-"""The codec of one annotated value: a result, a state field, an argument."""
+"""Stores and reads back one annotated value, such as a result, a state field or an argument."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn, TypeVar
@@ -7,7 +7,7 @@ from skipper_engine import limits
 from skipper_engine.codec import tags
 from skipper_engine.codec.blob import pack, unpack
 from skipper_engine.codec.checks import check_for
-from skipper_engine.codec.classes import Classes
+from skipper_engine.codec.classes import Classes, LoadedClasses
 from skipper_engine.codec.masking import Undecoded
 from skipper_engine.codec.refusal import Refusal
 from skipper_engine.codec.tags import Tree
@@ -18,27 +18,25 @@ T = TypeVar("T")
 
 
 class ValueCodec:
+    """The codec of the values that one annotation describes.
+
+    `label` starts the path in errors, and `also` has more annotations to take classes from. If it
+    `is_open`, a class that holds data needs no annotation.
+    """
+
     def __init__(
         self, label: str, hint: Any = Any, also: Iterable[Any] = (), *, is_open: bool = False
     ) -> None:
-        """`label` starts the path in errors. `also` has more annotations to take classes from.
-
-        If it `is_open`, a class that holds data needs no annotation.
-        """
         self.label = label
         self.classes = Classes([hint, *also], is_open=is_open)
         self._check = check_for(hint)
 
     def encode(self, value: Any) -> bytes:
-        """Doesn't check the annotation: a result is worth keeping even where that is wrong."""
+        """Packs the value unchecked: a result is worth keeping even if its annotation is wrong."""
         return packed(self.label, self.tree(value))
 
     def decode(self, stored: bytes) -> Any:
-        try:
-            tree = unpack(stored)
-        except Exception as error:
-            _unreadable(self.label, error)
-        return self.value(tree)
+        return self.value(reading(self.label, unpack, stored))
 
     def checked(self, value: Any) -> bytes:
         stored = self.encode(value)
@@ -67,10 +65,15 @@ class ValueCodec:
         return value
 
     def check(self, value: Any) -> None:
-        try:
-            self._check(value)
-        except Exception as error:
-            _unreadable(self.label, error)
+        reading(self.label, self._check, value)
+
+
+class ErrorPartCodec(ValueCodec):
+    """The codec of an error's arguments and attributes, which may be of any loaded data class."""
+
+    def __init__(self, hints: Iterable[Any]) -> None:
+        super().__init__("error")
+        self.classes = LoadedClasses(hints)
 
 
 def packed(label: str, tree: Tree) -> bytes:
@@ -81,7 +84,7 @@ def packed(label: str, tree: Tree) -> bytes:
 
 
 def reading(label: str, read: Callable[..., T], *stored: Any) -> T:
-    """Whatever stored data makes `read` raise becomes a CodecError."""
+    """Calls `read`, and turns whatever the stored data makes it raise into a CodecError."""
     try:
         return read(*stored)
     except Exception as error:
@@ -95,7 +98,7 @@ def _unreadable(label: str, error: Exception) -> NoReturn:
 
 
 def for_display(stored: bytes, decode: Callable[[bytes], Any] | None = None) -> Any:
-    """The value if today's code can read it, or else its plain data. Never raises."""
+    """Gives the value if today's code can read it, or else its plain data. It never raises."""
     for read in (decode, lambda data: Reader(None).value(unpack(data))):
         try:
             if read:
@@ -106,5 +109,5 @@ def for_display(stored: bytes, decode: Callable[[bytes], Any] | None = None) -> 
 
 
 def event_for_display(name: str, stored: bytes) -> Any:
-    """The fields of a stored event as plain data, for when its class can't read them."""
+    """Gives the fields of a stored event as plain data, for when its class can't read them."""
     return for_display(reading("The event", lambda: pack([tags.OBJECT, name, unpack(stored)[0]])))

@@ -1,4 +1,4 @@
-"""Recognising network trouble by the shape of an error, so that no client has to be imported."""
+"""Recognises network trouble by the shape of an error, so that no client has to be imported."""
 
 import errno
 import re
@@ -55,7 +55,7 @@ class Trouble(NamedTuple):
     retry_after: str | None = None
 
     def pause(self, now: int) -> int:
-        """How long the server has asked to be left alone."""
+        """Gives how long the server has asked to be left alone."""
         asked = (self.retry_after or "").strip()
         if re.fullmatch(r"\d{1,12}(\.\d+)?", asked):
             return min(int(float(asked) * SECOND), _LONGEST_PAUSE)
@@ -66,7 +66,7 @@ class Trouble(NamedTuple):
 
 
 def trouble_of(error: BaseException, *, in_passing: bool = False) -> Trouble | None:
-    """The trouble that the error is or wraps. A group has some if all of its members have.
+    """Gives the trouble that the error is or wraps. A group has some if all its members have.
 
     With `in_passing`, trouble also counts if the app's code raised the error while handling it.
     """
@@ -87,7 +87,7 @@ def trouble_of(error: BaseException, *, in_passing: bool = False) -> Trouble | N
 
 
 def status_behind(error: BaseException) -> int | None:
-    """The HTTP status of the error, or of one that it wraps or was raised in handling."""
+    """Gives the HTTP status of the error, or of one that it wraps or was raised in handling."""
     return next(filter(None, map(_status_of, _chain(error, in_passing=True))), None)
 
 
@@ -113,17 +113,15 @@ def _wrapped_by(error: BaseException, in_passing: bool) -> BaseException | None:
 
 def _doubt_of(error: BaseException) -> Doubt | None:
     # The app's own class names say nothing: an ApprovalTimeout is no network trouble.
-    bases = [c for c in type(error).__mro__ if not app_code.owns_module(c.__module__)]
+    names = [c.__name__ for c in type(error).__mro__ if not app_code.owns_module(c.__module__)]
     for pattern, doubt in _NAMES.items():
-        if any(pattern.search(base.__name__) for base in bases):
+        if any(map(pattern.search, names)):
             return doubt
     if isinstance(error, OSError) and error.errno in _ERRNOS:
         return Doubt.CONNECTION
-    if any(base.__name__ == "OperationalError" for base in bases) and _is_unreachable(error):
+    if "OperationalError" in names and _is_unreachable(error):
         return Doubt.LOST_REPLY if _CUT_OFF.search(str(error)) else Doubt.CONNECTION
-    if any(base.__name__ == "RpcError" for base in bases) and callable(
-        code := _part(error, "code")
-    ):
+    if "RpcError" in names and callable(code := _part(error, "code")):
         return _GRPC_CODES.get(_part(code(), "name"))
     # A mail server's 4xx replies mean "not now".
     return Doubt.NONE if _part(error, "smtp_code") in range(400, 500) else None

@@ -19,6 +19,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TypeAlias
 
 import greenlet
@@ -44,13 +45,13 @@ Evicted = tuple[Thread, Execution, int]
 class Entry:
     """What the cache has of one run. A turn has it alone, and it is dropped unless that parks."""
 
-    def __init__(self, shortest: int | None) -> None:
+    def __init__(self, shortest: int | None = None, regrowth: int = 2) -> None:
         """With no `shortest` history to keep, it is in no cache and keeps nothing."""
         self.history: History | None = None
         self.stacks: dict[Thread, stacks.Stack] = {}
         self.evicted: list[Evicted] = []
         self.is_kept = False
-        self._shortest = shortest
+        self._shortest, self._regrowth = shortest, regrowth
         self._segments = self._first_length = 0
         # How much the process has grown in its turns. That shows what the frames may hide.
         self._growth = 0
@@ -66,7 +67,9 @@ class Entry:
         """Give the turn its history. If this thread has the run's code parked, give that too."""
         history = self.history
         self._memory = stacks.process_memory() if turn.run.segments and self._shortest else None
-        is_fresh = history is not None and len(history.records) < 2 * self._first_length
+        is_fresh = (
+            history is not None and len(history.records) < self._regrowth * self._first_length
+        )
         if not (history and is_fresh and loading.catch_up(turn.lease, history, self._segments)):
             self.clear()
         turn.load(self.history)
@@ -105,9 +108,12 @@ class Entry:
 class Cache:
     """The parked executions of one process. The least recently woken make room."""
 
-    def __init__(self, shortest: int = 100, most: int = 1000, room: int = 64 * MIB) -> None:
+    def __init__(
+        self, shortest: int = 100, most: int = 1000, room: int = 64 * MIB, regrowth: int = 2
+    ) -> None:
         """A history of fewer than `shortest` records replays in a millisecond or two."""
-        self._shortest, self._most, self._room = shortest, most, room
+        self._new_entry = partial(Entry, shortest, regrowth)
+        self._most, self._room = most, room
         self._entries: OrderedDict[Generation, Entry] = OrderedDict()
         self._evicted: list[Evicted] = []
         # How many executions it has and what they weigh, those that are still to be unwound too.
@@ -119,7 +125,7 @@ class Cache:
     def entry_for(self, run: Run) -> Iterator[Entry]:
         key = Generation(run.uid, run.generation)
         with self._lock:
-            entry = self._take(key) or Entry(self._shortest)
+            entry = self._take(key) or self._new_entry()
         entry.is_kept = False
         try:
             yield entry

@@ -18,7 +18,7 @@ from skipper_engine.host.engine import Engine
 from skipper_engine.logs import log, turn_of
 from skipper_engine.status import Status
 from skipper_engine.steps import doubts
-from skipper_engine.store.impatience import impatient
+from skipper_engine.store.lock_waits import impatient
 from skipper_engine.store.rows import DELAYED, Run
 from skipper_engine.turn import alerts, handover
 from skipper_engine.turn.halts import (
@@ -72,7 +72,7 @@ def _take_turns(
     _callers_context.set(callers)
     turn_of.set(run.id)
     turn = Turn(lease, inline)
-    with cache.entry_for(run) if cache else nullcontext(Entry(shortest=None)) as entry:
+    with cache.entry_for(run) if cache else nullcontext(Entry()) as entry:
         try:
             with engine.interrupts.watching(inline), renewing, engine.observer.turn(run):
                 while copy_context().run(_take, turn, entry) and run.leased:

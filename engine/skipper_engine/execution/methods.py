@@ -5,10 +5,10 @@ from functools import singledispatch
 from typing import Any
 
 from skipper_engine.codec import failures
-from skipper_engine.definitions import verdicts
+from skipper_engine.definitions import error_kinds
 from skipper_engine.definitions.action import ACTIONS
+from skipper_engine.definitions.error_kinds import BUGS, OWN_BUGS
 from skipper_engine.definitions.functions import check_done
-from skipper_engine.definitions.verdicts import BUGS, OWN_BUGS
 from skipper_engine.definitions.workflow import Definition
 from skipper_engine.errors import Cancelled, CodecError
 from skipper_engine.execution.driver import Driver
@@ -154,14 +154,14 @@ def _is_deliberate(program: Program, error: BaseException) -> bool:
         # A copy has no frames that could show a `raise`, so only today's fail_on can count.
         action = ACTIONS.get(step.last.action)
         fail_on = program.fail_on + (action.fail_on if action else ())
-        return verdicts.is_deliberate(failures.decode(step.error or b""), fail_on, BUGS)
+        return error_kinds.is_deliberate(failures.decode(step.error or b""), fail_on, BUGS)
 
-    return verdicts.is_deliberate(error, program.fail_on, OWN_BUGS, recorded)
+    return error_kinds.is_deliberate(error, program.fail_on, OWN_BUGS, recorded)
 
 
 def _unexpected_source(program: Program, error: BaseException) -> Step | None:
     """The call whose unexpected error this is, or holds."""
-    for member in verdicts.members_of(error):
+    for member in error_kinds.members_of(error):
         held = (member, member.__cause__)
         step = next(filter(None, (one and program.errors.source_of(one) for one in held)), None)
         if (

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 from skipper_engine.clock import SECOND, Clock
 from skipper_engine.context import Mocks, no_mocks
+from skipper_engine.definitions.error_kinds import Classes
 from skipper_engine.definitions.policies import CheckpointMode, Retry
-from skipper_engine.definitions.verdicts import Classes
 from skipper_engine.definitions.workflow import WORKFLOWS, Definition
 from skipper_engine.host.action_environment import ActionEnvironment
 from skipper_engine.host.hooks import DriverHooks, FaultPoints

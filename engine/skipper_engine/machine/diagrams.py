@@ -1,4 +1,4 @@
-"""What a picture of a machine or of one run shows, and the Mermaid text for it."""
+"""Draws a machine or one of its runs, as data and as Mermaid text."""
 
 import re
 from collections import Counter
@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from skipper_engine.client.machine_snapshot import Snapshot
 from skipper_engine.clock import in_words
 from skipper_engine.machine.definition import MachineDefinition
 from skipper_engine.machine.graph import Graph, Node
@@ -15,7 +14,7 @@ from skipper_engine.machine.transitions import Trigger
 
 
 class Move(NamedTuple):
-    """Between states, by name. None is the start as a source, and the end as a target."""
+    """A way between two states, by name. None is the start as a source, and the end as a target."""
 
     source: str | None
     target: str | None
@@ -31,7 +30,7 @@ class Edge(NamedTuple):
 
 
 class Remark(NamedTuple):
-    """What happens in a state and leads nowhere."""
+    """A note of something that happens in a state and leads nowhere."""
 
     state: str
     text: str
@@ -39,6 +38,8 @@ class Remark(NamedTuple):
 
 @dataclass(frozen=True)
 class Diagram:
+    """The states and the arrows of a picture, whatever is to draw it."""
+
     states: list[str]
     parts: list[Edge | Remark]
     current: str | None = None
@@ -57,7 +58,7 @@ class Diagram:
         return "\n    ".join(lines) + "\n"
 
     def travelled(self, moves: Iterable[Move], current: str | None) -> "Diagram":
-        """With a run's moves counted. Those that the code doesn't show are added."""
+        """Gives a copy with a run's moves counted. Those that the code doesn't show are added."""
         taken = Counter(moves)
         parts = [
             part._replace(taken=taken.pop(part.move, 0)) if isinstance(part, Edge) else part
@@ -74,21 +75,6 @@ def of_definition(definition: MachineDefinition, graph: Graph) -> Diagram:
     for node in graph.nodes.values():
         parts += _node(definition, graph, node)
     return Diagram([state.name for state in graph.nodes], parts)
-
-
-def of_run(snapshot: Snapshot[Any, Any]) -> Diagram:
-    """The transitions that the run made, numbered in order, and the state that it is in."""
-    numbers: dict[Move, list[int]] = {}
-    made = (record for record in snapshot.transition_history if record.to_state is not None)
-    for number, record in enumerate(made):
-        is_event = record.trigger is Trigger.EVENT
-        cause = type(record.event).__name__ if is_event else record.trigger.lower()
-        source, target = (getattr(s, "name", None) for s in (record.from_state, record.to_state))
-        numbers.setdefault(Move(source, target, cause), []).append(number)
-    edges = [Edge(move, _label(move, times), len(times)) for move, times in numbers.items()]
-    current = snapshot.current_state.name
-    states = [*(move.target for move in numbers if move.target is not None), current]
-    return Diagram(list(dict.fromkeys(states)), [*edges], current)
 
 
 def _node(definition: MachineDefinition, graph: Graph, node: Node) -> Iterator[Edge | Remark]:
@@ -115,14 +101,6 @@ def _node(definition: MachineDefinition, graph: Graph, node: Node) -> Iterator[E
         yield Remark(here, f"after {in_words(hook.delay)}, {hook.id}")
 
 
-def _label(move: Move, numbers: list[int]) -> str:
-    if move.source is None:
-        return ""
-    if len(numbers) > 4:
-        return f"{move.cause} ({len(numbers)} times, {numbers[0]} to {numbers[-1]})"
-    return f"{move.cause} ({', '.join(map(str, numbers))})"
-
-
 def _id(state: str | None) -> str:
     if state is None:
         return "[*]"
@@ -131,5 +109,5 @@ def _id(state: str | None) -> str:
 
 
 def _text(text: str) -> str:
-    """Anything that Mermaid or a browser could act on becomes an entity."""
+    """Turns anything that Mermaid or a browser could act on into an entity."""
     return re.sub(r"(?i)[^\w .,()-]|(?<=direction) ", lambda odd: f"#{ord(odd[0])};", text)

@@ -1,4 +1,4 @@
-"""A machine as `define` described it."""
+"""Holds a machine's states, handlers and timers, as `define` described them."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -23,7 +23,7 @@ class Handler:
 
     @property
     def id(self) -> str:
-        """Tells it from the other handlers that the same event could reach."""
+        """A name that tells it from the other handlers that the same event could reach."""
         return (ANY_STATE if self.for_any_state else "") + alias_of(self.event)
 
 
@@ -44,6 +44,8 @@ class Timeout:
 
 @dataclass
 class Node:
+    """One state, with all that was declared for it."""
+
     state: Enum
     handlers: list[Handler] = field(default_factory=list)
     on_entry: list[Hook] = field(default_factory=list)
@@ -53,9 +55,20 @@ class Node:
     terminal: bool = False
     immediate: Enum | None = None
 
+    def set_timeout(self, timeout: Timeout) -> None:
+        self.timeout = timeout
+
+    def make_terminal(self) -> None:
+        self.terminal = True
+
+    def lead_at_once_to(self, state: Enum) -> None:
+        self.immediate = state
+
 
 @dataclass
 class Graph:
+    """All states of one machine, and the handlers and middleware that they share."""
+
     nodes: dict[Enum, Node] = field(default_factory=dict)
     handlers: list[Handler] = field(default_factory=list)
     middleware: list[Any] = field(default_factory=list)
@@ -64,5 +77,5 @@ class Graph:
     initial: Any = None
 
     def handlers_for(self, node: Node, event: Event) -> Iterator[Handler]:
-        """The first is the one to ask."""
+        """Gives the handlers that match the event, of which only the first is to be asked."""
         return (h for h in (*node.handlers, *self.handlers) if isinstance(event, h.event))

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from skipper_engine.codec.values import ValueCodec
+from skipper_engine.definitions.error_kinds import BUGS, Classes
 from skipper_engine.definitions.policies import Retry
-from skipper_engine.definitions.verdicts import BUGS, Classes
 from skipper_engine.history.records import Key
 from skipper_engine.host.action_context import InAction
 from skipper_engine.store.rows import Run

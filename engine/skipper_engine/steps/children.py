@@ -20,7 +20,7 @@ from skipper_engine.steps import matching
 from skipper_engine.steps.branch import Branch
 from skipper_engine.steps.commands import Command, Done
 from skipper_engine.steps.program import Program
-from skipper_engine.store.impatience import impatient
+from skipper_engine.store.lock_waits import impatient
 from skipper_engine.store.rows import DELAYED, Child
 from skipper_engine.turn.halts import misfit
 from skipper_engine.turn.turn import Turn

@@ -6,7 +6,7 @@ from typing import Any
 from skipper_engine import limits
 from skipper_engine.codec import blob, patch
 from skipper_engine.codec.diff import Patch, diff
-from skipper_engine.codec.imprints import Imprint, has_parts
+from skipper_engine.codec.object_snapshots import ObjectSnapshot, has_parts
 from skipper_engine.codec.pedigrees import Ancestry, Grafting, Pedigree
 from skipper_engine.codec.tags import Tree
 from skipper_engine.codec.trees import Reader
@@ -83,7 +83,7 @@ class Draft:
 
     def __init__(self, fields: Fields, so_far: bytes | None) -> None:
         self._fields = fields
-        self._imprints: dict[str, Imprint] = {}
+        self._snapshots: dict[str, ObjectSnapshot] = {}
         self._before: dict[str, Tree] = {}
         # The fields that a handler has read or set. Others can't have changed by themselves.
         self._touched: dict[str, None] = {}
@@ -98,10 +98,10 @@ class Draft:
     def touch(self, name: str) -> Any:
         """The field's value, for a handler that may change it."""
         values, codecs = self._fields.values, self._fields.codecs
-        if not self._imprints:
+        if not self._snapshots:
             # All at once, because two fields may hold one object.
             self._before = {n: codec.tree(values[n]) for n, codec in codecs.items()}
-            self._imprints = {n: Imprint(values[n]) for n in codecs}
+            self._snapshots = {n: ObjectSnapshot(values[n]) for n in codecs}
         self._touched[name] = None
         return values[name]
 
@@ -124,12 +124,12 @@ class Draft:
     def close(self) -> None:
         """Put the fields back as they were, for the recorded change to be installed on."""
         for name in self._touched:
-            self._imprints[name].restore()
-            self._fields.values[name] = self._imprints[name].value
+            self._snapshots[name].restore()
+            self._fields.values[name] = self._snapshots[name].value
 
     def _change_to(self, values: Mapping[str, Any]) -> bytes | None:
         names, made = self._fields.names, dict[str, Any]()
-        ancestry = Ancestry({names[name]: self._imprints[name] for name in values})
+        ancestry = Ancestry({names[name]: self._snapshots[name] for name in values})
         for name, value in values.items():
             codec = self._fields.codecs[name]
             tree = codec.tree(value)
@@ -138,8 +138,8 @@ class Draft:
             if change := diff(self._before[name], tree):
                 made[names[name]] = change
             # An equal object may have taken the place of one that a variable holds.
-            imprint = self._imprints[name]
-            if has_parts(type(value)) and not (value is imprint.value and imprint.is_intact()):
+            snapshot = self._snapshots[name]
+            if has_parts(type(value)) and not (value is snapshot.value and snapshot.is_intact()):
                 pedigree = ancestry.pedigree(names[name], value)
                 if change or pedigree:
                     made.setdefault(_PEDIGREES, {})[names[name]] = pedigree
@@ -153,14 +153,16 @@ class Attributes:
     def __init__(self, instance: object, apart_from: Collection[str] = ()) -> None:
         self._held, self._apart_from = vars(instance), apart_from
         # An attribute may hold a part of a field, whose changes are recorded.
-        exempt = {id(instance)}.union(*(Imprint(self._held[name]).held for name in apart_from))
-        self._imprints = {name: Imprint(self._held[name], exempt) for name in self._names()}
+        exempt = {id(instance)}.union(
+            *(ObjectSnapshot(self._held[name]).held for name in apart_from)
+        )
+        self._snapshots = {name: ObjectSnapshot(self._held[name], exempt) for name in self._names()}
 
     def check_unchanged(self, remedy: str) -> None:
-        for name in dict.fromkeys([*self._names(), *self._imprints]):
-            imprint = self._imprints.get(name)
+        for name in dict.fromkeys([*self._names(), *self._snapshots]):
+            snapshot = self._snapshots.get(name)
             if not (
-                imprint and self._held.get(name, self) is imprint.value and imprint.is_intact()
+                snapshot and self._held.get(name, self) is snapshot.value and snapshot.is_intact()
             ):
                 raise DefinitionError(
                     f"It set self.{name}, or changed what that holds, which would be lost on "

@@ -10,7 +10,7 @@ from skipper_engine import context
 from skipper_engine.clock import SECOND
 from skipper_engine.codec import blob, failures
 from skipper_engine.codec.values import ValueCodec
-from skipper_engine.definitions import verdicts
+from skipper_engine.definitions import error_kinds
 from skipper_engine.definitions.workflow import Definition
 from skipper_engine.errors import CodecError, RunFinished, RunNotFound, SkipperError, StoreError
 from skipper_engine.history.documents import Detail, SignalBody
@@ -22,7 +22,7 @@ from skipper_engine.status import FINAL, Status
 from skipper_engine.steps import calls, matching
 from skipper_engine.steps.branch import Branch, Parked
 from skipper_engine.steps.commands import Command, Done
-from skipper_engine.store.impatience import impatient
+from skipper_engine.store.lock_waits import impatient
 from skipper_engine.store.rows import EVENT_MARK, Delivery, Run
 from skipper_engine.turn.halts import Block
 from skipper_engine.turn.turn import Turn
@@ -154,7 +154,9 @@ class Poll(Command):
         except (StoreError, CodecError):
             raise
         except SkipperError as error:
-            is_deliberate = verdicts.is_deliberate(error, branch.program.fail_on, verdicts.BUGS)
+            is_deliberate = error_kinds.is_deliberate(
+                error, branch.program.fail_on, error_kinds.BUGS
+            )
             outcome = StepOutcome.FAILED if is_deliberate else StepOutcome.UNEXPECTED
             return outcome, failures.encode(error)
         return None if stored is None else (StepOutcome.OK, stored)

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from skipper_engine.codec import revival
-from skipper_engine.definitions import verdicts
+from skipper_engine.definitions import error_kinds
 from skipper_engine.definitions.workflow import WORKFLOWS, Definition
 from skipper_engine.history.documents import State
 from skipper_engine.history.records import Initial
@@ -90,7 +90,7 @@ class DeliveredErrors:
     def source_of(self, error: BaseException) -> Step | None:
         """The call that raised it. `except*` takes a group apart, so its members count too."""
         for raised, step in reversed(self.all):
-            if raised is error or any(member is error for member in verdicts.members_of(raised)):
+            if raised is error or any(member is error for member in error_kinds.members_of(raised)):
                 return step
         return None
 

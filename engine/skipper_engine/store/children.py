@@ -1,16 +1,17 @@
-"""Parents and their children: delayed actions, and child workflows.
+"""Links parents to their children, which are delayed actions and child workflows.
 
 A child that ends takes the next number from its parent's `reports` counter, in the commit that
 ends it. Whoever locks both rows locks the parent first.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any
 
 import sqlalchemy as sa
 
 from skipper_engine.status import FINAL, Status
 from skipper_engine.store.database import Database
+from skipper_engine.store.queries import Queries
 from skipper_engine.store.rows import DELAYED, Child, ChildReport, Run, WakeUp
 from skipper_engine.store.schema import THIS_RUN, runs
 
@@ -28,7 +29,7 @@ _LOCK = (
 _CHILDREN = sa.select(*(runs.c[name] for name in Child._fields)).where(
     runs.c.parent == sa.bindparam("parent")
 )
-_NEWS = _CHILDREN.where(runs.c.report > sa.bindparam("after")).order_by(runs.c.report).limit(_PAGE)
+_ENDED = _CHILDREN.where(runs.c.report > sa.bindparam("after")).order_by(runs.c.report).limit(_PAGE)
 _OPEN = _CHILDREN.where(runs.c.report.is_(None) | (runs.c.report == _STUCK))
 _ONE_OPEN = _OPEN.where(THIS_RUN)
 _WAITING_FOR_A_PERSON = _CHILDREN.where(
@@ -43,17 +44,15 @@ _DROP = _UPDATE.where(
 ).values(status=Status.CANCELLED.value, due_at=None, detail=None, revision=runs.c.revision + 1)
 
 
-class Children:
-    def __init__(self, database: Database, namespace: str) -> None:
-        self._database = database
-        self._namespace = namespace
+class Children(Queries[Database]):
+    """The queries by which a parent follows its children."""
 
     def reports(self, parent: Run, after: int) -> list[Child]:
-        """A page of the children that have ended since report `after`, in that order."""
-        return self._children(_NEWS, {"parent": parent.uid, "after": after})
+        """Gives a page of the children that have ended since report `after`, in that order."""
+        return self._children(_ENDED, {"parent": parent.uid, "after": after})
 
     def open(self, parent: Run | Child, only: str | None = None) -> list[Child]:
-        here = {"parent": parent.uid, "_namespace": self._namespace, "_id": only}
+        here = {"parent": parent.uid, **self._key(only)}
         return self._children(_OPEN if only is None else _ONE_OPEN, here)
 
     def has_blocked(self, children: Collection[Child]) -> bool:
@@ -72,7 +71,7 @@ class Children:
         queued = [c.id for c in children if c.workflow.startswith(DELAYED)]
 
         def work(connection: sa.Connection) -> set[str]:
-            key = {"_namespace": self._namespace, "_id": parent.id}
+            key = self._key(parent.id)
             reports, dropped = connection.execute(_LOCK, key).one().reports, set[str]()
             for id in queued:
                 values = {**key, "_id": id, "report": reports + len(dropped) + 1, "updated_at": now}
@@ -84,18 +83,17 @@ class Children:
         return self._database.transaction(work) if queued else set()
 
     def _children(self, query: sa.Executable, values: dict[str, Any]) -> list[Child]:
-        rows: Sequence[Any] = self._database.statement(lambda c: c.execute(query, values).all())
-        return [Child(*row) for row in rows]
+        return [Child(*row) for row in self._all(query, values)]
 
 
 class Report:
-    """A child's word to its parent, as a part of the child's own write."""
+    """A child's report to its parent, made as a part of the child's own write."""
 
     def __init__(
-        self, connection: sa.Connection, namespace: str, child: Run, word: ChildReport
+        self, connection: sa.Connection, namespace: str, child: Run, kind: ChildReport
     ) -> None:
         self._connection = connection
-        self._word = word
+        self._kind = kind
         self._key = {"_namespace": namespace, "_id": child.parent_id}
         found = connection.execute(_LOCK, self._key).first()
         listens = found is not None and found.uid == child.parent and found.status not in FINAL
@@ -103,13 +101,13 @@ class Report:
 
     @property
     def number(self) -> int | None:
-        """For the child's `report` column."""
-        if self._parent is None or self._word is ChildReport.REPAIRED:
+        """The value for the child's `report` column."""
+        if self._parent is None or self._kind is ChildReport.REPAIRED:
             return None
-        return _STUCK if self._word is ChildReport.STUCK else int(self._parent.reports + 1)
+        return _STUCK if self._kind is ChildReport.STUCK else int(self._parent.reports + 1)
 
     def deliver(self, now: int) -> WakeUp | None:
-        """A parent that needs many results is woken by the last, or by any bad news."""
+        """Counts the report. A parent is woken by the last that it needs, or by any bad one."""
         parent = self._parent
         if parent is None:
             return None
@@ -118,7 +116,7 @@ class Report:
         wakes = (
             not parent.leased
             and parent.awaited is not None
-            and (self._word is not ChildReport.COMPLETED or columns["reports"] >= parent.awaited)
+            and (self._kind is not ChildReport.COMPLETED or columns["reports"] >= parent.awaited)
             and (due_at != parent.due_at or parent.sent_at is None)
         )
         if wakes:

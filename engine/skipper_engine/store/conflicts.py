@@ -1,37 +1,42 @@
-"""What a database error says, whichever library has wrapped it."""
+"""Tells lock conflicts, violations and bugs apart, whichever library has wrapped the error."""
 
 import re
-import sqlite3
 from collections.abc import Iterator
 
 import sqlalchemy as sa
 
+# A serialization failure, and a deadlock.
 _SQLSTATES = ("40001", "40P01")
-# A changed record under snapshot isolation, a lock timeout, and a deadlock.
-_MYSQL_CODES = (1020, 1205, 1213)
-_SQLITE_CODES = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
+_MYSQL_RECORD_CHANGED, MYSQL_LOCK_TIMEOUT, _MYSQL_DEADLOCK = 1020, 1205, 1213
+_MYSQL_CODES = (_MYSQL_RECORD_CHANGED, MYSQL_LOCK_TIMEOUT, _MYSQL_DEADLOCK)
+SQLITE_BUSY = ("SQLITE_BUSY", "SQLITE_LOCKED")
 # An unknown table, an unknown column, and a table that doesn't exist.
 _MYSQL_MISSING = (1051, 1054, 1146)
 _SQLITE_BUG = re.compile(r"no such (table|column): |table .+ has no column named |.*syntax error")
 
 
 def is_conflict(error: BaseException) -> bool:
-    """The transaction lost to another, and may well succeed if it is made again."""
+    """Whether the transaction lost to another, and may well succeed if it is made again."""
     return any(
         sqlstate(link) in _SQLSTATES
-        or getattr(link, "sqlite_errorcode", 0) & 0xFF in _SQLITE_CODES
+        or getattr(link, "sqlite_errorname", "").startswith(SQLITE_BUSY)
         or (type(link).__name__ == "OperationalError" and link.args[:1] in zip(_MYSQL_CODES))
         for link in chain(error)
     )
 
 
+def is_deadlock(error: BaseException) -> bool:
+    """Whether the driver's own error says that the server rolled back one of two rivals."""
+    return sqlstate(error) in _SQLSTATES or error.args[:1] == (_MYSQL_DEADLOCK,)
+
+
 def is_violation(error: BaseException) -> bool:
-    """A constraint refused the transaction, or a PostgreSQL trigger did."""
+    """Whether a constraint or a PostgreSQL trigger refused the transaction."""
     return "IntegrityError" in class_names(error) or sqlstate(error.__cause__) == "P0001"
 
 
 def is_disconnect(error: BaseException) -> bool:
-    """A connection was lost, or could not be made."""
+    """Whether a connection was lost, or could not be made."""
     if not isinstance(error, sa.exc.DBAPIError):
         return False
     is_connecting = isinstance(error, sa.exc.OperationalError) and error.statement is None
@@ -39,13 +44,13 @@ def is_disconnect(error: BaseException) -> bool:
 
 
 def is_a_databases(error: BaseException) -> bool:
-    """A database or its driver has raised it."""
+    """Whether a database or its driver raised the error, or one that led to it."""
     kinds = {name for link in chain(error) for name in class_names(link)}
     return not kinds.isdisjoint(("DatabaseError", "InterfaceError"))
 
 
 def is_bug(error: BaseException) -> bool:
-    """The code is wrong, or ahead of its migration. That says nothing about the business."""
+    """Whether the code is wrong or ahead of its migration, which is no business outcome."""
     if isinstance(error, RuntimeError):  # Flask's, which has no class of its own
         return str(error).startswith("Working outside of ")
     kinds, said = class_names(error), drivers_own(error)
@@ -58,7 +63,7 @@ def is_bug(error: BaseException) -> bool:
 
 
 def drivers_own(error: BaseException) -> BaseException:
-    """Without SQLAlchemy's wrapping, which quotes the statement and its values."""
+    """Gives the error without SQLAlchemy's wrapping, which quotes the statement and its values."""
     return (error.orig or error) if isinstance(error, sa.exc.DBAPIError) else error
 
 
@@ -67,7 +72,7 @@ def sqlstate(error: BaseException | None) -> str | None:
 
 
 def class_names(error: BaseException) -> set[str]:
-    """Every driver has classes of its own, with the names that the DB-API gives them."""
+    """Gives the names of the error's classes, which the DB-API makes alike in every driver."""
     return {base.__name__ for base in type(error).__mro__}
 
 

@@ -1,12 +1,12 @@
-"""Deleting runs, with all that belongs to them."""
+"""Deletes runs, with all that belongs to them."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from skipper_engine.store.columns import OUTLINE
 from skipper_engine.store.database import Database
+from skipper_engine.store.queries import OUTLINE, Queries
 from skipper_engine.store.rows import Run
 from skipper_engine.store.schema import inbox, pauses, repairs, runs, segments, tags
 
@@ -15,7 +15,7 @@ _BY_UID = (segments, inbox, repairs)
 _CHILDREN_AT_ONCE = 10_000
 
 
-class Doomed(NamedTuple):
+class Deletable(NamedTuple):
     """A finished run that is to be deleted."""
 
     id: str
@@ -25,19 +25,16 @@ class Doomed(NamedTuple):
     reply: str | None
 
 
-class Deleting:
-    def __init__(self, database: Database, namespace: str) -> None:
-        self._database = database
-        self._namespace = namespace
-        self._here = runs.c.namespace == namespace
+class Deleting(Queries[Database]):
+    """The reads and deletes of a purge. `client.purging` decides what goes."""
 
     def runs(self, ids: Collection[str | None]) -> list[Run]:
-        """Those that exist, without their payloads."""
-        query = sa.select(*OUTLINE).where(self._here, runs.c.id.in_(list(ids)))
+        """Gives the runs that have these ids, without their payloads."""
+        query = sa.select(*OUTLINE).where(self._here(runs), runs.c.id.in_(list(ids)))
         return [Run(*row) for row in self._all(query)] if ids else []
 
     def children(self, parents: Collection[bytes]) -> Iterator[str]:
-        """The ids of the children of the runs with these uids, of every generation."""
+        """Gives the ids of the children of the runs with these uids, of every generation."""
         query = sa.select(*runs.c["id", "uid"]).where(runs.c.parent.in_(parents))
         query = query.order_by(runs.c.uid).limit(_CHILDREN_AT_ONCE)
         page = self._all(query) if parents else ()
@@ -46,13 +43,13 @@ class Deleting:
             is_full = len(page) == _CHILDREN_AT_ONCE
             page = self._all(query.where(runs.c.uid > page[-1].uid)) if is_full else ()
 
-    def finished(self, doomed: Collection[Doomed]) -> int:
+    def finished(self, deletable: Collection[Deletable]) -> int:
         """Delete these in one transaction, and give how many it deleted.
 
         It skips what others have locked, and each run that would leave a descendant behind.
         """
-        chosen = {run.id: run for run in doomed}
-        lock = sa.select(*runs.c["id", "uid"]).where(self._here, runs.c.id.in_(chosen))
+        chosen = {run.id: run for run in deletable}
+        lock = sa.select(*runs.c["id", "uid"]).where(self._here(runs), runs.c.id.in_(chosen))
 
         def work(connection: sa.Connection) -> int:
             rows = connection.execute(lock.with_for_update(skip_locked=True)).all()
@@ -63,21 +60,20 @@ class Deleting:
                 connection.execute(table.delete().where(table.c.uid.in_(going)))
             ids = [run.id for run in going.values()]
             for table in (tags, runs):
-                here = table.c.namespace == self._namespace
-                connection.execute(table.delete().where(here, table.c.id.in_(ids)))
+                connection.execute(table.delete().where(self._here(table), table.c.id.in_(ids)))
             return len(going)
 
         return self._database.transaction(work) if chosen else 0
 
     def _leaving_nothing(
-        self, connection: sa.Connection, locked: dict[bytes, Doomed]
-    ) -> dict[bytes, Doomed]:
-        """Those whose descendants are all gone or among them. A finished run gets no new ones."""
+        self, connection: sa.Connection, locked: dict[bytes, Deletable]
+    ) -> dict[bytes, Deletable]:
+        """Keeps the runs whose descendants are gone or going. A finished run gets no new ones."""
         left_out = runs.c.uid.not_in(locked)
         children = sa.select(runs.c.parent).where(runs.c.parent.in_(locked), left_out).distinct()
         staying: list[bytes | None] = list(connection.scalars(children))
         replied = {run.reply: run.uid for run in locked.values() if run.reply}
-        replies = sa.select(runs.c.id).where(self._here, runs.c.id.in_(replied), left_out)
+        replies = sa.select(runs.c.id).where(self._here(runs), runs.c.id.in_(replied), left_out)
         staying += [replied[id] for id in connection.scalars(replies)]
         going = dict(locked)
         for uid in staying:
@@ -85,18 +81,15 @@ class Deleting:
                 staying.append(going.pop(uid).parent)
         return going
 
-    def _all(self, query: sa.Executable) -> Sequence[Any]:
-        return self._database.statement(lambda c: c.execute(query).all())
-
     def everything(self) -> None:
-        """For a test's namespace."""
+        """Deletes all that is in the namespace, after a test."""
         self._database.transaction(lambda c: erase(c, lambda name: name == self._namespace))
 
 
-def erase(connection: sa.Connection, is_doomed: Callable[[Any], Any]) -> None:
-    """Every run and pause of the namespaces whose column `is_doomed` accepts."""
-    uids = sa.select(runs.c.uid).where(is_doomed(runs.c.namespace))
+def erase(connection: sa.Connection, matches: Callable[[Any], Any]) -> None:
+    """Deletes every run and pause of the namespaces for whose column `matches` holds."""
+    uids = sa.select(runs.c.uid).where(matches(runs.c.namespace))
     for table in _BY_UID:
         connection.execute(table.delete().where(table.c.uid.in_(uids)))
     for table in (tags, pauses, runs):
-        connection.execute(table.delete().where(is_doomed(table.c.namespace)))
+        connection.execute(table.delete().where(matches(table.c.namespace)))

@@ -1,4 +1,4 @@
-"""Sending to a run. Every sender takes the run's row lock, which gives the order."""
+"""Sends signals and cancels to a run. Senders take the run's row lock, which gives their order."""
 
 from collections.abc import Callable, Collection
 from functools import cache
@@ -10,10 +10,10 @@ from skipper_engine import limits
 from skipper_engine.errors import LimitExceeded, RunFinished, RunNotFound
 from skipper_engine.status import FINAL, Status
 from skipper_engine.store import audit
-from skipper_engine.store.columns import refuse_if_held
 from skipper_engine.store.compiled import Compiled
 from skipper_engine.store.database import Database, Joined, T, Work
 from skipper_engine.store.dialects import Dialect
+from skipper_engine.store.queries import Queries
 from skipper_engine.store.rows import Delivery, InboxMessage, WakeUp
 from skipper_engine.store.schema import THIS_RUN, inbox, runs
 
@@ -24,7 +24,7 @@ _LOCK = (
     .with_for_update()
 )
 _UPDATE = runs.update().where(THIS_RUN)
-_RING = Compiled(runs, _UPDATE.values)
+_ADVANCE = Compiled(runs, _UPDATE.values)
 _TOUCH = _UPDATE.values(inbox=runs.c.inbox)
 _THIS_INBOX = inbox.c.uid == sa.bindparam("uid")
 _ONCE = sa.select(inbox.c.seq).where(_THIS_INBOX, inbox.c.once == sa.bindparam("once"))
@@ -42,19 +42,15 @@ def _insert(dialect: Dialect) -> Compiled:
     return Compiled(inbox, dialect.insert_new(inbox).values)
 
 
-class Inboxes:
-    def __init__(self, database: Database | Joined, namespace: str) -> None:
-        self._database = database
-        self._namespace = namespace
+class Inboxes(Queries[Database | Joined]):
+    """The operations on the runs' inboxes, where signals and events wait to be applied."""
 
     def read(
         self, uid: bytes, after: int, most: int, names: Collection[str] | None = None
     ) -> list[InboxMessage]:
         query = _READ if names is None else _READ.where(inbox.c.name.in_(names))
         values = {"uid": uid, "after": after, "most": most}
-        return self._database.statement(
-            lambda c: [InboxMessage(*r) for r in c.execute(query, values)]
-        )
+        return [InboxMessage(*row) for row in self._all(query, values)]
 
     def signal(
         self,
@@ -78,12 +74,13 @@ class Inboxes:
             if once and (first := connection.scalar(_ONCE, key)):
                 return Delivery(run.uid, first, None)
             refusal = _refusal(run)
-            mail = {"uid": run.uid, "seq": run.inbox + 1, "name": name, "once": once}
+            message = {"uid": run.uid, "seq": run.inbox + 1, "name": name, "once": once}
             if not refusal:
-                row = {**mail, "sent_at": now, "body": body}
+                row = {**message, "sent_at": now, "body": body}
                 if _insert(self._database.dialect).execute(connection, row):
                     wakes = run.status in (Status.WAITING, interjects and Status.RETRYING)
-                    return Delivery(run.uid, run.inbox + 1, self._ring(connection, run, now, wakes))
+                    wake_up = self._advance(connection, run, now, wakes)
+                    return Delivery(run.uid, run.inbox + 1, wake_up)
             first = once and connection.scalar(_ONCE_LATEST, key)
             if not first:
                 raise refusal or RunNotFound(f"The inbox of run {id!r} is damaged.")
@@ -106,19 +103,21 @@ class Inboxes:
             if run.status in FINAL:
                 raise RunFinished(f"Run {id!r} has already ended as {run.status}.")
             notice = revise(run.inbox + 1, run.cancel, run.ending)
-            if notice and signed:
+            if not notice:
+                return None
+            if signed:
                 audit.add(connection, {run.uid: signed})
-            return self._ring(connection, run, now, wakes=True, cancel=notice) if notice else None
+            return self._advance(connection, run, now, wakes=True, cancel=notice)
 
         return self._transaction(id, work)
 
     def _transaction(self, id: str, work: Work[T]) -> T:
         if self._database.expects_held_rows:
-            refuse_if_held(self._database, self._namespace, id)
+            self.refuse_if_held(id)
         return self._database.transaction(work)
 
     def _lock(self, connection: sa.Connection, id: str, workflow: str | None) -> sa.Row[Any]:
-        key = {"_namespace": self._namespace, "_id": id}
+        key = self._key(id)
         if self._database.in_callers_hands and not self._database.dialect.has_row_locks:
             connection.execute(_TOUCH, key)  # the caller may not hold the write lock yet
         run = connection.execute(_LOCK, key).first()
@@ -126,16 +125,16 @@ class Inboxes:
             raise not_found(id, workflow, run.workflow if run else None)
         return run
 
-    def _ring(
+    def _advance(
         self, connection: sa.Connection, run: sa.Row[Any], now: int, wakes: bool, **columns: Any
     ) -> WakeUp | None:
-        """Raise the counter. An owner sees that at its next write, so it needs no message."""
+        """Raises the inbox counter. An owner sees that at its next write, and needs no wake-up."""
         due_at = now if run.due_at is None else min(run.due_at, now)
         wakes = wakes and not run.leased and (due_at != run.due_at or run.sent_at is None)
         if wakes:
             columns |= {"due_at": due_at, "sent_at": now}
         columns["inbox"] = run.inbox + 1
-        _RING.execute(connection, columns, _namespace=self._namespace, _id=run.id)
+        _ADVANCE.execute(connection, columns, _namespace=self._namespace, _id=run.id)
         return WakeUp(run.id, run.queue, due_at, workflow=run.workflow) if wakes else None
 
 

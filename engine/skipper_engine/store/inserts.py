@@ -1,4 +1,4 @@
-"""Storing new runs."""
+"""Inserts new runs, singly or in bulk. An id that is taken is never overwritten."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
@@ -9,11 +9,11 @@ from typing import Any
 import sqlalchemy as sa
 
 from skipper_engine.errors import SkipperError
-from skipper_engine.store.columns import COLUMNS, GET, only_run
 from skipper_engine.store.compiled import Compiled
 from skipper_engine.store.database import Database, Joined
 from skipper_engine.store.dialects import Dialect
 from skipper_engine.store.mysql_chunks import Parcel, parcel
+from skipper_engine.store.queries import COLUMNS, GET, Queries, only_run
 from skipper_engine.store.rows import Run
 from skipper_engine.store.schema import PAUSES, pauses, runs, tags
 
@@ -28,7 +28,7 @@ _BATCH = 500
 
 @cache
 def _inserts(dialect: Dialect) -> tuple[Compiled, Compiled]:
-    """The usual one, and one that does nothing while any workflow is paused."""
+    """Gives the usual insert, and one that does nothing while any workflow is paused."""
 
     def unless_paused(columns: dict[str, Any]) -> sa.Insert:
         is_paused = sa.exists().where(pauses.c.namespace == columns["namespace"])
@@ -40,20 +40,18 @@ def _inserts(dialect: Dialect) -> tuple[Compiled, Compiled]:
 
 @contextmanager
 def _all_or_none(connection: sa.Connection) -> Iterator[None]:
-    """A caller may catch a refusal, and go on to commit."""
-    connection.exec_driver_sql("SAVEPOINT skipper_births")
+    """Undoes a refused batch, because the app may catch the refusal and go on to commit."""
+    connection.exec_driver_sql("SAVEPOINT skipper_inserts")
     try:
         yield
     except SkipperError:
-        connection.exec_driver_sql("ROLLBACK TO SAVEPOINT skipper_births")
+        connection.exec_driver_sql("ROLLBACK TO SAVEPOINT skipper_inserts")
         raise
-    connection.exec_driver_sql("RELEASE SAVEPOINT skipper_births")
+    connection.exec_driver_sql("RELEASE SAVEPOINT skipper_inserts")
 
 
-class Inserts:
-    def __init__(self, database: Database | Joined, namespace: str) -> None:
-        self._database = database
-        self._namespace = namespace
+class Inserts(Queries[Database | Joined]):
+    """The inserts of runs and their tags. `Runs` offers them to the rest of the engine."""
 
     def insert(self, run: Run, labels: Mapping[str, str]) -> Run | None:
         """Store a new run. If the id is taken, change nothing and give the run that has it."""
@@ -66,7 +64,7 @@ class Inserts:
     def insert_many(
         self, new: Sequence[Run], labels: Mapping[str, str], check: Callable[[Run], None]
     ) -> list[Run]:
-        """In one transaction. `check` may refuse a run that has one of the ids. Gives the rest."""
+        """Inserts in one transaction, and gives the new runs. `check` sees each id's holder."""
         batches = [new[start : start + _BATCH] for start in range(0, len(new), _BATCH)]
 
         def work(connection: sa.Connection) -> list[Run]:
@@ -82,15 +80,15 @@ class Inserts:
     def insert_on(
         self, connection: sa.Connection, run: Run, labels: Mapping[str, str]
     ) -> Run | None:
-        """As a part of a larger write."""
+        """Does what `insert` does, as a part of a larger write."""
         return self._insert(run, self._row(run), labels, connection)
 
     def _insert(
         self, run: Run, row: Parcel, labels: Mapping[str, str], connection: sa.Connection
     ) -> Run | None:
-        key = {"_namespace": self._namespace, "_id": run.id}
+        key = self._key(run.id)
         usual, unless_paused = _inserts(self._database.dialect)
-        # A run that is born leased has no claim to tell it of a pause.
+        # A run that is inserted leased has no claim to tell it of a pause.
         insert = unless_paused if run.leased else usual
         while insert.execute(connection, row.values) != 1:
             if taken := only_run(connection.execute(self._current(GET), key)):
@@ -109,7 +107,7 @@ class Inserts:
         query: sa.Select[Any],
         connection: sa.Connection,
     ) -> list[Run]:
-        """Or with ids that they have taken themselves."""
+        """Gives the runs whose id is free, or was taken by an earlier try of this insert."""
         by_id = {run.id: run for run in new}
         wanted = {"_namespace": self._namespace, "ids": list(by_id)}
         row: Any

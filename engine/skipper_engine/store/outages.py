@@ -1,4 +1,4 @@
-"""Which errors say that a database is in trouble, whichever driver or library has raised them.
+"""Recognises the errors of a database in trouble, whichever driver or library has raised them.
 
 Such an error says nothing about the statement that met it, which may well succeed later.
 """
@@ -8,27 +8,21 @@ import sqlite3
 import sqlalchemy as sa
 
 from skipper_engine.errors import RowHeld, StoreError, StoreUnavailable
+from skipper_engine.store import conflicts
 from skipper_engine.store.conflicts import chain, class_names, is_conflict, is_disconnect, sqlstate
 
 SILENT = "The database connection went silent, so it was dropped."
 
 # PostgreSQL's SQLSTATEs and their classes, MySQL's and MariaDB's numbers, and SQLite's names.
 _READ_ONLY = ("25006", 1290, 1792, 1836, "SQLITE_READONLY")
-_LOCK_TIMEOUT = ("55P03", 1205, 3572)
+_LOCK_TIMEOUT = ("55P03", conflicts.MYSQL_LOCK_TIMEOUT, 3572)
 _CONNECTION_LOST = ("08", "57P", "25P03", "25P04", 1047, 1053, 1927, 2002, 2003, 2006, 2013, 4031)
 _OUT_OF_CONNECTIONS = ("53300", 1040, 1135, 1203, 1226)
 _OUT_OF_ROOM = ("53", 3, 1021, 1037, 1041, 1114, "SQLITE_FULL", "SQLITE_NOMEM")
 _STORAGE_FAILED = ("58", 1026, 1030, 1180, "SQLITE_IOERR")
-_STATEMENT_TIMEOUT = ("57014", 1317, 1969, 3024, "SQLITE_BUSY", "SQLITE_LOCKED")
-_ALL = (
-    *_READ_ONLY,
-    *_LOCK_TIMEOUT,
-    *_CONNECTION_LOST,
-    *_OUT_OF_CONNECTIONS,
-    *_OUT_OF_ROOM,
-    *_STORAGE_FAILED,
-    *_STATEMENT_TIMEOUT,
-)
+_STATEMENT_TIMEOUT = ("57014", 1317, 1969, 3024, *conflicts.SQLITE_BUSY)
+_OVERLOADED = (*_LOCK_TIMEOUT, *_STATEMENT_TIMEOUT, *_OUT_OF_CONNECTIONS, *_OUT_OF_ROOM)
+_ALL = (*_READ_ONLY, *_CONNECTION_LOST, *_STORAGE_FAILED, *_OVERLOADED)
 _NO_ANSWER = "08006"
 # What a rollback meets when an earlier error has taken its transaction along.
 _AFTERMATH = ("3B001", 1305)
@@ -37,7 +31,7 @@ _MISTAKES = ("number of parameters", "--secure-file-priv")
 
 
 def is_outage(error: BaseException) -> bool:
-    """An error that the app has raised in the place of a database's is not one."""
+    """Whether the database is in trouble. An error that the app raised in its place isn't that."""
     is_a_pools = isinstance(error, sa.exc.TimeoutError)
     return is_a_pools or is_disconnect(error) or _says(error, _ALL)
 
@@ -55,7 +49,7 @@ def is_connection_lost(error: BaseException) -> bool:
 
 
 def as_store_error(error: BaseException) -> StoreError:
-    """For an error of one of the store's own statements.
+    """Translates the error of one of the store's own statements.
 
     It has the driver's words only: SQLAlchemy's would quote the statement and users' data.
     """

@@ -1,4 +1,4 @@
-"""Reading, claiming and writing one run."""
+"""Reads, claims and writes the row of one run."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -11,12 +11,12 @@ from skipper_engine.limits import MIB
 from skipper_engine.status import Status
 from skipper_engine.store import audit
 from skipper_engine.store.children import Report
-from skipper_engine.store.columns import COLUMNS, GET, only_run, refuse_if_held
 from skipper_engine.store.compiled import Compiled
 from skipper_engine.store.database import Database, Joined
-from skipper_engine.store.impatience import WithinAMoment
 from skipper_engine.store.inserts import Inserts
+from skipper_engine.store.lock_waits import WithinAMoment
 from skipper_engine.store.mysql_chunks import Parcel, parcel
+from skipper_engine.store.queries import COLUMNS, GET, Queries, only_run
 from skipper_engine.store.rows import Columns, Run, RunHeader, Write
 from skipper_engine.store.schema import PAUSES, THIS_RUN, inbox, runs, segments
 
@@ -95,13 +95,13 @@ _SEGMENTS = (
 _SEGMENT_SIZES = _SEGMENTS.with_only_columns(sa.func.length(segments.c.history))
 
 
-class Runs:
+class Runs(Queries[Database | Joined]):
+    """The operations on one run. Every write checks that its lease is still the current one."""
+
     def __init__(self, database: Database | Joined, namespace: str) -> None:
-        self._database = database
-        self._namespace = namespace
+        super().__init__(database, namespace)
         self._inserts = Inserts(database, namespace)
         self.insert, self.insert_many = self._inserts.insert, self._inserts.insert_many
-        self.refuse_if_held = partial(refuse_if_held, database, namespace)
 
     def get(self, id: str) -> Run | None:
         return self._database.statement(lambda c: only_run(c.execute(GET, self._key(id))))
@@ -111,7 +111,7 @@ class Runs:
         return RunHeader._make(row) if row else None
 
     def segments(self, run: Run, first: int = 0) -> Iterator[bytes]:
-        """A few megabytes at a time, so that a long history is never in memory twice."""
+        """Reads the history a few megabytes at a time, so that it is never in memory twice."""
         end, size = run.segments, 0
         if end - first > _FEW_SEGMENTS:
             for number, length in enumerate(
@@ -177,7 +177,7 @@ class Runs:
         return self._database.statement(lambda c: c.execute(_ABANDON, values).rowcount == 1)
 
     def write_with_an_action(self, run: Run, write: Write) -> bool:
-        """In the transaction of a transactional action, which is not to wait for a held row."""
+        """Writes in a transactional action's transaction, without waiting long for a held row."""
 
         def work(connection: sa.Connection) -> bool:
             with self._database.dialect.impatiently(connection):
@@ -243,9 +243,6 @@ class Runs:
 
     def _parcel(self, values: dict[str, Any]) -> Parcel:
         return parcel(values, self._database.dialect.has_small_packets)
-
-    def _key(self, id: str) -> dict[str, Any]:
-        return {"_namespace": self._namespace, "_id": id}
 
     def _fence(self, run: Run) -> dict[str, Any]:
         return {**self._key(run.id), "_uid": run.uid, "_epoch": run.epoch}

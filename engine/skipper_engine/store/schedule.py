@@ -1,4 +1,4 @@
-"""Work on many runs at once. It skips rows that others have locked, and so never waits."""
+"""Finds and moves the times at which runs are due. It skips locked rows, and so never waits."""
 
 from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache
@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 
 from skipper_engine.status import FINAL, Status
-from skipper_engine.store.columns import COLUMNS
 from skipper_engine.store.database import Database
-from skipper_engine.store.impatience import impatient
+from skipper_engine.store.lock_waits import impatient
+from skipper_engine.store.queries import COLUMNS, Queries
 from skipper_engine.store.rows import BRIEF_STALLS, Fence, Run, WakeUp
 from skipper_engine.store.schema import PAUSES, THIS_RUN, runs
 
@@ -52,13 +52,11 @@ _TAKEABLE = _window(0).where(~_IS_STALLED).with_for_update(skip_locked=True)
 Held = TypeVar("Held", Run, Fence)
 
 
-class Schedule:
-    def __init__(self, database: Database, namespace: str) -> None:
-        self._database = database
-        self._namespace = namespace
+class Schedule(Queries[Database]):
+    """The operations on many runs at once, for the sweeper, the heartbeat and the checks."""
 
     def upcoming(self, queues: Sequence[str], until: int, expiring: int, most: int) -> list[WakeUp]:
-        """The first `most` runs of each queue that are due by `until`, in one indexed query.
+        """Gives the first `most` runs of each queue that are due by `until`, in one query.
 
         Leased runs count only if their lease ends by `expiring`.
         """
@@ -70,7 +68,7 @@ class Schedule:
             return self._due(_upcoming(len(queues)), values | names)
 
     def takeable(self, queue: str, until: int, expiring: int, most: int) -> list[WakeUp]:
-        """As `upcoming`, less the stalled runs and the rows that others hold. It costs more."""
+        """Gives what `upcoming` does, less stalled runs and held rows. It costs more."""
         values = {"namespace": self._namespace, "queue0": queue, "until": until, "most": most}
         values["expiring"] = expiring
         has_locks = self._database.dialect.has_row_locks
@@ -79,38 +77,36 @@ class Schedule:
             return run(lambda c: [WakeUp._make(row) for row in c.execute(_TAKEABLE, values)])
 
     def earliest(self, most: int) -> list[WakeUp]:
-        """The next runs of any queue, for a process that stands in for all workers."""
+        """Gives the next runs of any queue, for a process that stands in for all workers."""
         query = _DUE.where(runs.c.due_at.is_not(None)).order_by(runs.c.due_at, runs.c.id)
         return self._due(query.limit(most), {})
 
     def stalled(self, queues: Collection[str], after: int, until: int) -> list[WakeUp]:
-        """Runs that are backing off until a worker has code that fits them."""
+        """Gives the runs that are backing off until a worker has code that fits them."""
         query = _DUE.where(runs.c.queue.in_(queues), runs.c.due_at.between(after, until))
         return self._due(query.where(runs.c.stalls > 0, ~runs.c.leased), {})
 
     def count_open(self) -> int:
         query = sa.select(sa.func.count()).select_from(runs).where(_HERE, _IS_OPEN)
-        here = {"namespace": self._namespace}
-        return int(self._database.statement(lambda c: c.scalar(query, here)) or 0)
+        return int(self._all(query, {"namespace": self._namespace})[0][0])
 
     def open(self, after: str, most: int) -> list[Run]:
-        """Runs that have not ended, by id."""
+        """Gives a page of the runs that have not ended, by id."""
         return self._page(_IS_OPEN, after, most)
 
     def every_run(self) -> list[Run]:
-        """For a test's namespace."""
+        """Gives all runs at once, which only suits a test's namespace."""
         return self._page(sa.true(), "", 2**31 - 1)
 
     def timings(self) -> list[int]:
-        """Each version of code that has parked a machine."""
+        """Gives the digest of each version of code that has parked a machine."""
         query = sa.select(runs.c.timing).where(_HERE, runs.c.timing.is_not(None)).distinct()
-        here = {"namespace": self._namespace}
-        return self._database.statement(lambda c: list(c.scalars(query, here)))
+        return [timing for (timing,) in self._all(query, {"namespace": self._namespace})]
 
     def parked(
         self, timing: int, queues: Collection[str] | None, after: str, most: int
     ) -> list[Run]:
-        """The machines that it parked, by id."""
+        """Gives a page of the machines that this version of code has parked, by id."""
         parked = sa.and_(runs.c.timing == timing, runs.c.status == Status.WAITING.value)
         return self._page(
             parked if queues is None else parked & runs.c.queue.in_(queues), after, most
@@ -120,8 +116,7 @@ class Schedule:
         query = sa.select(*COLUMNS, PAUSES).where(_HERE, wanted, runs.c.id > after)
         query = query.order_by(runs.c.id).limit(most)
         here = {"namespace": self._namespace, "_namespace": self._namespace}
-        rows: Sequence[Any] = self._database.statement(lambda c: c.execute(query, here).all())
-        return [Run(*row) for row in rows]
+        return [Run(*row) for row in self._all(query, here)]
 
     def move(self, moves: Sequence[tuple[WakeUp, WakeUp]]) -> list[WakeUp]:
         """Give each run its new due_at and sent_at, unless it has changed since it was read."""
@@ -145,10 +140,7 @@ class Schedule:
         return [held[fence] for _, fence in renewed]
 
     def _due(self, query: sa.Executable, values: dict[str, Any]) -> list[WakeUp]:
-        values = {"namespace": self._namespace, **values}
-        return self._database.statement(
-            lambda c: [WakeUp(*row) for row in c.execute(query, values)]
-        )
+        return [WakeUp(*row) for row in self._all(query, {"namespace": self._namespace, **values})]
 
     def _reschedule(
         self, ids: list[str], change: Callable[[sa.Row[Any]], tuple[int, int | None] | None]
@@ -157,7 +149,7 @@ class Schedule:
             rows = connection.execute(_LOCK_FREE, {"namespace": self._namespace, "ids": batch})
             changes = [(row, times) for row in rows.all() if (times := change(row))]
             values = [
-                {"_namespace": self._namespace, "_id": row.id, "due_at": due, "sent_at": sent}
+                {**self._key(row.id), "due_at": due, "sent_at": sent}
                 for row, (due, sent) in changes
             ]
             if values:

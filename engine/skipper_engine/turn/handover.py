@@ -16,7 +16,7 @@ from skipper_engine.errors import RowHeld, StoreError, StoreUnavailable
 from skipper_engine.history.documents import Detail
 from skipper_engine.logs import log
 from skipper_engine.status import Status
-from skipper_engine.store.impatience import impatient
+from skipper_engine.store.lock_waits import impatient
 from skipper_engine.store.rows import BRIEF_STALLS, Columns, Write
 from skipper_engine.turn.lease import Lease
 from skipper_engine.turn.turn import Transition, Turn

@@ -1,4 +1,4 @@
-"""How long the store waits for a row that another transaction has locked.
+"""Limits how long the store waits for a row that another transaction has locked.
 
 A statement waits for a moment. The app's calls then try again, for as long as it takes. A worker's
 own work is impatient, and gets `RowHeld`, so that a caller's transaction never takes up a worker.
@@ -7,8 +7,8 @@ own work is impatient, and gets `RowHeld`, so that a caller's transaction never 
 from contextvars import ContextVar
 from typing import Any
 
-import sqlalchemy as sa
 from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.functions import FunctionElement
 
 POSTGRESQL_MOMENT = "500ms"
 # The least that MySQL takes.
@@ -19,7 +19,7 @@ is_impatient = _impatient.get
 
 
 class impatient:
-    """A context manager. A generator would cost each statement several times as much."""
+    """A block in which a held row raises `RowHeld`. It is a class because generators cost more."""
 
     def __init__(self, is_on: bool = True) -> None:
         self._is_on = is_on
@@ -31,12 +31,13 @@ class impatient:
         _impatient.reset(self._token)
 
 
-class WithinAMoment(sa.ColumnElement[bool]):
+class WithinAMoment(FunctionElement[bool]):
     """A condition that always holds, and limits the statement's wait for locks on PostgreSQL.
 
     A lone statement has no transaction to set that in, and a pooler keeps no session's settings.
     """
 
+    # A bare ColumnElement has no cache key, so each statement with one would be compiled anew.
     inherit_cache = True
 
 

@@ -1,19 +1,9 @@
-"""Whether an error was raised on purpose. Only such an error may fail a run, and so undo it."""
+"""Tells errors raised on purpose from bugs. Only the former may fail a run, and so undo it."""
 
 import dis
 from collections.abc import Callable, Iterable, Iterator
 
-from skipper_engine import app_code
-from skipper_engine.errors import (
-    CodecError,
-    ConfigurationError,
-    DefinitionError,
-    LimitExceeded,
-    NonRetryableError,
-    Rejected,
-    RunCancelled,
-    RunFailed,
-)
+from skipper_engine import app_code, errors
 
 Classes = tuple[type[Exception], ...]
 FailOn = type[Exception] | Iterable[type[Exception]] | None
@@ -22,12 +12,12 @@ FailOn = type[Exception] | Iterable[type[Exception]] | None
 # nothing is looked up outside the process, a LookupError says so too.
 BUGS = (
     *(NameError, AttributeError, TypeError, ImportError, SyntaxError),
-    *(DefinitionError, ConfigurationError, CodecError),
+    *(errors.DefinitionError, errors.ConfigurationError, errors.CodecError),
 )
-OWN_BUGS = (*BUGS, LookupError, LimitExceeded)
+OWN_BUGS = (*BUGS, LookupError, errors.LimitExceeded)
 
 # The last three pass on a decision that was made elsewhere: another run fails only on purpose too.
-_DECISIONS = (NonRetryableError, RunFailed, RunCancelled, Rejected)
+_DECISIONS = (errors.NonRetryableError, errors.RunFailed, errors.RunCancelled, errors.Rejected)
 _UNFINISHED_CODE = (AssertionError, NotImplementedError)
 _RAISE = dis.opmap["RAISE_VARARGS"]
 _DEEPEST = 20
@@ -43,7 +33,7 @@ def fail_on_of(given: FailOn) -> Classes:
 
 
 def members_of(error: BaseException) -> Iterator[BaseException]:
-    """The errors in a group, at any depth; or else the error itself."""
+    """Gives the errors in a group, at any depth, or else the error itself."""
     if isinstance(error, BaseExceptionGroup):
         for member in error.exceptions:
             yield from members_of(member)
@@ -69,7 +59,7 @@ def is_deliberate(
     bugs: Classes,
     recorded: Callable[[BaseException], bool | None] = lambda error: None,
 ) -> bool:
-    """`recorded` gives the stored verdict on an error that an action raised, and else None."""
+    """Whether it was raised on purpose. `recorded` knows the answer for an action's error."""
 
     def judge(error: BaseException, depth: int) -> bool:
         if (verdict := recorded(error)) is not None:
@@ -91,7 +81,7 @@ def is_deliberate(
 
 
 def _came_from_a_raise(error: BaseException) -> bool:
-    """A re-raise only adds outer frames, so the innermost one is where the error began."""
+    """Whether the app's own `raise` began it. A re-raise only adds outer frames."""
     trace = error.__traceback__
     while trace and trace.tb_next:
         trace = trace.tb_next

@@ -11,8 +11,8 @@ import pytest
 
 import skipper_celery as sk
 from skipper_engine import context
-from skipper_engine.execution.cache import Cache
 from skipper_engine.execution.executor import execute
+from tests.machines.conftest import machine as machine
 from tests.machines.parts import Ev, Go, GoFast, Note, S, Stop, to
 from tests.store.helpers import statements
 from tests.support.asserting import raising
@@ -67,8 +67,8 @@ def tally(shop):
 
 
 @pytest.mark.parametrize("seed", range(25))
-def test_it_equals_a_replay(h, shop, tally, seed):
-    rng, workers = random.Random(seed), [Cache(shortest=1) for _ in range(3)]
+def test_it_equals_a_replay(h, new_cache, shop, tally, seed):
+    rng, workers = random.Random(seed), [new_cache() for _ in range(3)]
     run, sizes = tally.handle("r").start(), [1, 5, 1500, 5000]
     moves = [
         lambda: run.send(Note("x" * rng.choice(sizes))),
@@ -87,14 +87,14 @@ def test_it_equals_a_replay(h, shop, tally, seed):
     for h._cache in [*workers, None]:  # the last replays it all from the start
         run.send(Go()).result()
 
-    assert len(tally.REPLAYS) < 20  # or the workers have kept next to nothing
+    assert len(tally.REPLAYS) == 4
     for live, *replayed in tally.SEEN.values():
         assert replayed == [live] * len(replayed)
     assert all(len(sightings) > 1 for sightings in list(tally.SEEN.values())[:-1])
 
 
-def test_a_kept_machine_reads_no_old_segment(h, tally):
-    h._cache = Cache(shortest=1)
+def test_a_kept_machine_reads_no_old_segment(h, new_cache, tally):
+    h._cache = new_cache()
     run = tally.handle().start()
     for _ in range(5):
         run.send(Note("x" * 5000)).result()
@@ -108,8 +108,8 @@ def test_a_kept_machine_reads_no_old_segment(h, tally):
 
 
 @pytest.mark.parametrize("size", [1, 5000])
-def test_it_is_dropped_if_the_database_was_restored_and_went_another_way(h, tally, size):
-    h._cache = worker = Cache(shortest=1)
+def test_it_is_dropped_if_the_database_was_restored_and_went_another_way(h, new_cache, tally, size):
+    h._cache = worker = new_cache()
     run = tally.handle().start()
     run.send(Note("one")).result()
     with h.engine.store.database.engine.connect() as connection:
@@ -126,7 +126,7 @@ def test_it_is_dropped_if_the_database_was_restored_and_went_another_way(h, tall
     assert [*tally.SEEN.values()][-1][-1][2] == ["one", "kep"]
 
 
-def test_one_that_is_dropped_runs_no_action(h, shop, machine):
+def test_one_that_is_dropped_runs_no_action(h, new_cache, shop, machine):
     release = sk.action(name="release")(lambda: shop.done.append("released"))
 
     @contextmanager
@@ -142,7 +142,7 @@ def test_one_that_is_dropped_runs_no_action(h, shop, machine):
         m.state(S.A).on_entry(lambda: self.holds["a"].__enter__())
         m.on(Go, to(S.A))
 
-    h._cache = Cache(shortest=1)
+    h._cache = new_cache()
     holder.handle().start(None)
     h.drain()
     h._cache.clear()

@@ -1,4 +1,4 @@
-"""Lists of runs."""
+"""Lists the runs that match a filter, and pages through, counts or purges them."""
 
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Callable, Iterator, Sequence
@@ -75,17 +75,16 @@ class RunList:
         return purge.delete(rows, limit, progress)
 
     def _describe(self, run: Run) -> RunInfo:
-        """Large values are only loaded if they are asked for."""
-        for name in _SHOWN:
-            if _is_large(getattr(run, name)):
-                setattr(run, name, LEFT_OUT)
+        """Describes the run, leaving its large values to be loaded if they are asked for."""
+        large: dict[str, Any] = {n: LEFT_OUT for n in _SHOWN if _is_large(getattr(run, n))}
+        run = replace(run, **large) if large else run
         light = replace(run, detail=self._detail_for_a_list(run))
 
         def rest() -> RunInfo:
-            catalog = self._store.listing
+            listing = self._store.listing
             missing = (name for name in _SHOWN if getattr(run, name) == LEFT_OUT)
-            loaded: dict[str, Any] = {name: catalog.payload(run, name) for name in missing}
-            if not catalog.page(Filter(equal={"id": run.id, "uid": run.uid}), None, 1):
+            loaded: dict[str, Any] = {name: listing.payload(run, name) for name in missing}
+            if not listing.page(Filter(equal={"id": run.id, "uid": run.uid}), None, 1):
                 raise RunNotFound(f"Run {run.id!r} has been deleted since it was listed.")
             return views.describe(replace(run, **loaded))
 
@@ -93,7 +92,7 @@ class RunList:
         return views.describe(light) if is_whole else views.describe(light).completed_by(rest)
 
     def _detail_for_a_list(self, run: Run) -> bytes | None:
-        """Its detail, unless that only holds a large result."""
+        """Gives the run's detail, unless that only holds a large result."""
         if run.detail != LEFT_OUT:
             return run.detail
         has_a_reason = run.status != Status.COMPLETED
@@ -118,7 +117,7 @@ class RunList:
 
 
 def _is_large(stored: bytes | None) -> bool:
-    """A blob that is small when stored may still expand to megabytes."""
+    """Goes by the expanded size, since a blob that is small when stored may hold megabytes."""
     return stored is not None and blob.size(stored) > SMALL_BYTES
 
 

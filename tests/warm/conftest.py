@@ -1,0 +1,30 @@
+import pytest
+
+from skipper_engine.execution.cache import Cache
+
+
+@pytest.fixture
+def new_cache():
+    """Makes caches that keep every run, unless told otherwise."""
+    made = []
+
+    def new(**limits):
+        made.append(Cache(**{"shortest": 1, "regrowth": 10**6} | limits))
+        return made[-1]
+
+    yield new
+    for cache in made:
+        cache.clear()
+
+
+@pytest.fixture
+def cache(h, new_cache):
+    """The harness's one worker has this."""
+    h._cache = new_cache()
+    return h._cache
+
+
+@pytest.fixture
+def replays():
+    """Workflows append to it on their first line."""
+    return []

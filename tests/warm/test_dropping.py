@@ -1,0 +1,202 @@
+"""The cache stays within its bounds, and nothing shows when it drops a run."""
+
+import gc
+import logging
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import pytest
+
+import skipper_celery as sk
+from skipper_celery.testing import Harness
+from skipper_engine.execution.executor import execute
+from skipper_engine.limits import MIB
+
+
+class Held:
+    pass
+
+
+def test_no_durable_call_runs_from_a_finally_and_the_run_goes_on(h, shop, cache, caplog):
+    left = []
+
+    @sk.workflow
+    def careful() -> str:
+        try:
+            sk.sleep(10)
+        finally:
+            left.append(True)
+            sk.logger.error("leaving")
+            shop.notify("released")
+        return "done"
+
+    run = careful.handle().start()
+    h.drain()
+    assert (cache.count, left) == (1, [])
+    before = run.history()
+    with caplog.at_level(logging.DEBUG):
+        cache.clear()
+    assert (cache.count, cache.weight, left) == (0, 0, [True])
+    assert (shop.done, run.history(), caplog.messages) == ([], before, [])
+    h.advance(10)
+    assert (run.result(), shop.done) == ("done", ["released"])
+
+
+def test_code_that_swallows_everything_is_dropped_all_the_same(h, shop, cache):
+    @sk.workflow
+    def stubborn() -> None:
+        while True:
+            try:
+                sk.sleep(10)
+                shop.notify("woke")
+            except:  # noqa: E722
+                continue
+
+    stubborn.handle().start()
+    h.drain()
+    cache.clear()
+    assert (cache.count, shop.done) == (0, [])
+
+
+@pytest.mark.parametrize("place", ["variable", "attribute"])
+def test_a_generator_that_it_holds_makes_no_call_later(h, shop, cache, place):
+    def holding():
+        try:
+            yield
+        finally:
+            shop.notify("released")
+
+    class Holder(sk.Workflow):
+        def run(self) -> None:
+            next(held := holding())
+            if place == "attribute":
+                self.held, held = held, None
+            sk.sleep(10)
+
+    Holder.handle().start()
+    h.drain()
+    assert cache.count == 1
+    cache.clear()
+    gc.collect()
+    assert shop.done == []
+
+
+def test_weighing_keeps_no_variable_alive(h, cache):
+    @sk.workflow
+    def brief() -> bool:
+        held = Held()
+        is_there = weakref.ref(held)
+        sk.sleep(1)
+        del held
+        return is_there() is None
+
+    run = brief.handle().start()
+    h.advance(1)
+    assert run.result() is True
+
+
+def test_a_run_that_is_parked_in_a_with_block_holds_nothing(h, cache):
+    lock = threading.Lock()
+
+    def nap():
+        try:
+            sk.sleep(1)
+        except ValueError:
+            pass
+
+    @sk.workflow
+    def locking() -> None:
+        with lock:
+            nap()
+        with suppress(KeyError):
+            pass
+        nap()
+
+    locking.handle().start()
+    h.drain()
+    assert (cache.count, lock.locked()) == (0, False)
+    h.advance(1)
+    assert cache.count == 1
+
+
+@pytest.fixture
+def hoarder(replays):
+    """It holds that many megabytes, which no record shows."""
+    refs = {}
+
+    class Hoarder(sk.Workflow):
+        REFS = refs
+
+        def run(self, size: int, place: str = "variable") -> None:
+            replays.append(sk.run_id())
+            held = Held()
+            held.data = {"rows": [bytes(size * MIB)]}
+            refs[sk.run_id()] = weakref.ref(held)
+            if place == "attribute":
+                self.held, held = held, None
+            while True:
+                sk.sleep(1)
+
+    return Hoarder
+
+
+def alive(hoarder):
+    return [id for id, ref in hoarder.REFS.items() if ref()]
+
+
+@pytest.mark.parametrize("place", ["variable", "attribute"])
+def test_what_the_code_holds_counts_and_the_oldest_make_room(h, hoarder, new_cache, place):
+    h._cache = cache = new_cache(room=10 * MIB)
+    for id in "abcd":
+        hoarder.handle(id).start(4, place)
+        h.drain()
+    assert alive(hoarder) == ["c", "d"]
+    assert 8 * MIB < cache.weight < 9 * MIB
+
+
+def test_a_run_that_is_too_large_stays_only_while_it_is_alone(h, hoarder, new_cache):
+    h._cache = new_cache(room=MIB)
+    hoarder.handle("large").start(2)
+    h.drain()
+    assert alive(hoarder) == ["large"]
+    hoarder.handle("small").start(0)
+    h.drain()
+    assert alive(hoarder) == ["small"]
+
+
+def test_the_count_is_bounded(h, hoarder, new_cache):
+    h._cache = new_cache(most=3)
+    for id in "abcde":
+        hoarder.handle(id).start(0)
+        h.drain()
+    assert alive(hoarder) == ["c", "d", "e"]
+
+
+def test_threads_share_a_runs_history_and_each_unwinds_its_own_code(
+    tmp_path, hoarder, replays, new_cache
+):
+    cache = new_cache(most=2)
+    with (
+        Harness(f"sqlite:///{tmp_path}/runs.db") as h,
+        ThreadPoolExecutor(1) as one,
+        ThreadPoolExecutor(1) as other,
+    ):
+
+        def wake(thread, id):
+            h._clock.move_to(h._clock.at + 10**9)
+            assert thread.submit(execute, h.engine, id, cache).result()
+
+        hoarder.handle("a").start(0)
+        for thread in (one, other, other, one, other, one):
+            wake(thread, "a")
+        assert (replays, cache.count) == (["a", "a"], 2)
+        hoarder.handle("b").start(0)
+        wake(one, "b")
+        assert (cache.count, alive(hoarder)) == (2, ["a", "b"])  # the other thread has yet to act
+        wake(other, "b")
+        assert (cache.count, alive(hoarder)) == (2, ["b"])
+        for thread in (one, other):
+            thread.submit(cache.clear).result()
+        assert (cache.count, cache.weight) == (0, 0)

@@ -1,0 +1,246 @@
+"""A workflow that a worker has kept goes on exactly as a replay from the top would."""
+
+import decimal
+import random
+import sqlite3
+from collections import defaultdict
+from contextlib import closing
+from copy import deepcopy
+
+import pytest
+
+import skipper_celery as sk
+from tests.support.asserting import assert_blocked, raising, status
+
+
+@pytest.fixture
+def desk(shop, replays):
+    """It parks in every way there is. SEEN has what each order found, each time it was reached."""
+
+    @sk.action
+    def record(items: list[str]) -> int:
+        shop.during.pop("record", lambda: None)()
+        return len(items)
+
+    @sk.workflow
+    def errand(name: str) -> str:
+        sk.sleep(20)
+        return shop.step(name)
+
+    class Desk(sk.Workflow):
+        orders: list[str] = sk.state_field(factory=list)
+        notes: list[str] = sk.state_field(factory=list)
+        SEEN = defaultdict(list)
+
+        def run(self) -> None:
+            replays.append(True)
+            found = []
+            for number in range(1000):
+                sk.wait_until(lambda: len(self.orders) > number)  # noqa: B023
+                try:
+                    found.append(self.serve(self.orders[number], number))
+                finally:
+                    found.append(sk.random())
+                state = (found, self.notes, self.orders[: number + 1], sk.now(), sk.uuid4())
+                self.SEEN[number].append(deepcopy(state))
+
+        def serve(self, order, number):
+            match order:
+                case "call":
+                    return record(self.notes)
+                case "sleep":
+                    return sk.sleep(30, name=f"nap {number}")
+                case "wait":
+                    had = len(self.notes)
+                    return sk.wait_until(lambda: len(self.notes) > had, timeout=40)
+                case "keep":
+                    return sk.checkpoint(f"keep {number}", lambda: self.notes.append("kept"))
+                case "fan":
+                    futures = (shop.step.delay(f"{number}.{n}") for n in range(4))
+                    return [future.result() for future in sk.as_completed(futures, limit=2)]
+                case "child":
+                    return errand.handle().start(str(number)).result()
+                case "stranger":
+                    return errand.handle("stranger").result()
+                case "version":
+                    return sk.version(f"v{number}", 1, 2), sk.clear_compensations()
+
+        @sk.signal
+        def order(self, what: str) -> None:
+            self.orders.append(what)
+
+        @sk.signal
+        def note(self, text: str) -> None:
+            self.notes.append(text)
+
+        @sk.signal(between_actions=True)
+        def hurry(self) -> None:
+            self.notes.append("hurry")
+
+    errand.handle("stranger", countdown=200).start("s")
+    return Desk
+
+
+ORDERS = ["call", "call", "sleep", "wait", "keep", "fan", "child", "stranger", "version"]
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_three_workers_and_a_cold_one_agree(h, shop, desk, replays, new_cache, seed):
+    rng, workers = random.Random(seed), [new_cache() for _ in range(3)]
+    run = desk.handle("r").start()
+    moves = [
+        lambda: run.signal(desk.order, rng.choice(ORDERS)),
+        lambda: run.signal(desk.order, rng.choice(ORDERS)),
+        lambda: run.signal(desk.note, "x" * rng.choice([1, 5, 2500])),
+        lambda: run.signal(desk.hurry),
+        lambda: shop.during.update(record=raising(ConnectionError())),
+        lambda: h.advance(rng.choice([1, 15, 45])),
+    ]
+    for _ in range(50):
+        h._cache = rng.choice(workers)
+        rng.choice(moves)()
+        h.drain()
+    h.advance(1000)
+    assert len(replays) == 3
+    for h._cache in [*workers, None]:
+        run.signal(desk.order, "call").result()
+
+    assert status(run) == "WAITING"
+    assert len(desk.SEEN) > 5
+    for live, *replayed in desk.SEEN.values():
+        assert replayed == [live] * len(replayed)
+    assert all(len(sightings) > 1 for sightings in list(desk.SEEN.values())[:-1])
+    assert len(shop.keys) == len(set(shop.keys))
+
+
+@pytest.fixture
+def ticker(shop, replays):
+    @sk.workflow
+    def ticker(ticks: int) -> list[str]:
+        replays.append(True)
+        found = []
+        for tick in range(ticks):
+            sk.sleep(1)
+            found.append(shop.step(f"t{tick}"))
+        return found
+
+    return ticker
+
+
+def test_a_short_run_always_replays_and_a_long_one_whenever_it_has_doubled(
+    h, ticker, replays, new_cache
+):
+    h._cache = new_cache(shortest=20, regrowth=2)
+    run = ticker.handle().start(100)
+    h.advance(9)
+    assert len(replays) == 10
+    h.advance(91)
+    assert run.result() == [f"T{tick}" for tick in range(100)]
+    assert len(replays) == 11 + 3  # it was kept at 21 records, and replayed at 43, 89 and 181
+
+
+def test_code_that_is_not_deterministic_is_found_without_a_restart(h, shop, new_cache):
+    chance = iter(range(100))
+
+    @sk.workflow
+    def fickle() -> None:
+        shop.step(str(next(chance)))
+        while True:
+            sk.sleep(1)
+
+    h._cache = new_cache(regrowth=2)
+    run = fickle.handle().start()
+    h.advance(5)
+    assert_blocked(run, "is given another value")
+
+
+def test_a_deploy_in_the_same_process_is_not_served_by_the_old_code(h, cache):
+    def deploy(answer):
+        @sk.workflow(name="versioned")
+        def versioned() -> str:
+            sk.sleep(1)
+            return answer
+
+        return versioned
+
+    run = deploy("old").handle().start()
+    h.drain()
+    deploy("new")
+    h.advance(1)
+    assert run.result() == "new"
+
+
+def test_a_database_that_was_restored_and_went_another_way_wins(h, cache):
+    class Log(sk.Workflow):
+        lines: list[str] = sk.state_field(factory=list)
+
+        def run(self) -> list[str]:
+            seen = []
+            while len(seen) < 3:
+                sk.wait_until(lambda: len(self.lines) > len(seen))
+                seen.append(self.lines[len(seen)])
+            return seen
+
+        @sk.signal
+        def add(self, line: str) -> None:
+            self.lines.append(line)
+
+    run = Log.handle().start()
+    run.signal(Log.add, "one").result()
+    with h.engine.store.database.engine.connect() as connection:
+        live = connection.connection.dbapi_connection
+    with closing(sqlite3.connect(":memory:")) as backup:
+        live.backup(backup)
+        run.signal(Log.add, "lost").result()
+        backup.backup(live)
+    h._cache = None
+    run.signal(Log.add, "kept").result()
+    h._cache = cache
+    run.signal(Log.add, "last")
+    assert run.result() == ["one", "kept", "last"]
+
+
+def test_a_repair_of_a_call_that_backs_off_reaches_the_kept_code(h, cache, replays):
+    flaky = sk.action(name="flaky", retry=sk.Retry(delay=60))(raising(ConnectionError()))
+
+    @sk.workflow
+    def patient() -> object:
+        replays.append(True)
+        return flaky()
+
+    run = patient.handle().start()
+    h.drain()
+    run.resolve("by hand")
+    assert (run.result(), len(replays)) == ("by hand", 1)
+
+
+def test_a_cancel_is_raised_in_the_kept_code_and_undoes_its_actions(h, shop, cache, replays):
+    @sk.workflow
+    def order() -> None:
+        replays.append(True)
+        shop.charge("a")
+        try:
+            sk.sleep(60)
+        finally:
+            shop.notify("closing")
+
+    run = order.handle().start()
+    h.drain()
+    run.cancel()
+    h.drain()
+    assert (status(run), len(replays)) == ("CANCELLED", 1)
+    assert shop.done == ["charge a", "closing", "refund pay-a"]
+    assert cache.count == 0
+
+
+def test_the_precision_of_decimals_stays_the_codes_own(h, cache, replays):
+    @sk.workflow
+    def divide() -> str:
+        replays.append(True)
+        decimal.getcontext().prec = 3
+        sk.sleep(1)
+        return str(decimal.Decimal(1) / 3)
+
+    run = divide.handle().start()
+    h.advance(1)
+    assert (run.result(), len(replays), decimal.getcontext().prec) == ("0.333", 1, 28)
