@@ -104,7 +104,7 @@ def test_a_run_that_is_parked_in_a_with_block_holds_nothing(h, cache):
         try:
             sk.sleep(1)
         except ValueError:
-            pass
+            sk.sleep(2)
 
     @sk.workflow
     def locking() -> None:

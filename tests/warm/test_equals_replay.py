@@ -10,11 +10,12 @@ from copy import deepcopy
 import pytest
 
 import skipper_celery as sk
+from skipper_engine.client import pausing
 from tests.support.asserting import assert_blocked, raising, status
 
 
 @pytest.fixture
-def desk(shop, replays):
+def desk(shop, replays, hurries):
     """It parks in every way there is. SEEN has what each order found, each time it was reached."""
 
     @sk.action
@@ -30,7 +31,7 @@ def desk(shop, replays):
     class Desk(sk.Workflow):
         orders: list[str] = sk.state_field(factory=list)
         notes: list[str] = sk.state_field(factory=list)
-        SEEN = defaultdict(list)
+        SEEN = defaultdict(list)  # noqa: RUF012
 
         def run(self) -> None:
             replays.append(True)
@@ -73,7 +74,7 @@ def desk(shop, replays):
         def note(self, text: str) -> None:
             self.notes.append(text)
 
-        @sk.signal(between_actions=True)
+        @sk.signal(between_actions=hurries)
         def hurry(self) -> None:
             self.notes.append("hurry")
 
@@ -84,8 +85,9 @@ def desk(shop, replays):
 ORDERS = ["call", "call", "sleep", "wait", "keep", "fan", "child", "stranger", "version"]
 
 
-@pytest.mark.parametrize("seed", range(15))
-def test_three_workers_and_a_cold_one_agree(h, shop, desk, replays, new_cache, seed):
+@pytest.mark.parametrize("hurries", [False, True])
+@pytest.mark.parametrize("seed", range(8))
+def test_three_workers_and_a_cold_one_agree(h, shop, desk, replays, new_cache, hurries, seed):
     rng, workers = random.Random(seed), [new_cache() for _ in range(3)]
     run = desk.handle("r").start()
     moves = [
@@ -100,8 +102,9 @@ def test_three_workers_and_a_cold_one_agree(h, shop, desk, replays, new_cache, s
         h._cache = rng.choice(workers)
         rng.choice(moves)()
         h.drain()
+    shop.during.clear()
     h.advance(1000)
-    assert len(replays) == 3
+    assert hurries or len(replays) == 3
     for h._cache in [*workers, None]:
         run.signal(desk.order, "call").result()
 
@@ -244,3 +247,30 @@ def test_the_precision_of_decimals_stays_the_codes_own(h, cache, replays):
     run = divide.handle().start()
     h.advance(1)
     assert (run.result(), len(replays), decimal.getcontext().prec) == ("0.333", 1, 28)
+
+
+@pytest.mark.parametrize("is_seen_by_another", [False, True])
+def test_a_signal_between_actions_reaches_a_call_that_has_not_begun(
+    h, shop, cache, is_seen_by_another
+):
+    class Mailing(sk.Workflow):
+        to: str = sk.state_field("old")
+
+        def run(self) -> str:
+            shop.step("first")
+            return shop.step(self.to)
+
+        @sk.signal(between_actions=True)
+        def redirect(self, to: str) -> None:
+            self.to = to
+
+    shop.during["first"] = lambda: pausing.pause(h.engine, "Mailing", None)
+    run = Mailing.handle().start()
+    h.drain()
+    run.signal(Mailing.redirect, "new")
+    if is_seen_by_another:
+        h._cache = None
+        h.drain()
+        h._cache = cache
+    pausing.resume(h.engine, "Mailing")
+    assert (run.result(), shop.done) == ("NEW", ["first", "new"])

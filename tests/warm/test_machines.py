@@ -102,7 +102,7 @@ def test_a_kept_machine_reads_no_old_segment(h, new_cache, tally):
     replays = len(tally.REPLAYS)
     run.send(Go())
     with statements(h.engine.store.database.engine) as seen:
-        execute(h.engine, run.id)
+        execute(h.engine, run.id, h._cache)
     assert not any("skipper_segments" in sql for sql, _ in seen)
     assert (len(tally.REPLAYS), len(tally.SEEN)) == (replays, 2)
 

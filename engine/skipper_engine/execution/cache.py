@@ -8,6 +8,8 @@ what other processes have recorded since is replayed on top. These runs replay f
 | Has a short history                       | That is quick, and exposes nondeterministic code     |
 | Has doubled its history since it last did | So does this, at a cost per turn that doesn't grow   |
 | Is parked inside a `with` block           | That may hold a lock, or some state of its thread    |
+| Takes signals between actions, and parked | A replay may apply one before the call that it has   |
+| before it recorded the call               | not made yet                                         |
 | Is traced, by a debugger or for coverage  | Those lose track of frames that outlive their caller |
 
 A greenlet belongs to one thread. So an entry has one history, and an execution for each thread that
@@ -73,13 +75,13 @@ class Entry:
         if not (history and is_fresh and loading.catch_up(turn.lease, history, self._segments)):
             self.clear()
         turn.load(self.history)
-        stack = self.stacks.get(_this_thread()) if self.stacks else None
-        if stack and stack.execution.program.definition is not turn.engine.workflow(
-            turn.run.workflow
-        ):
-            self.clear()
+        if not (self.stacks and (stack := self.stacks.get(_this_thread()))):
             return None
-        return stack.execution if stack else None
+        parked, definition = stack.execution, turn.engine.workflow(turn.run.workflow)
+        if parked.program.definition is definition and parked.branch.can_resume:
+            return parked
+        self.clear()
+        return None
 
     def keep(self, turn: Turn, execution: Execution) -> bool:
         """Whether the code, whose run has just parked, is to stay as it is."""

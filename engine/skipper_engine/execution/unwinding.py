@@ -28,6 +28,8 @@ def close_generators(error: BaseException | None) -> None:
     while error is not None and id(error) not in seen:
         seen.add(id(error))
         traceback.clear_frames(error.__traceback__)
+        for frame, _ in traceback.walk_tb(error.__traceback__):
+            len(frame.f_locals)  # before Python 3.13, this empties a copy that tools have made
         error = error.__context__
 
 

@@ -89,6 +89,15 @@ class Branch:
         # Past the end of history the fields are newer than the saved ones.
         self._is_live = False
         self._timeout_is_held = False
+        self._is_anchored = False
+
+    @property
+    def can_resume(self) -> bool:
+        """Whether a replay would be sure to come to the parked command in the same state.
+
+        If that has no record, history ends at the call before it, where signals may yet be applied.
+        """
+        return self._is_anchored or not self.has_interjections
 
     @property
     def replaying(self) -> bool:
@@ -108,6 +117,7 @@ class Branch:
 
     def rewind(self) -> None:
         """Go back to before the command that has parked, for it to be issued again."""
+        self._is_anchored = self.cursor.is_anchored
         self.cursor.rewind()
         self._is_live = self._timeout_is_held = False
 

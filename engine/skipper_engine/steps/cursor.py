@@ -86,6 +86,12 @@ class Cursor:
             if step and match.action == WAIT and is_skippable(step):
                 self.skippable_waits.appendleft(step)
 
+    @property
+    def is_anchored(self) -> bool:
+        """Whether history shows that the run has got as far as the present command."""
+        steps = (self._history.steps.get(m.key) for m in self.matches if m.action != WAIT)
+        return all(step and not step.optional for step in steps)
+
     def leave_behind(self, left_for: Callable[[], str]) -> None:
         self._left_for = left_for
 
