@@ -110,10 +110,10 @@ class DjangoFramework(Framework):
         with suppress(Exception):  # a cache that can't be set up fails the code that uses it
             caches.all()
 
-    def for_another_thread(self, fn: Callable[[], T]) -> Callable[[], T]:
+    def for_another_thread(self, fn: Callable[..., T]) -> Callable[..., T]:
         # Django's language and time zone belong to a thread, whatever context it is given.
         language, zone = translation.get_language(), timezone.get_current_timezone()
-        moved: Callable[[], T] = translation.override(language)(timezone.override(zone)(fn))
+        moved: Callable[..., T] = translation.override(language)(timezone.override(zone)(fn))
         return moved
 
     def run_coroutine(self, coroutine: Coroutine[Any, Any, Any], in_a_transaction: bool) -> Any:

@@ -1,7 +1,9 @@
 """The driver answers the commands of workflow code. It alone parks a run, or unwinds its code."""
 
 from collections.abc import Callable
+from contextvars import copy_context
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from skipper_engine.clock import FOREVER, SECOND
@@ -66,6 +68,7 @@ class Driver:
             else:
                 request = execution.resume()
             while request:
+                execution.variables.renew()
                 request = execution.resume(self._answer(execution, request))
             self._check_on(execution, is_handling=False)
             has_ended = True
@@ -84,7 +87,10 @@ class Driver:
                 self._hooks.code_stopped(execution, turn.run, branch.scope, turn.history, has_ended)
 
     def _answer(self, execution: Execution, request: Request) -> Any:
-        """Actions see the error that the code is handling, as if they ran on its stack."""
+        """Actions see the code's thread and the error that it handles, as if on its own stack."""
+        if in_its_thread := request.in_its_thread:
+            plain = partial(self._answer, execution, request._replace(in_its_thread=None))
+            return copy_context().run(in_its_thread, plain)
         if (error := request.handling) is None:
             return self._issue(execution, request.command, is_handling=False)
         trace, earlier = error.__traceback__, error.__context__
@@ -125,7 +131,6 @@ class Driver:
     def _check_on(self, execution: Execution, is_handling: bool) -> None:
         """Act on what the code has done since its last command."""
         program, replayed_for = execution.program, self.turn.lease.replayed_for
-        execution.variables.renew()
         if execution.stray_use:
             raise execution.stray_use
         if program.dropped:

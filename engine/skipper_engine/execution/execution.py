@@ -5,6 +5,7 @@ command, and gets the answer when the driver switches back: at once, or in a lat
 """
 
 import decimal
+import operator
 import sys
 import uuid
 from collections.abc import Callable
@@ -16,6 +17,7 @@ import greenlet
 
 from skipper_engine import context
 from skipper_engine.errors import DefinitionError
+from skipper_engine.event_loop import is_green
 from skipper_engine.execution import futures, unwinding
 from skipper_engine.execution.variables import Variables
 from skipper_engine.history.records import Began
@@ -36,6 +38,8 @@ class Request(NamedTuple):
     handling: BaseException | None
     # A library may have made a greenlet of its own under the workflow's code.
     asker: greenlet.greenlet
+    # Under gevent: calls a function with what the framework keeps for the asker's "thread".
+    in_its_thread: Callable[..., Any] | None
 
 
 @dataclass
@@ -71,7 +75,10 @@ class Execution(context.Context):
         self.error: BaseException | None = None
         # Why the run must block, if another thread has used this context.
         self.stray_use: Block | None = None
-        self._code, self._started_at = code, turn.start.at
+        self._started_at = turn.start.at
+        # Under gevent each greenlet counts as a thread, with its own language and time zone.
+        self._carry = turn.engine.environment.for_another_thread if is_green() else None
+        self._code = self._carry(code) if self._carry and turn.inline else code
         self._greenlet = greenlet.greenlet(self._run)
         self._greenlet.gr_context = self.variables.context
         # How often a call has raised Suspend since the code was told to stop, if it has been.
@@ -106,7 +113,8 @@ class Execution(context.Context):
             unwinding.stop(self._stops)
         if self.is_in_engine:
             raise DefinitionError("A validator or a converter can't make a durable call.")
-        request = Request(command, sys.exception(), greenlet.getcurrent())
+        carried = self._carry(operator.call) if self._carry else None
+        request = Request(command, sys.exception(), greenlet.getcurrent(), carried)
         try:
             with context.in_engine(self):
                 answer = self._driver.switch(request)

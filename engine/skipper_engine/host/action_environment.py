@@ -60,7 +60,7 @@ class ActionEnvironment:
     def before_turn(self) -> None:
         """Prepare the context that a turn then gets a copy of."""
 
-    def for_another_thread(self, fn: Callable[[], Any]) -> Callable[[], Any]:
+    def for_another_thread(self, fn: Callable[..., Any]) -> Callable[..., Any]:
         """The function, with what it would have seen of the calling thread's state."""
         return fn
 
