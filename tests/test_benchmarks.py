@@ -2,6 +2,7 @@
 
 import pytest
 
+from benchmarks.cases import timers
 from benchmarks.cases.measures import inline_ms
 from benchmarks.rig.checks import Unsound
 from benchmarks.rig.contenders import Skipper
@@ -18,3 +19,12 @@ def test_a_measurement_stands_only_if_each_action_ran_once():
         lab.ledger.mark(next_slot)
         with pytest.raises(Unsound, match="0 never ran and 1 ran more than once"):
             inline_ms(lab, skipper, runs=2)
+
+
+def test_a_loop_of_sleeps_stands_only_if_each_parked_the_run(monkeypatch):
+    monkeypatch.setattr(timers, "NAP", 0)
+    with Redis() as redis, Lab(None, redis, rounds=1, quick=True) as lab:
+        database = Database(f"sqlite:///{lab.folder}/runs.db")
+        skipper = lab.enter(Skipper, workers=1, database=database)
+        with pytest.raises(Unsound, match="Only 0 of 3 sleeps parked"):
+            timers.loop_cpu_ms(lab, skipper, naps=3, idle=0)

@@ -1,13 +1,16 @@
 """The work on Skipper."""
 
+import os
+import tracemalloc
 from datetime import datetime, timedelta
 from enum import Enum, auto
 from uuid import uuid4
 
+import sqlalchemy as sa
 from celery import Celery
 
 import skipper_celery as sk
-from benchmarks.apps.common import PROFILE, YEAR, act, total_of
+from benchmarks.apps.common import DATABASE_URL, PROFILE, YEAR, act, total_of
 
 app = Celery()
 app.config_from_object(PROFILE)
@@ -45,6 +48,37 @@ class Listener(sk.Workflow):
     @sk.signal
     def tell(self, slot: int) -> None:
         self.slot = slot
+
+
+@sk.action
+def work_somewhere(slot: int) -> tuple[int, int]:
+    return act(slot)["slot"], os.getpid()
+
+
+class Hoarder(Listener):
+    """A listener with a history that is long enough for the cache, and a large local variable."""
+
+    def run(self, signals: int, first: int, actions: int, rows: int) -> tuple[int, list[int]]:
+        total, pids = total_of(work, first, actions), []
+        table = table_of(rows)
+        for _ in range(signals):
+            sk.wait_until(lambda: self.slot is not None, timeout=YEAR)
+            slot, self.slot = self.slot, None
+            slot, pid = work_somewhere(slot)
+            total += slot
+            pids.append(pid)
+        return total + sum(row["cents"] for row in table), pids
+
+
+def table_of(rows):
+    return [{"sku": f"sku-{number:08}", "cents": 1000 + number} for number in range(rows)]
+
+
+@sk.workflow
+def napper(slot: int, naps: int, seconds: float) -> int:
+    for _ in range(naps):
+        sk.sleep(seconds)
+    return work(slot)["slot"]
 
 
 @sk.workflow
@@ -115,6 +149,42 @@ def are_parked(ids):
 def signal(id, slots):
     for slot in slots:
         Listener.handle(id).signal(Listener.tell, slot)
+
+
+def signal_in_bulk(id, slots):
+    """A hundred to a commit, which builds a long history sooner."""
+    with sa.create_engine(DATABASE_URL, poolclass=sa.NullPool).connect() as connection:
+        for at in range(0, len(slots), 100):
+            with connection.begin():
+                handle = Listener.handle(id).using(connection)
+                for slot in slots[at : at + 100]:
+                    handle.signal(Listener.tell, slot)
+
+
+def start_hoarder(first, actions, rows):
+    return Hoarder.handle().start(2, first, actions, rows).id
+
+
+def signal_hoarders(ids, slots):
+    for id, slot in zip(ids, slots, strict=True):
+        Hoarder.handle(id).signal(Hoarder.tell, slot)
+
+
+def measure_table(rows):
+    """The sum of a hoarder's table, and the bytes that it takes."""
+    tracemalloc.start()
+    table = table_of(rows)
+    size, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return sum(row["cents"] for row in table), size
+
+
+def start_napper(slot, naps, seconds):
+    return napper.handle().start(slot, naps, seconds).id
+
+
+def turns(id):
+    return skipper.engine.store.runs.get(id).epoch
 
 
 def start_sleeper(first, until):

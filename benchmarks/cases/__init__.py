@@ -1,6 +1,7 @@
 """A case is a function that takes a lab and yields results. Its docstring is its line of help."""
 
 from benchmarks.cases import (
+    cache,
     databases,
     footprint,
     inline,
@@ -19,9 +20,12 @@ CASES = {
     "bulk": throughput.bulk,
     "signal": latency.signal,
     "machine": latency.machine,
+    "warm-signal": latency.workflow,
+    "sleeps": timers.loop,
     "replay": replay.cold,
     "disk": footprint.disk,
     "parked": footprint.parked,
+    "full-cache": cache.overflowing,
     "million": million.crowded,
     "timers": timers.burst,
     "sqlite": databases.sqlite,

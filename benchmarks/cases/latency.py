@@ -10,6 +10,8 @@ from benchmarks.rig.rounds import Sample, Trial, alike, compare, interleave
 
 # The timed events lie around the one in question, and the untimed ones come just before them.
 UNTIMED, TIMED = 4, 11
+# A wake-up is slow if it takes this many times the median.
+SLOW = 5
 
 
 def signal(lab):
@@ -22,56 +24,100 @@ def signal(lab):
 
 def machine(lab):
     """A machine's 10,000th event and its 10th, on warm workers"""
-    events = lab.size(10_000, 100)
-    skipper = lab.enter(Skipper)
-    veteran = Coin(lab, skipper)
-    veteran.pile_up(events - 10)
+    yield _young_and_old(lab, Coin, lab.size(10_000, 100), "A machine's event to its action")
+
+
+def workflow(lab):
+    """A plain workflow's 20,000th signal and its 10th, on warm workers"""
+    yield _young_and_old(lab, Listener, lab.size(20_000, 100), "A workflow's signal to its action")
+
+
+def _young_and_old(lab, kind, age, title):
+    skipper, backlog = lab.enter(Skipper), age - 10
+    veteran = kind(lab, skipper, backlog + lab.rounds * (UNTIMED + TIMED))
+    veteran.pile_up(backlog)
     skipper.start_workers(2)  # Only now, or they would fight the sender for the row.
     veteran.wait_until_grown()
     trials = [
-        Trial("10th event", skipper, lambda *_: Coin(lab, skipper).event_ms()),
-        Trial(f"{events:,}th event", skipper, lambda *_: veteran.event_ms()),
+        Trial(f"10th {kind.noun}", skipper, lambda *_: kind(lab, skipper).wake_ms()),
+        Trial(f"{age:,}th {kind.noun}", skipper, lambda *_: veteran.wake_ms()),
     ]
     young, old = series = interleave(lab, trials, TIMED)
     target = Target(f"The {old.name} to the 10th", old.median / young.median, at_most=1.5)
-    note = "The costs include a read before each event, to see that the machine has parked."
-    yield Result("A machine's event to its action", "ms", series, [target], note)
+    slow = sum(ms > SLOW * old.median for ms in veteran.times)
+    note = (
+        f"Of the long run's {len(veteran.times)} wake-ups, untimed ones included, {slow} took over "
+        f"{SLOW} times the median, and the slowest {max(veteran.times):,.0f} ms. A process replays "
+        "a run that it doesn't have in its cache. "
+        f"The costs include a read before each {kind.noun}, to see that the run has parked."
+    )
+    return Result(title, "ms", series, [target], note)
 
 
-class Coin:
-    """A machine that each event turns over, with an action."""
+class Recipient:
+    """A run that answers each of `total` messages with an action."""
 
-    def __init__(self, lab, contender):
+    # What it is sent, and the client's functions for sending one and for sending thousands.
+    noun = send = send_many = None
+
+    def __init__(self, lab, contender, total=UNTIMED + TIMED):
+        self.times = []
         self._lab = lab
         self._contender = contender
-        self._id = contender.client.start_coin()
+        self._total = total
+        self._id = self._start()
         self._batches = []
 
-    def pile_up(self, events):
-        self._contender.client.flip(self._id, self._reserve(events))
+    def pile_up(self, count):
+        self._contender.client.timed(self.send_many, self._id, self._reserve(count))
 
     def wait_until_grown(self):
         self._lab.ledger.wait_for(self._batches[-1])
         wait_until_parked(self._contender, [self._id])
 
-    def event_ms(self):
+    def wake_ms(self):
         for slot in self._reserve(UNTIMED):
-            self._flip(slot)
+            self._wake(slot)
         with self._lab.metered(self._contender) as usage:
-            times = [self._flip(slot) for slot in self._reserve(TIMED)]
-        self._require_done()
-        return Sample(statistics.median(times), usage)
-
-    def _flip(self, slot):
-        wait_until_parked(self._contender, [self._id])  # So that each event has to wake it.
-        return ms_to_action(self._lab, self._contender, "flip", self._id, slot)
-
-    def _reserve(self, events):
-        self._batches.append(self._lab.ledger.reserve(events))
-        return self._batches[-1]
-
-    def _require_done(self):
+            for slot in self._reserve(TIMED):
+                self._wake(slot)
         for slots in self._batches:
             self._lab.ledger.require_once(slots)
-        side = "TAILS" if sum(map(len, self._batches)) % 2 else "HEADS"
+        self._require_right([slot for slots in self._batches for slot in slots])
+        return Sample(statistics.median(self.times[-TIMED:]), usage)
+
+    def _wake(self, slot):
+        wait_until_parked(self._contender, [self._id])  # So that each message has to wake it.
+        self.times.append(ms_to_action(self._lab, self._contender, self.send, self._id, slot))
+
+    def _reserve(self, count):
+        self._batches.append(self._lab.ledger.reserve(count))
+        return self._batches[-1]
+
+
+class Coin(Recipient):
+    """A machine that each event turns over."""
+
+    noun, send, send_many = "event", "flip", "flip"
+
+    def _start(self):
+        return self._contender.client.start_coin()
+
+    def _require_right(self, slots):
+        side = "TAILS" if len(slots) % 2 else "HEADS"
         require(self._contender.client.side(self._id) == side, "The machine is in the wrong state.")
+
+
+class Listener(Recipient):
+    """A workflow that adds up its signals, and returns the sum after the last."""
+
+    noun, send, send_many = "signal", "signal", "signal_in_bulk"
+
+    def _start(self):
+        [id] = self._contender.client.start_listeners(1, self._total)
+        return id
+
+    def _require_right(self, slots):
+        if len(slots) == self._total:
+            found = self._contender.client.results([self._id])
+            require(found == [sum(slots)], "The workflow stored a wrong result.")

@@ -1,18 +1,20 @@
-"""A burst of timers on two worker processes, which also have ordinary tasks to do."""
+"""Timers on two worker processes: many runs' at once, and one run's one after another."""
 
 import time
 from datetime import UTC, datetime, timedelta
 
-from benchmarks.cases.measures import runs_a_second, wait_until_parked
+from benchmarks.cases.measures import require_done, runs_a_second, wait_until_parked
 from benchmarks.report.results import Result, Series, Target
 from benchmarks.rig.checks import require
 from benchmarks.rig.cloning import clone_runs, count_runs
 from benchmarks.rig.contenders import Skipper
-from benchmarks.rig.meters import resident_mib
+from benchmarks.rig.meters import cpu_seconds, resident_mib
 from tests.support import eventually
 
 TASK_INTERVAL = 0.25
 PATIENCE = 600
+# A sleep that is over before its run can park needs no wake-up, so these are not shorter.
+NAP = 0.005
 
 
 def burst(lab):
@@ -44,6 +46,45 @@ def burst(lab):
         f"{calm:.0f} MiB before, and {peak:.0f} at its peak. The range is over all timers or tasks."
     )
     yield Result(f"{timers:,} timers due at once", "seconds late", series, targets, note)
+
+
+def loop(lab):
+    """Worker CPU for a loop of 2,000 short sleeps, and of 200"""
+    naps = lab.size(200, 20)
+    skipper = lab.enter(Skipper, workers=2)
+    loop_cpu_ms(lab, skipper, naps, idle=0)  # It warms both processes up.
+    idle = _idle_cpu(skipper, lab.size(4, 0.5))
+    # The long loop is slow, and an average in itself. So it runs once, amid the short one's rounds.
+    sizes = [naps] * lab.rounds
+    sizes.insert(lab.rounds // 2, 10 * naps)
+    short, long = series = [Series(f"{size:,} sleeps", []) for size in (naps, 10 * naps)]
+    for size in sizes:
+        (short if size == naps else long).values.append(loop_cpu_ms(lab, skipper, size, idle))
+    target = Target("The CPU of 10 times the sleeps", long.median / short.median, at_most=12)
+    note = (
+        f"Each sleep of {1000 * NAP:g} ms parked its run. What the worker uses when it is idle, "
+        f"{1000 * idle:.1f} ms a second, is taken off."
+    )
+    yield Result("A loop of sleeps", "ms of worker CPU", series, [target], note)
+
+
+def loop_cpu_ms(lab, contender, naps, idle):
+    """The workers' CPU, less `idle` seconds a second, which would pull any ratio towards 10."""
+    slots, before = lab.ledger.reserve(1), cpu_seconds(contender.workers)
+    call = contender.client.timed("start_napper", slots[0], naps, NAP)
+    lab.ledger.wait_for(slots, patience=PATIENCE)
+    used, seconds = cpu_seconds(contender.workers) - before, time.monotonic() - call.began
+    require_done(lab, contender, [call.value], slots)
+    require(seconds > naps * NAP, "A sleep ended early.")
+    parks = contender.client.turns(call.value) - 1
+    require(parks >= naps, f"Only {parks:,} of {naps:,} sleeps parked the run.")
+    return 1000 * (used - idle * seconds)
+
+
+def _idle_cpu(contender, seconds):
+    before = cpu_seconds(contender.workers)
+    time.sleep(seconds)
+    return (cpu_seconds(contender.workers) - before) / seconds
 
 
 def _set_timers(contender, slots, notice):

@@ -39,6 +39,12 @@ def count_runs(contender, workflows):
         return dict(connection.execute(sa.text(query), {"names": workflows}).all())
 
 
+def ids_of(contender, workflow):
+    with contender.connect() as connection:
+        query = sa.text("SELECT id FROM skipper_runs WHERE workflow = :name ORDER BY id")
+        return connection.execute(query, {"name": workflow}).scalars().all()
+
+
 def _copies_of(table, chosen, copies, step):
     columns = [column for column in table.c if not column.computed and not column.identity]
     numbers = sa.func.generate_series(1, copies).table_valued("n").render_derived()

@@ -41,14 +41,14 @@ class Ledger:
     def has_all(self, slots):
         return self._counts.find(b"\0", slots.start, slots.stop) < 0
 
-    def wait_for(self, slots):
+    def wait_for(self, slots, patience=PATIENCE):
         """Waits for as long as there is progress."""
         missing, since = len(slots), time.monotonic()
         while not self.has_all(slots):
             time.sleep(0.002)
-            if time.monotonic() - since > PATIENCE:
+            if time.monotonic() - since > patience:
                 left = self._counts[slots.start : slots.stop].count(0)
-                require(left < missing, f"None of {left} actions ran in {PATIENCE} s.")
+                require(left < missing, f"None of {left} actions ran in {patience} s.")
                 missing, since = left, time.monotonic()
 
     def require_once(self, slots):

@@ -37,14 +37,22 @@ def resident_mib(processes):
     return _total(processes, lambda process: process.memory_info().rss) / 2**20
 
 
+def resident_mib_by_pid(processes):
+    return {process.pid: process.memory_info().rss / 2**20 for process in _families(processes)}
+
+
 def threads(processes):
     return _total(processes, psutil.Process.num_threads)
 
 
 def _total(processes, read):
     total = 0
-    for leader in (psutil.Process(process.pid) for process in processes):
-        for process in (leader, *leader.children(recursive=True)):
-            with suppress(psutil.NoSuchProcess):
-                total += read(process)
+    for process in _families(processes):
+        with suppress(psutil.NoSuchProcess):
+            total += read(process)
     return total
+
+
+def _families(processes):
+    for leader in (psutil.Process(process.pid) for process in processes):
+        yield from (leader, *leader.children(recursive=True))
