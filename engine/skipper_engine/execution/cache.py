@@ -38,6 +38,8 @@ from skipper_engine.turn.turn import Turn
 
 # A record with its step, its key and their places in the indexes, apart from its values.
 _RECORD_BYTES = 700
+# The stated bound is 64 MiB. Allocators round sizes up and keep freed pages, which adds a quarter.
+_ROOM = 48 * MIB
 # The first thread of control in a real thread, which all its other greenlets descend from.
 Thread: TypeAlias = greenlet.greenlet
 # An execution that is of no more use, the thread that has to unwind it, and its weight.
@@ -111,7 +113,7 @@ class Cache:
     """The parked executions of one process. The least recently woken make room."""
 
     def __init__(
-        self, shortest: int = 100, most: int = 1000, room: int = 64 * MIB, regrowth: int = 2
+        self, shortest: int = 100, most: int = 1000, room: int = _ROOM, regrowth: int = 2
     ) -> None:
         """A history of fewer than `shortest` records replays in a millisecond or two."""
         self._new_entry = partial(Entry, shortest, regrowth)
