@@ -40,7 +40,7 @@ def listening() -> list[str]:
     return [translation.get_language(), look()]
 
 with Harness("sqlite://") as h:
-    h._cache = Cache(shortest=1, regrowth=100)
+    h._cache = Cache(shortest=1, replays_at_growth=100)
     run = speaking.handle().start()
     h.advance(1)
     print(*run.result(), translation.get_language(), sep=", ")

@@ -167,7 +167,7 @@ def test_the_engine_agrees_with_the_model(h, machine, monkeypatch, seed):
         maybe_die()
 
     # Half of the seeds have two workers that keep parked machines, and one that doesn't.
-    workers = [None, *(Cache(shortest=1, regrowth=1000) for _ in range(seed % 2 * 2))]
+    workers = [None, *(Cache(shortest=1, replays_at_growth=1000) for _ in range(seed % 2 * 2))]
 
     def work():
         while True:

@@ -218,7 +218,7 @@ def endless(request, h, machine):
 
 @pytest.mark.parametrize("cached", [False, True])
 def test_a_loop_shares_its_worker_and_can_be_cancelled(h, endless, cached):
-    h._cache = Cache(shortest=1, regrowth=1000) if cached else None
+    h._cache = Cache(shortest=1, replays_at_growth=1000) if cached else None
     for turn in (1, 2):
         assert execute(h.engine, endless.id)
         assert status(endless) == sk.Status.RUNNING

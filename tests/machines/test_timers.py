@@ -16,7 +16,7 @@ HOUR = timedelta(hours=1)
 
 @pytest.fixture(autouse=True, params=["replayed", "cached"])
 def worker(request, h):
-    h._cache = Cache(shortest=1, regrowth=1000) if request.param == "cached" else None
+    h._cache = Cache(shortest=1, replays_at_growth=1000) if request.param == "cached" else None
 
 
 def outage(h, length):

@@ -21,9 +21,9 @@ def some_cache(random):
     return random.choice(
         [
             None,
-            Cache(shortest=1, most=1, regrowth=1000),
+            Cache(shortest=1, most=1, replays_at_growth=1000),
             Cache(shortest=3),
-            *[Cache(shortest=1, regrowth=1000)] * 3,
+            *[Cache(shortest=1, replays_at_growth=1000)] * 3,
         ]
     )
 

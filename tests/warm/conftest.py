@@ -9,7 +9,7 @@ def new_cache():
     made = []
 
     def new(**limits):
-        made.append(Cache(**{"shortest": 1, "regrowth": 10**6} | limits))
+        made.append(Cache(**{"shortest": 1, "replays_at_growth": 10**6} | limits))
         return made[-1]
 
     yield new

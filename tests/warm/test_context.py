@@ -45,7 +45,9 @@ def tick(h, **variables):
     copy_context().run(task)
 
 
-@pytest.mark.parametrize(("own", "others"), [("acme-corp", "other"), (1, 2), (True, False)])
+@pytest.mark.parametrize(
+    ("own", "others"), [("acme-corp", "other"), (7000, 2), (1, 2), (True, False)]
+)
 def test_it_keeps_its_own_and_sees_each_turns(h, cache, look, replays, own, others):
     @sk.workflow
     def looking() -> list:
@@ -63,7 +65,40 @@ def test_it_keeps_its_own_and_sees_each_turns(h, cache, look, replays, own, othe
         [None, [own, None]],
         ["last", [own, "last"]],
     ]
-    assert len(replays) == 1
+    assert len(replays) == (1 if own in ("acme-corp", 7000) else 2)
+
+
+class Session:
+    def __init__(self, number):
+        self.number = number
+
+
+@pytest.mark.parametrize("make", [int, lambda n: n + 1000, Session])
+def test_no_action_gets_an_earlier_tasks_value(h, cache, make):
+    seen, given = [], [make(number) for number in range(3)]
+    note = sk.action(name="note")(lambda: seen.append(request.get()))
+
+    @sk.workflow
+    def noting() -> None:
+        while True:
+            note()
+            sk.sleep(1)
+
+    noting.handle(countdown=1).start()
+    for value in given:
+        tick(h, request=value)
+    assert seen == given
+
+
+def test_an_action_sees_a_context_that_the_code_has_entered(h, cache, look):
+    def as_a_tenant():
+        tenant.set("acme")
+        sk.sleep(1)
+        return look()
+
+    run = sk.workflow(name="entering")(lambda: copy_context().run(as_a_tenant)).handle().start()
+    tick(h, request="first")
+    assert run.result() == ["acme", "first"]
 
 
 def test_a_variable_that_it_resets_has_this_turns_value(h, cache, look, replays):

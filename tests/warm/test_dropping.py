@@ -2,10 +2,12 @@
 
 import gc
 import logging
+import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from types import ModuleType
 
 import pytest
 
@@ -98,7 +100,7 @@ def test_weighing_keeps_no_variable_alive(h, cache):
 
 
 def test_a_run_that_is_parked_in_a_with_block_holds_nothing(h, cache):
-    lock = threading.Lock()
+    locks = {"one": threading.Lock()}
 
     def nap():
         try:
@@ -108,7 +110,7 @@ def test_a_run_that_is_parked_in_a_with_block_holds_nothing(h, cache):
 
     @sk.workflow
     def locking() -> None:
-        with lock:
+        with locks["one"]:
             nap()
         with suppress(KeyError):
             pass
@@ -116,9 +118,103 @@ def test_a_run_that_is_parked_in_a_with_block_holds_nothing(h, cache):
 
     locking.handle().start()
     h.drain()
-    assert (cache.count, lock.locked()) == (0, False)
+    assert (cache.count, locks["one"].locked()) == (0, False)
     h.advance(1)
     assert cache.count == 1
+
+
+@pytest.fixture
+def library(monkeypatch):
+    """It keeps a tenant for each thread, as many do, and is not the app's own code."""
+    module = ModuleType("tenants")
+    monkeypatch.setitem(sys.modules, "tenants", module)
+    exec("from threading import local\nhere = local()\ndef use(t): here.tenant = t", vars(module))
+    return module
+
+
+@pytest.mark.parametrize("way", ["own", "module", "function"])
+def test_runs_that_set_a_thread_local_never_see_each_others(h, cache, library, way):
+    here, use, seen = library.here, library.use, []
+    look = sk.action(name="look")(lambda: seen.append(here.tenant))
+
+    def own(tenant):
+        here.tenant = tenant
+
+    enter = {"own": own, "module": lambda t: library.use(t), "function": use}[way]
+
+    @sk.workflow
+    def billing(tenant: str) -> None:
+        enter(tenant)
+        sk.sleep(1)
+        look()
+
+    for tenant in "ab":
+        billing.handle().start(tenant)
+        h.advance(0.1)
+    h.advance(1)
+    assert seen == ["a", "b"]
+
+
+@pytest.mark.parametrize("way", ["finally", "generator"])
+def test_a_parked_run_holds_no_lock(h, cache, way):
+    lock = threading.Lock()
+    hidden = [lock]
+
+    def in_a_finally():
+        lock.acquire()
+        try:
+            sk.sleep(1)
+        finally:
+            lock.release()
+
+    def items():
+        with hidden[0]:
+            yield 1
+
+    def in_a_generator():
+        for _ in items():
+            sk.sleep(1)
+
+    hold = in_a_finally if way == "finally" else in_a_generator
+    sk.workflow(name="holder")(lambda: hold()).handle().start()
+    h.drain()
+    assert not lock.locked()
+
+
+def test_an_interrupt_while_a_run_is_weighed_drops_it(h, cache):
+    left = []
+
+    class Interrupting:
+        def __sizeof__(self):
+            raise KeyboardInterrupt
+
+    @sk.workflow
+    def holder() -> None:
+        held = Interrupting()
+        try:
+            sk.sleep(1)
+        finally:
+            left.append(type(held))
+
+    holder.handle().start()
+    with pytest.raises(KeyboardInterrupt):
+        h.drain()
+    assert (cache.count, left) == (0, [Interrupting])
+
+
+TABLE = [bytes(4 * MIB)]
+
+
+def test_what_its_module_holds_anyway_does_not_count(h, cache):
+    @sk.workflow
+    def reader() -> int:
+        table = TABLE
+        sk.sleep(1)
+        return len(table)
+
+    reader.handle().start()
+    h.drain()
+    assert 0 < cache.weight < MIB
 
 
 @pytest.fixture
@@ -163,6 +259,8 @@ def test_a_run_that_is_too_large_stays_only_while_it_is_alone(h, hoarder, new_ca
     assert alive(hoarder) == ["large"]
     hoarder.handle("small").start(0)
     h.drain()
+    hoarder.handle("another large one").start(2)
+    h.drain()
     assert alive(hoarder) == ["small"]
 
 
@@ -194,7 +292,10 @@ def test_threads_share_a_runs_history_and_each_unwinds_its_own_code(
         assert (replays, cache.count) == (["a", "a"], 2)
         hoarder.handle("b").start(0)
         wake(one, "b")
-        assert (cache.count, alive(hoarder)) == (2, ["a", "b"])  # the other thread has yet to act
+        assert alive(hoarder) == ["a", "b"]  # the other thread has yet to unwind its "a"
+        hoarder.handle("c").start(0)
+        wake(one, "c")
+        assert alive(hoarder) == ["a", "b"]  # and until then there is no room
         wake(other, "b")
         assert (cache.count, alive(hoarder)) == (2, ["b"])
         for thread in (one, other):

@@ -10,7 +10,9 @@ from copy import deepcopy
 import pytest
 
 import skipper_celery as sk
+from skipper_engine import context
 from skipper_engine.client import pausing
+from skipper_engine.execution.executor import execute
 from tests.support.asserting import assert_blocked, raising, status
 
 
@@ -133,7 +135,7 @@ def ticker(shop, replays):
 def test_a_short_run_always_replays_and_a_long_one_whenever_it_has_doubled(
     h, ticker, replays, new_cache
 ):
-    h._cache = new_cache(shortest=20, regrowth=2)
+    h._cache = new_cache(shortest=20, replays_at_growth=2)
     run = ticker.handle().start(100)
     h.advance(9)
     assert len(replays) == 10
@@ -151,7 +153,7 @@ def test_code_that_is_not_deterministic_is_found_without_a_restart(h, shop, new_
         while True:
             sk.sleep(1)
 
-    h._cache = new_cache(regrowth=2)
+    h._cache = new_cache(replays_at_growth=2)
     run = fickle.handle().start()
     h.advance(5)
     assert_blocked(run, "is given another value")
@@ -203,18 +205,54 @@ def test_a_database_that_was_restored_and_went_another_way_wins(h, cache):
     assert run.result() == ["one", "kept", "last"]
 
 
-def test_a_repair_of_a_call_that_backs_off_reaches_the_kept_code(h, cache, replays):
-    flaky = sk.action(name="flaky", retry=sk.Retry(delay=60))(raising(ConnectionError()))
+@pytest.mark.parametrize("repair", ["retry", "resolve"])
+def test_a_repair_that_a_worker_has_slept_through_counts(h, new_cache, repair):
+    paid, is_broken = [], [True]
 
-    @sk.workflow
-    def patient() -> object:
-        replays.append(True)
-        return flaky()
+    @sk.action
+    def quote() -> int:
+        return {}["typo"] if is_broken else 1
 
-    run = patient.handle().start()
+    @sk.action
+    def pay(amount: int) -> None:
+        paid.append(amount)
+
+    class Payout(sk.Workflow):
+        amount: int | None = sk.state_field(None)
+
+        def run(self) -> None:
+            quoted = quote.delay()
+            sk.wait_until(lambda: self.amount is not None)
+            quoted.result()
+            pay(self.amount)
+
+        @sk.signal
+        def approve(self, amount: int) -> None:
+            self.amount = amount
+
+    run, sleeper = Payout.handle().start(), new_cache()
+    assert execute(h.engine, run.id, sleeper)
+    run.signal(Payout.approve, 5)
     h.drain()
-    run.resolve("by hand")
-    assert (run.result(), len(replays)) == ("by hand", 1)
+    assert status(run) == "BLOCKED"
+    is_broken.clear()
+    run.retry() if repair == "retry" else run.resolve(1)
+    h._cache = sleeper
+    h.drain()
+    assert (status(run), paid) == ("COMPLETED", [5])
+
+
+def test_the_codes_own_copy_of_its_variables_is_left_alone(h, cache):
+    @sk.workflow
+    def greet(name: str) -> str:
+        given = locals()
+        sk.sleep(1)
+        return given["name"]
+
+    context.set_watcher(None)  # as on a worker: a profiler would fill the copy again
+    run = greet.handle().start("ann")
+    h.advance(1)
+    assert run.result() == "ann"
 
 
 def test_a_cancel_is_raised_in_the_kept_code_and_undoes_its_actions(h, shop, cache, replays):

@@ -26,6 +26,9 @@ _WRAPPED = {
     **dict.fromkeys(("partial", "cached_property"), "func"),
     "property": "fget",
 }
+# By name, as gevent and Django have their own: thread-locals, and what a thread may hold.
+_THREAD_LOCALS = {"_local", "local", "ConnectionProxy", "ConnectionHandler"}
+_OF_A_THREAD = _THREAD_LOCALS | {"lock", "LockType", "RLock", "_RLock", "Semaphore", "Condition"}
 _SITE_BYTES = 3
 _DEEPEST = 10
 
@@ -44,6 +47,8 @@ class Outline:
         """`source` is the workflow's function or class."""
         walk = _Walk(source)
         self.digest = int.from_bytes(_digest(walk.parts, 4))
+        # Whether it may hold what belongs to a thread, and so must not stay parked in one.
+        self.uses_its_thread = walk.uses_its_thread
         waiting = _names_that_wait(walk.codes)
         self._codes = walk.codes  # kept, so that their ids stay theirs
         self._sites = {id(code): list(_sites_in(code, waiting)) for code in walk.codes}
@@ -78,6 +83,8 @@ class _Walk:
     def __init__(self, source: Any) -> None:
         self.parts: list[object] = []
         self.codes: list[CodeType] = []
+        self.uses_its_thread = False
+        self._context_managers: set[int] = set()
         self._seen: set[tuple[int, int]] = set()
         bases = source.__mro__ if isinstance(source, type) else ()
         self._pending: list[tuple[Any, list[str]]] = []
@@ -90,6 +97,7 @@ class _Walk:
         kind = type(value)
         if issubclass(kind, (*_CONSTANTS, tuple, frozenset)) or name.isupper():
             self.parts.append([name, _plain(value)])
+        self.uses_its_thread |= _is_one_of(_OF_A_THREAD, kind)
         key = (id(value), 0 if kind is FunctionType else id(names))
         if key not in self._seen and not hasattr(kind, "__skipper_action__"):
             self._seen.add(key)
@@ -103,6 +111,8 @@ class _Walk:
             self._add("", getattr(value, inner, None), names)
         elif kind is ModuleType and app_code.owns_module(value.__name__):
             self._add_named(vars(value), names)
+        elif kind is ModuleType:
+            self.uses_its_thread |= any(_sets_a_thread_local(vars(value).get(n)) for n in names)
         else:
             for base in (value if issubclass(kind, type) else kind).__mro__:
                 if app_code.owns_module(base.__module__):
@@ -112,7 +122,13 @@ class _Walk:
         names = ["__init__"]
         if wrapped := vars(fn).get("__wrapped__"):
             self._add("", wrapped, names)
-        if app_code.owns_module(fn.__globals__.get("__name__")):
+        if not app_code.owns_module(fn.__globals__.get("__name__")):
+            self.uses_its_thread |= _sets_a_thread_local(fn)
+            if fn.__globals__.get("__name__") == "contextlib":
+                self._context_managers.add(id(wrapped))
+        else:
+            if id(fn) not in self._context_managers:  # those show as a `with` on the stack
+                self.uses_its_thread |= any(map(_yields_in_a_with, _with_nested(fn.__code__)))
             codes = list(_with_nested(fn.__code__))
             self.codes += codes
             self.parts.append(_plain((fn.__code__, fn.__defaults__, fn.__kwdefaults__)))
@@ -123,6 +139,23 @@ class _Walk:
         for name in names:
             if name in holder and (name == "__init__" or not name.startswith("__")):
                 self._add(name, holder[name], names)
+
+
+def _is_one_of(names: set[str], kind: type) -> bool:
+    return any(b.__name__ in names and not app_code.owns_module(b.__module__) for b in kind.__mro__)
+
+
+def _sets_a_thread_local(fn: Any) -> bool:
+    """Whether it is a library's function that names one, as `set_current_tenant` would."""
+    if type(fn) is not FunctionType or str(fn.__module__).startswith(app_code.OURS):
+        return False
+    named = (fn.__globals__.get(name) for name in fn.__code__.co_names)
+    return any(_is_one_of(_THREAD_LOCALS, type(value)) for value in named)
+
+
+def _yields_in_a_with(code: CodeType) -> bool:
+    """A suspended generator is on no stack, so only its code can show what it may hold open."""
+    return {"YIELD_VALUE", "WITH_EXCEPT_START"} <= {i.opname for i in dis.get_instructions(code)}
 
 
 def _closure_of(fn: FunctionType) -> dict[str, Any]:

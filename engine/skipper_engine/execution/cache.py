@@ -7,13 +7,13 @@ what other processes have recorded since is replayed on top. These runs replay f
 | ----------------------------------------- | ---------------------------------------------------- |
 | Has a short history                       | That is quick, and exposes nondeterministic code     |
 | Has doubled its history since it last did | So does this, at a cost per turn that doesn't grow   |
-| Is parked inside a `with` block           | That may hold a lock, or some state of its thread    |
-| Takes signals between actions, and parked | A replay may apply one before the call that it has   |
-| before it recorded the call               | not made yet                                         |
 | Is traced, by a debugger or for coverage  | Those lose track of frames that outlive their caller |
+| May hold a lock, or its thread's state    | See `Execution.can_stay_parked`                      |
+| Might now take another way on replay      | See `Branch.can_resume`, `Variables.fit_the_caller`  |
+| Has been repaired                         | An answer that its code was given may have changed   |
 
 A greenlet belongs to one thread. So an entry has one history, and an execution for each thread that
-has woken the run. One that is evicted is unwound by its own thread, and counts until then.
+has woken the run. One that is evicted is unwound by its own thread, and takes room until then.
 """
 
 import sys
@@ -21,13 +21,14 @@ import threading
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeAlias
 
 import greenlet
 
 from skipper_engine import forks
-from skipper_engine.execution import stacks
+from skipper_engine.execution import frames
 from skipper_engine.execution.execution import Execution
 from skipper_engine.history.log import History
 from skipper_engine.limits import MIB
@@ -38,25 +39,47 @@ from skipper_engine.turn.turn import Turn
 
 # A record with its step, its key and their places in the indexes, apart from its values.
 _RECORD_BYTES = 700
+_GREENLET_BYTES = 32 * 1024
+# Weighing is spread out, so that it looks at about this many objects for each turn or record.
+_OBJECTS_A_TURN = 200
 # The stated bound is 64 MiB. Allocators round sizes up and keep freed pages, which adds a quarter.
 _ROOM = 48 * MIB
-# The first thread of control in a real thread, which all its other greenlets descend from.
+# A thread is known by its first greenlet, which all its others descend from.
 Thread: TypeAlias = greenlet.greenlet
-# An execution that is of no more use, the thread that has to unwind it, and its weight.
-Evicted = tuple[Thread, Execution, int]
 
 
-class Entry:
+@dataclass(eq=False)
+class Kept:
+    """A parked execution, the thread that it belongs to, and about how many bytes it holds."""
+
+    execution: Execution
+    thread: Thread
+    weight: int = 0
+    turns_until_weighing: int = 0
+
+    def weigh(self) -> None:
+        self.turns_until_weighing -= 1
+        if self.turns_until_weighing < 0:
+            code, program = self.execution, self.execution.program
+            held = [program.instance, program.errors.all, *code.variables.context.values()]
+            most = _OBJECTS_A_TURN * max(len(code.branch.history.records), 100)
+            size, objects = frames.weigh(code.waiting_frame(), held, most)
+            self.weight = _GREENLET_BYTES + size
+            self.turns_until_weighing = objects // _OBJECTS_A_TURN
+
+
+class CacheEntry:
     """What the cache has of one run. A turn has it alone, and it is dropped unless that parks."""
 
-    def __init__(self, shortest: int | None = None, regrowth: int = 2) -> None:
+    def __init__(self, shortest: int | None = None, replays_at_growth: int = 2) -> None:
         """With no `shortest` history to keep, it is in no cache and keeps nothing."""
         self.history: History | None = None
-        self.stacks: dict[Thread, stacks.Stack] = {}
-        self.evicted: list[Evicted] = []
-        self.is_kept = False
-        self._shortest, self._regrowth = shortest, regrowth
-        self._segments = self._first_length = 0
+        self.kept: dict[Thread, Kept] = {}
+        # The executions that are of no more use, for the cache to unwind.
+        self.evicted: list[Kept] = []
+        self.has_parked = False
+        self._shortest, self._replays_at_growth = shortest, replays_at_growth
+        self._segments = self._replays_at = 0
         # How much the process has grown in its turns. That shows what the frames may hide.
         self._growth = 0
         self._memory: int | None = None
@@ -65,80 +88,88 @@ class Entry:
     def weight(self) -> int:
         history = self.history
         records = _RECORD_BYTES * len(history.records) + 2 * history.size if history else 0
-        return max(records + sum(stack.weight for stack in self.stacks.values()), self._growth)
+        return max(records + sum(each.weight for each in self.kept.values()), self._growth)
 
     def load(self, turn: Turn) -> Execution | None:
         """Give the turn its history. If this thread has the run's code parked, give that too."""
-        history = self.history
-        self._memory = stacks.process_memory() if turn.run.segments and self._shortest else None
-        is_fresh = (
-            history is not None and len(history.records) < self._regrowth * self._first_length
-        )
-        if not (history and is_fresh and loading.catch_up(turn.lease, history, self._segments)):
+        self._memory = frames.process_memory() if turn.run.segments and self._shortest else None
+        if (history := self.history) and not (
+            len(history.records) < self._replays_at
+            and loading.catch_up(turn.lease, history, self._segments)
+        ):
             self.clear()
         turn.load(self.history)
-        if not (self.stacks and (stack := self.stacks.get(_this_thread()))):
+        if not (self.kept and (own := self.kept.get(_this_thread()))):
             return None
-        parked, definition = stack.execution, turn.engine.workflow(turn.run.workflow)
-        if parked.program.definition is definition and parked.branch.can_resume:
+        parked, definition = own.execution, turn.engine.workflow(turn.run.workflow)
+        is_same_code = parked.program.definition is definition
+        if is_same_code and parked.branch.can_resume and parked.variables.fit_the_caller():
             return parked
         self.clear()
         return None
 
     def keep(self, turn: Turn, execution: Execution) -> bool:
         """Whether the code, whose run has just parked, is to stay as it is."""
-        length, frame = len(turn.history.records), execution.waiting_frame()
+        length = len(turn.history.records)
         if not self._shortest or length < self._shortest:
             return False
-        if sys.gettrace() or stacks.is_in_a_with_block(frame):
+        if sys.gettrace() or not execution.can_stay_parked:
             return False
         if self.history is not turn.history:
-            self.history, self._first_length = turn.history, length
-        self._segments, self.is_kept = turn.run.segments, True
-        self.stacks.setdefault(_this_thread(), stacks.Stack(execution))
+            self.history, self._replays_at = turn.history, length * self._replays_at_growth
+        self._segments, self.has_parked = turn.run.segments, True
+        self.kept.setdefault(thread := _this_thread(), Kept(execution, thread))
         return True
 
-    def weigh(self, most: int) -> None:
-        self.stacks[_this_thread()].weigh(most)
+    def weigh(self) -> None:
+        self.kept[_this_thread()].weigh()
         if self._memory is not None:
-            self._growth = max(0, self._growth + stacks.process_memory() - self._memory)
+            self._growth = max(0, self._growth + frames.process_memory() - self._memory)
 
     def clear(self) -> None:
-        share = self.weight // max(len(self.stacks), 1)
-        self.evicted += [(thread, stack.execution, share) for thread, stack in self.stacks.items()]
-        self.history, self.stacks, self.is_kept, self._growth = None, {}, False, 0
+        share = self.weight // max(len(self.kept), 1)  # each of them holds the history
+        self.evicted += [replace(each, weight=share) for each in self.kept.values()]
+        self.history, self.kept, self.has_parked, self._growth = None, {}, False, 0
 
 
 class Cache:
     """The parked executions of one process. The least recently woken make room."""
 
     def __init__(
-        self, shortest: int = 100, most: int = 1000, room: int = _ROOM, regrowth: int = 2
+        self, shortest: int = 100, most: int = 1000, room: int = _ROOM, replays_at_growth: int = 2
     ) -> None:
         """A history of fewer than `shortest` records replays in a millisecond or two."""
-        self._new_entry = partial(Entry, shortest, regrowth)
+        self._new_entry = partial(CacheEntry, shortest, replays_at_growth)
         self._most, self._room = most, room
-        self._entries: OrderedDict[Generation, Entry] = OrderedDict()
-        self._evicted: list[Evicted] = []
-        # How many executions it has and what they weigh, those that are still to be unwound too.
+        self._entries: OrderedDict[Generation, CacheEntry] = OrderedDict()
+        self._evicted: list[Kept] = []
+        # How many executions the entries have, and what they weigh.
         self.count = self.weight = 0
         self.after_fork()
         forks.watch(self)
 
     @contextmanager
-    def entry_for(self, run: Run) -> Iterator[Entry]:
+    def entry_for(self, run: Run) -> Iterator[CacheEntry]:
         key = Generation(run.uid, run.generation)
         with self._lock:
             entry = self._take(key) or self._new_entry()
-        entry.is_kept = False
+        entry.has_parked, count, is_admitted = False, len(entry.kept), False
         try:
             yield entry
+            if entry.has_parked:
+                entry.weigh()
+                is_admitted = self._admit(key, entry, is_new=len(entry.kept) > count)
         finally:
-            self._put_back(key, entry)
+            if not is_admitted:
+                with self._lock:
+                    self._drop(entry)
+            self._unwind_evicted()
 
     def clear(self) -> None:
-        while self._evict_the_oldest():
-            pass
+        with self._lock:
+            for key in list(self._entries):
+                self._drop(self._take(key))
+        self._unwind_evicted()
 
     def before_fork(self) -> None:
         pass
@@ -146,54 +177,50 @@ class Cache:
     def after_fork(self) -> None:
         self._lock = threading.Lock()
 
-    def _put_back(self, key: Generation, entry: Entry) -> None:
-        if entry.is_kept:
-            entry.weigh(self._room)
+    def _admit(self, key: Generation, entry: CacheEntry, is_new: bool) -> bool:
+        count, weight = len(entry.kept), entry.weight
         with self._lock:
-            if entry.is_kept and key not in self._entries:  # or else a newer owner has left one
-                self._entries[key] = entry
-                self._add(len(entry.stacks), entry.weight)
-            else:
-                entry.clear()
-            self._take_over_evicted(entry)
-        self._unwind_evicted()
-        # A run that is alone stays whatever its size: its turn has just needed that much anyway.
-        while (self.count > self._most or self.weight > self._room) and self.count > 1:
-            if not self._evict_the_oldest():
-                break
+            self._evicted += entry.evicted
+            entry.evicted = []
+            self._drop(self._take(key))  # another thread's turn has overlapped with this one
+            # A run that is too large stays if it is alone: its turn has just needed that much.
+            if weight > self._room and self._entries:
+                return False
+            while self._entries and self._overflows(count, weight):
+                self._drop(self._take(next(iter(self._entries))))
+            # Nothing is added while other threads have yet to free the room.
+            thread = _this_thread()
+            others = [each.weight for each in self._evicted if each.thread is not thread]
+            if is_new and others and self._overflows(count + len(others), weight + sum(others)):
+                return False
+            self._entries[key] = entry
+            self.count, self.weight = self.count + count, self.weight + weight
+        return True
 
-    def _evict_the_oldest(self) -> bool:
-        with self._lock:
-            if entry := self._take(next(iter(self._entries), None)):
-                entry.clear()
-                self._take_over_evicted(entry)
-        self._unwind_evicted()
-        return entry is not None
+    def _overflows(self, count: int, weight: int) -> bool:
+        return self.count + count > self._most or self.weight + weight > self._room
 
-    def _take(self, key: Generation | None) -> Entry | None:
-        if entry := self._entries.pop(key, None) if key else None:
-            self._add(-len(entry.stacks), -entry.weight)
+    def _take(self, key: Generation) -> CacheEntry | None:
+        if entry := self._entries.pop(key, None):
+            self.count, self.weight = self.count - len(entry.kept), self.weight - entry.weight
         return entry
 
-    def _take_over_evicted(self, entry: Entry) -> None:
-        self._add(len(entry.evicted), sum(weight for _, _, weight in entry.evicted))
-        self._evicted += entry.evicted
-        entry.evicted = []
+    def _drop(self, entry: CacheEntry | None) -> None:
+        if entry:
+            entry.clear()
+            self._evicted += entry.evicted
+            entry.evicted = []
 
     def _unwind_evicted(self) -> None:
         """This runs users' `finally` blocks, so the lock is free meanwhile."""
         while self._evicted:
             with self._lock:
-                thread = _this_thread()
-                mine = next((each for each in self._evicted if each[0] is thread), None)
-                if mine is None:
-                    return
-                self._evicted.remove(mine)
-                self._add(-1, -mine[2])
-            mine[1].unwind()
-
-    def _add(self, count: int, weight: int) -> None:
-        self.count, self.weight = self.count + count, self.weight + weight
+                thread, evicted = _this_thread(), self._evicted
+                own = next((each for each in evicted if each.thread is thread), None)
+                self._evicted = [e for e in evicted if e is not own and not e.thread.dead]
+            if own is None:
+                return
+            own.execution.unwind()
 
 
 def _this_thread() -> Thread:

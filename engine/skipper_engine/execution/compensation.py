@@ -16,7 +16,7 @@ from skipper_engine.status import FINAL, Status
 from skipper_engine.steps import calls, children, doubts, joins, overruns
 from skipper_engine.steps.attempts import settle
 from skipper_engine.steps.branch import Branch, Parked
-from skipper_engine.steps.call import Call
+from skipper_engine.steps.live_call import Call
 from skipper_engine.steps.manual_undos import ManualCall, ManualUndos, UnclearUndo
 from skipper_engine.steps.matching import NOTHING
 from skipper_engine.steps.program import Program

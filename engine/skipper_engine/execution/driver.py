@@ -1,14 +1,14 @@
-"""The driver answers the commands of workflow code. It alone parks a run, or unwinds its code."""
+"""The driver answers the commands of workflow code, and parks the run when one has to wait."""
 
+import operator
 from collections.abc import Callable
 from contextvars import copy_context
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from skipper_engine.clock import FOREVER, SECOND
 from skipper_engine.errors import CodecError, DefinitionError
-from skipper_engine.execution.cache import Entry
+from skipper_engine.execution.cache import CacheEntry
 from skipper_engine.execution.execution import Execution, Request
 from skipper_engine.host.hooks import DriverHooks
 from skipper_engine.steps import children, interjections
@@ -32,7 +32,7 @@ class Driver:
     """Drives code for one turn. Once it has parked the run, it raises Released."""
 
     def __init__(
-        self, turn: Turn, entry: Entry | None = None, hooks: DriverHooks | None = None
+        self, turn: Turn, entry: CacheEntry | None = None, hooks: DriverHooks | None = None
     ) -> None:
         """`entry` is the run's place in the cache, where parked code may stay."""
         self.turn = turn
@@ -70,7 +70,7 @@ class Driver:
             while request:
                 execution.variables.renew()
                 request = execution.resume(self._answer(execution, request))
-            self._check_on(execution, is_handling=False)
+            self._take_note(execution, is_handling=False)
             has_ended = True
         except BaseException as halt:
             if isinstance(halt, Released) and self._entry and self._entry.keep(turn, execution):
@@ -87,10 +87,13 @@ class Driver:
                 self._hooks.code_stopped(execution, turn.run, branch.scope, turn.history, has_ended)
 
     def _answer(self, execution: Execution, request: Request) -> Any:
-        """Actions see the code's thread and the error that it handles, as if on its own stack."""
-        if in_its_thread := request.in_its_thread:
-            plain = partial(self._answer, execution, request._replace(in_its_thread=None))
-            return copy_context().run(in_its_thread, plain)
+        """Actions see the code's context and the error that it handles, as if on its own stack."""
+        if request.context is not None or request.in_its_thread:
+            plain = request._replace(context=None, in_its_thread=None)
+            entered = copy_context() if request.context is None else request.context
+            return entered.run(
+                request.in_its_thread or operator.call, self._answer, execution, plain
+            )
         if (error := request.handling) is None:
             return self._issue(execution, request.command, is_handling=False)
         trace, earlier = error.__traceback__, error.__context__
@@ -102,7 +105,7 @@ class Driver:
 
     def _issue(self, execution: Execution, command: Command, is_handling: bool) -> Any:
         turn, branch = self.turn, execution.branch
-        self._check_on(execution, is_handling)
+        self._take_note(execution, is_handling)
         if turn.engine.interrupts.struck():
             raise Interrupted
         try:
@@ -128,7 +131,7 @@ class Driver:
             raise misuse(error) from None
         return result.value
 
-    def _check_on(self, execution: Execution, is_handling: bool) -> None:
+    def _take_note(self, execution: Execution, is_handling: bool) -> None:
         """Act on what the code has done since its last command."""
         program, replayed_for = execution.program, self.turn.lease.replayed_for
         if execution.stray_use:

@@ -9,6 +9,7 @@ import operator
 import sys
 import uuid
 from collections.abc import Callable
+from contextvars import Context, copy_context
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any, NamedTuple, NoReturn
@@ -19,6 +20,7 @@ from skipper_engine import context
 from skipper_engine.errors import DefinitionError
 from skipper_engine.event_loop import is_green
 from skipper_engine.execution import futures, unwinding
+from skipper_engine.execution.frames import is_in_a_with_block
 from skipper_engine.execution.variables import Variables
 from skipper_engine.history.records import Began
 from skipper_engine.runs import keys
@@ -38,6 +40,8 @@ class Request(NamedTuple):
     handling: BaseException | None
     # A library may have made a greenlet of its own under the workflow's code.
     asker: greenlet.greenlet
+    # The context that the code has entered for this call, as with `copy_context().run`, if any.
+    context: Context | None
     # Under gevent: calls a function with what the framework keeps for the asker's "thread".
     in_its_thread: Callable[..., Any] | None
 
@@ -99,7 +103,8 @@ class Execution(context.Context):
             self._greenlet.parent = greenlet.getcurrent()
             tracer, asker = sys.gettrace(), self.request and self.request.asker
             (asker or self._greenlet).throw(Suspend)
-            unwinding.restore_tracer(tracer)
+            if sys.gettrace() is not tracer:  # it took a tracer to get out
+                sys.settrace(tracer)
         self.request = None
         if self.branch.mode is not Mode.REBUILD:
             # The instance may hold a generator, whose `finally` must find this context stopped.
@@ -114,7 +119,9 @@ class Execution(context.Context):
         if self.is_in_engine:
             raise DefinitionError("A validator or a converter can't make a durable call.")
         carried = self._carry(operator.call) if self._carry else None
-        request = Request(command, sys.exception(), greenlet.getcurrent(), carried)
+        asker = greenlet.getcurrent()
+        entered = None if asker.gr_context is self.variables.context else copy_context()
+        request = Request(command, sys.exception(), asker, entered, carried)
         try:
             with context.in_engine(self):
                 answer = self._driver.switch(request)
@@ -136,6 +143,14 @@ class Execution(context.Context):
     def refuse(self, problem: str) -> NoReturn:
         """Block for a misuse. An error could be caught, and be taken for a reason to refund."""
         self.block(misuse(problem))
+
+    @property
+    def can_stay_parked(self) -> bool:
+        """Whether its code holds nothing that other work in this thread could meet."""
+        definition = self.program.definition
+        if not (definition and self.request) or self.request.context is not None:
+            return False
+        return not (definition.outline.uses_its_thread or is_in_a_with_block(self.waiting_frame()))
 
     def waiting_frame(self) -> FrameType | None:
         return self.request.asker.gr_frame if self.request else None

@@ -10,7 +10,7 @@ from skipper_engine import limits
 from skipper_engine.definitions.workflow import Definition
 from skipper_engine.errors import CodecError, DefinitionError, RowHeld, StoreUnavailable
 from skipper_engine.execution import crash_loops, delayed_actions, ending, methods
-from skipper_engine.execution.cache import Cache, Entry
+from skipper_engine.execution.cache import Cache, CacheEntry
 from skipper_engine.execution.driver import Driver
 from skipper_engine.execution.execution import Execution
 from skipper_engine.history.records import Ending
@@ -72,19 +72,24 @@ def _take_turns(
     _callers_context.set(callers)
     turn_of.set(run.id)
     turn = Turn(lease, inline)
-    with cache.entry_for(run) if cache else nullcontext(Entry()) as entry:
-        try:
-            with engine.interrupts.watching(inline), renewing, engine.observer.turn(run):
-                while copy_context().run(_take, turn, entry) and run.leased:
-                    turn.send_wake_ups()
-                    turn = Turn(lease, inline)  # for a new generation, or to replay again
-                    entry.clear()
-        finally:
-            turn_of.set(None)
-            turn.send_wake_ups()
+    cached = cache.entry_for(run) if cache else nullcontext(CacheEntry())
+    try:
+        with (
+            engine.interrupts.watching(inline),
+            renewing,
+            engine.observer.turn(run),
+            cached as entry,
+        ):
+            while copy_context().run(_take, turn, entry) and run.leased:
+                turn.send_wake_ups()
+                turn = Turn(lease, inline)  # for a new generation, or to replay again
+                entry.clear()
+    finally:
+        turn_of.set(None)
+        turn.send_wake_ups()
 
 
-def _take(turn: Turn, entry: Entry) -> bool:
+def _take(turn: Turn, entry: CacheEntry) -> bool:
     """Whether the turn came to its end with no trouble."""
     # Actions change the precision of decimals in place, which a copied context would still share.
     decimal.setcontext(decimal.getcontext().copy())
@@ -137,7 +142,7 @@ def _blocked_by(work: Callable[[Turn], None], turn: Turn) -> Block | None:
     return None
 
 
-def _advance(turn: Turn, entry: Entry) -> None:
+def _advance(turn: Turn, entry: CacheEntry) -> None:
     if turn.run.lost >= crash_loops.TOO_LARGE:
         return crash_loops.give_up_unread(turn)
     if turn.run.lost >= limits.LOST_LEASES:

@@ -17,11 +17,6 @@ def stop(times: int) -> NoReturn:
     raise Suspend
 
 
-def restore_tracer(tracer: Any) -> None:
-    if sys.gettrace() is not tracer:
-        sys.settrace(tracer)
-
-
 def close_generators(error: BaseException | None) -> None:
     """Tracebacks keep them alive, and their `finally` would run later, outside this run."""
     seen: set[int] = set()

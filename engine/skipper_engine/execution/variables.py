@@ -20,6 +20,8 @@ class Variables:
         self._borrowed: dict[ContextVar[Any], tuple[Any, Token[Any]]] = {}
         # Those that the code had set over a borrowed value when it parked. It may yet reset them.
         self._covered: list[ContextVar[Any]] = []
+        # Those that have a turn's value which the code may have set as well.
+        self._unclear: dict[ContextVar[Any], Any] = {}
 
     def borrow(self) -> None:
         """Take the caller's value for each variable that the code has not set."""
@@ -29,11 +31,15 @@ class Variables:
     def give_back(self) -> None:
         """Forget the turn's values. The caller must be in the context."""
         for variable, (value, _) in list(self._borrowed.items()):
-            if _is_shared(value):
-                del self._borrowed[variable]  # the code may have set the very same, so it stays
+            if variable.get(self) is value and _is_shared(value):
+                self._unclear[variable] = self._borrowed.pop(variable)[0]
             else:
                 self._return_if_uncovered(variable)
         self._turns, self._covered = Context(), list(self._borrowed)
+
+    def fit_the_caller(self) -> bool:
+        """False if only a replay can tell whether the code is to see the caller's value."""
+        return all(variable.get(self) is value for variable, value in self._unclear.items())
 
     def renew(self) -> None:
         """Where the code has reset a variable to an earlier turn's value, put this turn's."""
@@ -44,9 +50,7 @@ class Variables:
 
     def _borrow(self, variables: list[ContextVar[Any]]) -> None:
         for variable in variables:
-            value = self._turns[variable]
-            # A text is copied, which tells it from an equal one that the code sets.
-            value = (value + " ")[:-1] if type(value) is str else value
+            value = _copy(self._turns[variable])
             self._borrowed[variable] = value, variable.set(value)
 
     def _return_if_uncovered(self, variable: ContextVar[Any]) -> bool:
@@ -57,9 +61,16 @@ class Variables:
         return is_uncovered
 
 
+def _copy(value: Any) -> Any:
+    """A copy of a text or a number can be told from an equal one that the code sets."""
+    if type(value) is str:
+        return (value + " ")[:-1]
+    return value + 1 - 1 if type(value) is int else value
+
+
 def _is_shared(value: object) -> bool:
     """Whether code could come by this very object, as with a small number or a constant."""
     kind = type(value)
-    if kind is str:
-        return len(str(value)) < 2
+    if kind in (str, int):
+        return _copy(value) is value
     return value is None or issubclass(kind, int | Enum) or app_code.owns_module(kind.__module__)

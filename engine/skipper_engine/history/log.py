@@ -67,6 +67,8 @@ class History:
         self.cleared: set[int] = set()
         # The positions of the steps that have an undo, and are not cleared.
         self.undoable: set[int] = set()
+        # The names of the actions that any step has had an undo for.
+        self.undoable_actions: set[str] = set()
         self.notes: list[Note] = []
         self.interjections: list[Interjection] = []
         self.code: int | None = None
@@ -185,9 +187,12 @@ class History:
             self.sealed_bytes += sum(map(blob.size, packed.segments))
 
     def _revises(self, record: Record) -> bool:
-        """Whether it changes an outcome that code has already been given, as a repair may."""
-        step = self.steps.get(key_of(*record[:3])) if isinstance(record, Attempt) else None
-        return step is not None and step.settled
+        """Whether it is a repair, or otherwise changes an answer that code may have been given."""
+        if not isinstance(record, Attempt):
+            return False
+        step = self.steps.get(key_of(*record[:3]))
+        is_a_repair = record.outcome in (StepOutcome.RESET, StepOutcome.RESOLVED)
+        return is_a_repair or (step is not None and step.settled)
 
     def _read(
         self, stored: bytes, trim: Callable[[Record], Record] | None = None
@@ -243,6 +248,7 @@ class History:
             step.rank(self._changes)
         if step.undoable and step.position not in self.cleared:
             self.undoable.add(step.position)
+            self.undoable_actions.add(record.action)
         elif step.child:
             self.undoable.discard(step.position)
         if step.child and isinstance(record, Attempt):

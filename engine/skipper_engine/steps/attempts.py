@@ -28,7 +28,7 @@ from skipper_engine.steps import (
     transactional,
 )
 from skipper_engine.steps.branch import Branch, Cancellation, Parked
-from skipper_engine.steps.call import Call
+from skipper_engine.steps.live_call import Call
 from skipper_engine.steps.manual_undos import UnclearUndo
 from skipper_engine.steps.matching import NOTHING
 from skipper_engine.store import outages

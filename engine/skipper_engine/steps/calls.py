@@ -21,9 +21,9 @@ from skipper_engine.host.action_context import InCheckpoint
 from skipper_engine.steps import joins, matching
 from skipper_engine.steps.attempts import settle
 from skipper_engine.steps.branch import Branch, Parked
-from skipper_engine.steps.call import Call
 from skipper_engine.steps.commands import Command, Done
 from skipper_engine.steps.fields import Attributes, Draft
+from skipper_engine.steps.live_call import Call
 from skipper_engine.turn.halts import FIX_OR_ROLL_BACK, Block
 from skipper_engine.turn.turn import Turn
 
@@ -64,8 +64,7 @@ class CallAction(Command):
     def _call(self, turn: Turn, branch: Branch, key: Key, step: Step | None, stored: bytes) -> Call:
         action, args, kwargs = self.action, self.args, self.kwargs
         if action.undoes:
-            made = {step.last.action for step in turn.history.main_steps() if step.undoable}
-            action.check_name(filter(None, map(ACTIONS.get, made)))
+            action.check_name(filter(None, map(ACTIONS.get, turn.history.undoable_actions)))
         are_atoms = action.signature.is_in_order(args, kwargs) and all(map(is_atom, args))
         form = (
             step.form if step and step.arguments == stored else action.signature.form(args, kwargs)

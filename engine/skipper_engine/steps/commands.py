@@ -1,4 +1,4 @@
-"""What workflow code asks of the engine, and the two things that a step can give back."""
+"""What workflow code asks of the engine, and what a step answers."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -70,7 +70,8 @@ def wait_for(
     """None once there is `enough()`, or else the cancel that ends the wait first."""
     cancellation = branch.cancellation(turn)
     decisive = under_way(turn, steps) if cancellation else []
-    for is_asked_to_stop in (False, True):
+    is_asked_to_stop = False
+    while True:
         children.absorb(turn)
         if enough():
             return cancellation if any(map(is_stopped, decisive)) else None
@@ -84,7 +85,7 @@ def wait_for(
         # The new run of a retried action doesn't know what its last one left in doubt.
         children.cancel(turn, {s.child or "" for s in running if not s.doubt}, cancellation.reason)
         turn.lease.refresh()
-        cancellation = branch.cancellation(turn) or cancellation
+        cancellation, is_asked_to_stop = branch.cancellation(turn) or cancellation, True
     pending = {step.child: step for step in steps if not step.settled}
     found = turn.lease.patiently(lambda: turn.engine.store.children.stuck(turn.run))
     stuck = [child for child in found if child.id in pending]

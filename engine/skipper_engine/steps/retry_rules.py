@@ -9,7 +9,7 @@ from skipper_engine.errors import RetryableError
 from skipper_engine.history.records import Doubt, StepOutcome
 from skipper_engine.history.steps import Step
 from skipper_engine.steps import doubts
-from skipper_engine.steps.call import Call
+from skipper_engine.steps.live_call import Call
 from skipper_engine.steps.transactional import RolledBack
 from skipper_engine.store import conflicts
 from skipper_engine.turn.turn import Turn

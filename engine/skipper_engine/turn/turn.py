@@ -198,6 +198,7 @@ class Turn:
                 return False
         except StoreUnavailable:
             self.was_committing = True
+            self.has_progressed |= transition.is_progress and not transition.ends_the_method
             raise
         if transition.record:
             self.history.add(transition.record)

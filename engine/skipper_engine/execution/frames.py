@@ -2,54 +2,43 @@
 
 import dis
 import gc
-import inspect
 import logging
 import sys
+import traceback
 from contextlib import suppress
 from functools import lru_cache
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 from skipper_engine import app_code
-from skipper_engine.execution.execution import Execution
 
-# A greenlet's own frames and saved stack.
-_GREENLET_BYTES = 32 * 1024
-# Weighing is spread out, so that it looks at about this many objects for each turn.
-_OBJECTS_A_TURN = 200
+_USUAL_BYTES = 64
 # These belong to the process, and dropping a run would not free them.
 _SHARED = (type, ModuleType, CodeType, logging.Logger)
 
 
-class Stack:
-    """A parked execution, and about how many bytes its variables and its instance hold."""
+def weigh(frame: FrameType | None, held: list[Any], most_objects: int) -> tuple[int, int]:
+    """About how many bytes the frames' variables and `held` take, and how many objects it saw.
 
-    def __init__(self, execution: Execution) -> None:
-        self.execution = execution
-        self.weight = 0
-        self._objects_owed = 0
-
-    def weigh(self, most: int) -> None:
-        self._objects_owed -= _OBJECTS_A_TURN
-        if self._objects_owed > 0:
-            return
-        program, seen, self.weight = self.execution.program, set[int](), _GREENLET_BYTES
-        waiting = [program.instance, program.errors.all, *self.execution.variables.context.values()]
-        for frame in _frames(self.execution.waiting_frame()):
-            waiting += _variables(frame)
-        while waiting and self.weight <= most:
-            if id(held := waiting.pop()) not in seen and not _is_shared(type(held)):
-                seen.add(id(held))
-                with suppress(Exception):  # a class may work out its own size
-                    self.weight += sys.getsizeof(held)
-                waiting += _parts(held)
-        self._objects_owed = len(seen)
+    What the frames' modules hold doesn't count. Past `most_objects` it guesses the rest.
+    """
+    frames, size = _users_frames(frame), 0
+    modules = {id(each.f_globals): each.f_globals for each in frames}.values()
+    seen = {id(value) for names in modules for value in list(names.values())}
+    known, waiting = len(seen), held + [value for each in frames for value in _variables(each)]
+    while waiting and len(seen) - known < most_objects:
+        if id(one := waiting.pop()) not in seen and not _is_shared(type(one)):
+            seen.add(id(one))
+            with suppress(Exception):  # a class may work out its own size
+                size += sys.getsizeof(one)
+            waiting += _parts(one)
+    count = len(seen) - known
+    return size + len(waiting) * _USUAL_BYTES, count
 
 
 def is_in_a_with_block(frame: FrameType | None) -> bool:
     """Whether any frame but Skipper's own is inside one."""
-    theirs = (f for f in _frames(frame) if app_code.package_of(f) not in app_code.OURS)
-    return any(_is_in_a_with_block(each.f_code, each.f_lasti) for each in theirs)
+    return any(_is_in_a_with_block(each.f_code, each.f_lasti) for each in _users_frames(frame))
 
 
 def process_memory() -> int:
@@ -71,18 +60,16 @@ def _is_in_a_with_block(code: CodeType, offset: int) -> bool:
     return False
 
 
-def _frames(frame: FrameType | None) -> list[FrameType]:
-    frames = []
-    while frame:
-        frames.append(frame)
-        frame = frame.f_back
-    return frames
+def _users_frames(frame: FrameType | None) -> list[FrameType]:
+    frames = (each for each, _ in traceback.walk_stack(frame)) if frame else ()
+    return [each for each in frames if app_code.package_of(each) not in app_code.OURS]
 
 
 def _variables(frame: FrameType) -> list[Any]:
     values = list((variables := frame.f_locals).values())
     # Before Python 3.13 this is a copy that the frame keeps, and it would keep them all alive.
-    if type(variables) is dict and frame.f_code.co_flags & inspect.CO_OPTIMIZED:
+    # It has a further reference if the code itself holds it, from `locals()`.
+    if type(variables) is dict and sys.getrefcount(variables) <= 3:
         variables.clear()
     return values
 
