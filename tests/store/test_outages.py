@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from skipper_engine.errors import RowHeld, StoreError, StoreUnavailable
 from skipper_engine.store.app_transactions import CallerTransaction
 from skipper_engine.store.impatience import impatient
-from skipper_engine.store.rows import Word, Write
+from skipper_engine.store.rows import ChildReport, Write
 from tests.store.helpers import add, fill, new_run, send, sql
 
 
@@ -88,7 +88,7 @@ def test_a_worker_does_not_wait_for_a_held_row(server_url, open_store, hold):
     parent, running = add(store, "parent"), add(store, "running", leased=True)
     child = add(store, "child", leased=True, parent=parent.uid, parent_id="parent")
     hold(store, "parent", "running")
-    ending = Write({"updated_at": 9}, word=Word.COMPLETED)
+    ending = Write({"updated_at": 9}, report=ChildReport.COMPLETED)
 
     for attempt in (
         lambda: store.runs.write(running, Write({"state": b"new"}), if_no_news=True),
