@@ -5,7 +5,6 @@ import pytest
 import skipper_celery as sk
 from skipper_engine.errors import StoreUnavailable
 from skipper_engine.execution.executor import execute
-from skipper_engine.turn.turn import Turn
 from tests.support.asserting import DAY, assert_blocked, outline, raising, status
 
 
@@ -181,22 +180,14 @@ def test_progress_resets_the_count_of_lost_leases(h, shop, process):
     assert status(run) == sk.Status.COMPLETED
 
 
-@pytest.mark.parametrize("took_effect", [False, True])
-def test_a_failed_checkpoint_is_retried_and_the_action_is_not(h, shop, monkeypatch, took_effect):
-    runs, write = h.engine.store.runs, h.engine.store.runs.write
-
-    def fail_once(*args, **kwargs):
-        monkeypatch.setattr(runs, "write", write)
-        if took_effect:
-            write(*args, **kwargs)
-        raise sk.StoreError("gone")
-
+@pytest.mark.parametrize("point", ["before_commit", "after_commit"])
+def test_a_failed_checkpoint_is_retried_and_the_action_is_not(h, shop, faults, point):
     @sk.workflow
     def long() -> None:
         shop.step("a" * 5000)  # big enough to be sealed in a segment
         shop.step("b")
 
-    monkeypatch.setattr(runs, "write", fail_once)
+    faults.at(point, do=raising(sk.StoreError("gone")), once=True)
     run = long.handle().start_inline()
     assert status(run) == sk.Status.COMPLETED
     assert len(shop.done) == len(run.history()) == 2
@@ -235,12 +226,11 @@ def test_a_long_run_gives_its_worker_back(h, shop):
     assert shop.done == ["a", "b", "c"]
 
 
-def test_a_write_never_grows_with_history(h, shop, monkeypatch):
-    sizes, write = [], h.engine.store.runs.write
+def test_a_write_never_grows_with_history(h, shop, faults):
+    sizes = []
 
-    def measured(run, change, **kwargs):
-        sizes.append(len(change.columns.get("history", b"")) + sum(map(len, change.segments)))
-        return write(run, change, **kwargs)
+    def measure(run, write):
+        sizes.append(len(write.columns.get("history", b"")) + sum(map(len, write.segments)))
 
     @sk.workflow
     def many() -> int:
@@ -248,7 +238,7 @@ def test_a_write_never_grows_with_history(h, shop, monkeypatch):
         sk.sleep(DAY)
         return len(set(results))
 
-    monkeypatch.setattr(h.engine.store.runs, "write", measured)
+    faults.at("before_commit", do=measure)
     run = many.handle().start()
     h.advance(DAY)
     assert (run.result(), len(shop.done)) == (600, 600)
@@ -289,17 +279,20 @@ def test_outside_a_workflow_an_action_is_a_function(shop):
 def test_outages_in_a_row_count_as_no_lost_lease(h, shop, monkeypatch):
     @sk.workflow
     def order() -> None:
-        shop.step("a")
+        shop.step("a" * 5000)  # sealed in a segment, which each later turn has to read
+        sk.sleep(1)
+        shop.step("b")
 
-    def is_full(*_, **__):
-        raise StoreUnavailable("The disk is full.")
-
-    run = order.handle("run").start()
+    run, is_full = (
+        order.handle("run").start_inline(),
+        raising(StoreUnavailable("The disk is full.")),
+    )
     with monkeypatch.context() as patch:
-        patch.setattr(Turn, "load", is_full)
+        patch.setattr(h.engine.store.runs, "segments", is_full)
         h.advance(600)
         assert run.describe().reason == "It goes on by itself. The disk is full."
         assert h.engine.store.runs.get("run").epoch > 10
     h.advance(10)
 
-    assert [entry.outcome for entry in run.history()] == ["ok"]
+    assert status(run) == sk.Status.COMPLETED
+    assert [entry.outcome for entry in run.history() if entry.kind == "action"] == ["ok", "ok"]

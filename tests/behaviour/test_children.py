@@ -162,27 +162,22 @@ def test_a_handle_made_by_newer_code_does_not_take_an_old_childs_id(h, shop, cod
 
 
 @pytest.mark.parametrize("named", [False, True])
-@pytest.mark.parametrize("committed", [False, True])
+@pytest.mark.parametrize("point", ["before_commit", "after_commit"])
 def test_each_child_exists_once_though_their_start_is_interrupted(
-    h, shop, leg, monkeypatch, named, committed
+    h, shop, leg, faults, named, point
 ):
     @sk.workflow
     def many() -> int:
         handles = [leg.handle(f"c{n}" if named else None).start(str(n)) for n in range(100)]
         return len(set(sk.gather(handles)))
 
-    write, births = h.engine.store.runs.write, []
+    children = []
 
-    def dying(run, change, **options):
-        births.extend(change.new_runs)
-        if change.new_runs and len(births) >= 50:
-            monkeypatch.undo()
-            if committed:
-                write(run, change, **options)
-            raise Killed
-        return write(run, change, **options)
+    def reaches_half(run, write):
+        children.extend(write.new_runs)
+        return len(children) >= 50
 
-    monkeypatch.setattr(h.engine.store.runs, "write", dying)
+    faults.at(point, when=reaches_half, do=raising(Killed), once=True)
     with pytest.raises(Killed):
         many.handle("r").start_inline()
     assert (many.handle("r").result(), len(shop.done), count_runs(h)) == (100, 100, 101)

@@ -81,15 +81,9 @@ def test_a_cancel_is_not_lost_between_generations(h, shop, billing):
     assert (status(run), shop.done[-1]) == (sk.Status.CANCELLED, "refund pay-month")
 
 
-def test_a_cancel_that_races_the_new_generation_keeps_the_state(h, billing, monkeypatch):
-    run, write = billing.handle("r").start(1), h.engine.store.runs.write
-
-    def cancel_first(row, change, **options):
-        if change.forget:
-            run.cancel()
-        return write(row, change, **options)
-
-    monkeypatch.setattr(h.engine.store.runs, "write", cancel_first)
+def test_a_cancel_that_races_the_new_generation_keeps_the_state(h, billing, faults, monkeypatch):
+    run = billing.handle("r").start(1)
+    faults.at("before_commit", when=lambda _, write: write.forget, do=lambda *_: run.cancel())
     monkeypatch.setattr(h.engine, "policy", replace(h.engine.policy, checkpoint_mode=sk.EVENTUAL))
     run.signal(billing.pay, "a")
     h.drain()

@@ -161,18 +161,16 @@ def test_a_signal_races_the_deadline_by_its_own_time_with_workers_down(h, cart, 
 
 
 @pytest.mark.parametrize("moment", ["parks", "times out"])
-def test_a_signal_just_before_the_write_is_not_missed(h, cart, shop, monkeypatch, moment):
-    run, write = cart.handle("r").start(), h.engine.store.runs.write
+def test_a_signal_just_before_the_write_is_not_missed(h, cart, shop, faults, moment):
+    run = cart.handle("r").start()
     if moment == "times out":
         h.drain()
 
-    def send_first(*args, **kwargs):
-        monkeypatch.setattr(h.engine.store.runs, "write", write)
+    def send(*_):
         body = SignalBody(arguments=b"\x80").seal()
         h.engine.store.inboxes.signal("r", "Cart", "close", body, None, h.engine.clock.at - 1)
-        return write(*args, **kwargs)
 
-    monkeypatch.setattr(h.engine.store.runs, "write", send_first)
+    faults.at("before_commit", do=send, once=True)
     h.advance(DAY if moment == "times out" else 0)
     assert (status(run), shop.done) == (sk.Status.COMPLETED, ["closed True"])
 

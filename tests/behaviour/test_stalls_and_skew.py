@@ -8,26 +8,21 @@ from skipper_engine.execution.executor import execute
 from tests.support.asserting import raising, status
 
 
-def test_an_owner_replaced_while_it_waits_for_a_reply_starts_no_action(h, shop, monkeypatch):
+def test_an_owner_replaced_while_it_waits_for_a_reply_starts_no_action(h, shop, faults):
     @sk.workflow
     def paying() -> None:
         sk.sleep(0)  # a record that has to be saved before the charge
         shop.charge("a")
 
-    write = h.engine.store.runs.write
-
-    def stalling(*args, **kwargs):
-        monkeypatch.setattr(h.engine.store.runs, "write", write)
-        written = write(*args, **kwargs)
+    def stall(*_):
         h.engine.clock.at += 60 * SECOND
         h.drain()  # a sweeper notices
         h.engine.clock.at += 10 * SECOND
         h.drain()  # and another worker finishes the run
         assert shop.done == ["charge a"]
-        return written
 
     run = paying.handle().start()
-    monkeypatch.setattr(h.engine.store.runs, "write", stalling)
+    faults.at("after_commit", do=stall, once=True)
     execute(h.engine, run.id)
     assert (status(run), shop.done) == (sk.Status.COMPLETED, ["charge a"])
 

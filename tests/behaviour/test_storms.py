@@ -5,6 +5,7 @@ import pytest
 import skipper_celery as sk
 from skipper_engine.errors import StoreUnavailable
 from skipper_engine.runs.cancelling import cancel
+from tests.support.asserting import raising
 
 
 class Noisy(sk.Workflow):
@@ -13,18 +14,17 @@ class Noisy(sk.Workflow):
 
 
 @pytest.fixture
-def storm(h, monkeypatch):
+def storm(h, faults):
     """Starts a run in a storm. `storm.before[n]` is called ahead of its nth write."""
-    runs, write, tried, before = h.engine.store.runs, h.engine.store.runs.write, [], {}
+    runs, tried, before = h.engine.store.runs, [], {}
 
-    def overtaken(run, *args, **conditions):
+    def overtake(run, write):
         tried.append(run.id)
         assert len(tried) < 50
         before.get(len(tried), lambda: None)()
         h.engine.store.inboxes.signal(
             run.id, run.workflow, "poke", body(), None, h.engine.clock.now()
         )
-        return write(run, *args, **conditions)
 
     def body():
         return h.engine.store.inboxes.read(runs.get("run").uid, 0, 1)[0].body
@@ -32,7 +32,7 @@ def storm(h, monkeypatch):
     def begin(workflow, *arguments):
         run = workflow.handle("run").start(*arguments)
         run.signal(Noisy.poke)
-        monkeypatch.setattr(runs, "write", overtaken)
+        faults.at("before_commit", do=overtake)
         return run
 
     begin.before = before
@@ -85,22 +85,24 @@ def test_a_run_that_backs_off_or_blocks_gives_its_worker_back(h, storm, error, s
     assert run.describe().status == status
 
 
-def test_an_ending_that_a_cancel_overtook_is_not_saved_after_an_outage(h, shop, monkeypatch):
+def test_an_ending_that_a_cancel_overtook_is_not_saved_after_an_outage(h, shop, faults):
     @sk.workflow
     def doomed() -> None:
         shop.charge("card")
         raise sk.NonRetryableError
 
-    runs, write = h.engine.store.runs, h.engine.store.runs.write
+    def overtake(*_):
+        cancel(h.engine.store, "run", None, 0, "", False, False)
 
-    def troubled(run, change, **conditions):
-        if change.columns.get("ending"):
-            cancel(h.engine.store, "run", None, 0, "", False, False)
-        elif change.columns.get("status") == sk.Status.CANCELLED and not run.stalls:
-            raise StoreUnavailable("The disk is full.")
-        return write(run, change, **conditions)
+    def first_ends_cancelled(run, write):
+        return write.columns.get("status") == sk.Status.CANCELLED and not run.stalls
 
-    monkeypatch.setattr(runs, "write", troubled)
+    faults.at("before_commit", when=lambda _, write: write.columns.get("ending"), do=overtake)
+    faults.at(
+        "before_commit",
+        when=first_ends_cancelled,
+        do=raising(StoreUnavailable("The disk is full.")),
+    )
     run = doomed.handle("run").start()
     h.advance(100)
 

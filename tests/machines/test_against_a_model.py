@@ -138,24 +138,15 @@ def define_from(plans, anywhere, effect):
 
 @pytest.mark.filterwarnings("ignore:.*never")
 @pytest.mark.parametrize("seed", range(150))
-def test_the_engine_agrees_with_the_model(h, machine, monkeypatch, seed):
+def test_the_engine_agrees_with_the_model(h, machine, faults, seed):
     rng, effects, dead = random.Random(seed), {}, []
     plans, anywhere = random_machine(rng)
-    model, runs, clock = Model(plans, anywhere), h.engine.store.runs, h.engine.clock
+    model, clock = Model(plans, anywhere), h.engine.clock
 
-    def maybe_die():
+    def maybe_die(*_):
         if dead or rng.random() < 0.04:
             dead.append(True)
             raise Killed
-
-    def mortal(write):
-        def wrapped(*args, **kwargs):
-            maybe_die()
-            result = write(*args, **kwargs)
-            maybe_die()
-            return result
-
-        return wrapped
 
     mode, repeats, deaths = rng.choice([sk.IMMEDIATE, sk.EVENTUAL]), [], []
 
@@ -181,8 +172,7 @@ def test_the_engine_agrees_with_the_model(h, machine, monkeypatch, seed):
                 deaths.append(True)
                 dead.clear()
 
-    monkeypatch.setattr(runs, "write", mortal(runs.write))
-    monkeypatch.setattr(runs, "abandon", mortal(runs.abandon))
+    faults.at("before_commit", "after_commit", "before_abandon", do=maybe_die)
     began, now, receipts = clock.at, 0, []
     run = machine(define_from(plans, anywhere, effect)).handle().start(None)
     for number in range(1, 26):

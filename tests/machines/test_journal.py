@@ -87,15 +87,14 @@ def test_a_start_mark_is_durable_before_an_eventual_action(h, shop, process, mac
 
 
 @pytest.fixture
-def writes(h, monkeypatch):
-    sizes, write = [], h.engine.store.runs.write
+def writes(faults):
+    sizes = []
 
-    def measured(run, change, **options):
-        blobs = [*change.columns.values(), *change.segments, *change.outcomes.values()]
+    def measure(run, write):
+        blobs = [*write.columns.values(), *write.segments, *write.outcomes.values()]
         sizes.append(sum(len(part) for part in blobs if isinstance(part, bytes)))
-        return write(run, change, **options)
 
-    monkeypatch.setattr(h.engine.store.runs, "write", measured)
+    faults.at("before_commit", do=measure)
     return sizes
 
 

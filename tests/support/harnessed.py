@@ -9,6 +9,8 @@ import pytest
 import skipper_celery as sk
 from skipper_celery import hosts
 from skipper_celery.testing import Harness
+from tests.support.asserting import raising
+from tests.support.faults import Faults
 
 
 @pytest.fixture
@@ -16,6 +18,14 @@ def h(monkeypatch):
     monkeypatch.setattr(hosts, "newest", None)
     with Harness(now=datetime(2030, 1, 1, tzinfo=UTC)) as harness:
         yield harness
+
+
+@pytest.fixture
+def faults(h):
+    """The harness's fault points. The test fails if a hook that it attaches never fires."""
+    faults = Faults(h.engine)
+    yield faults
+    faults.check()
 
 
 @pytest.fixture
@@ -31,31 +41,29 @@ class Killed(BaseException):
 class Process:
     """SIGKILL, in-process: from `die()` on, nothing that the run's owner writes gets through."""
 
-    def __init__(self, harness):
-        self._harness = harness
-        self._runs = harness.engine.store.runs
-        self._alive = {"write": self._runs.write, "abandon": self._runs.abandon}
+    def __init__(self, harness, faults):
+        self._harness, self._faults = harness, faults
+        self._death = None
 
     def die(self):
-        def dead(*args, **kwargs):
-            raise Killed
-
-        self._runs.write = self._runs.abandon = dead
+        if self._death is None:
+            self._death = self._faults.at("before_commit", "before_abandon", do=raising(Killed))
         raise Killed
 
     @contextmanager
     def dies(self):
         with pytest.raises(Killed):
             yield
-        vars(self._runs).update(self._alive)
+        self._death.detach()
+        self._death = None
 
     def recover(self):
         self._harness.advance(40)
 
 
 @pytest.fixture
-def process(h):
-    return Process(h)
+def process(h, faults):
+    return Process(h, faults)
 
 
 @pytest.fixture
