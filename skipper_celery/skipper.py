@@ -6,6 +6,7 @@ import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Self
@@ -184,14 +185,18 @@ class Skipper(Operations):
     def _build_engine(self) -> Engine:
         chosen = self.settings
         database = chosen.database(self.framework)
-        engine = Engine(Store(database, chosen.namespace), chosen.policy())
-        engine.environment = self.framework
-        engine.observer = chosen.observer()
         # The publisher's and the heartbeat's threads outlast their work. They get a weak app and a
         # bare engine, or they would keep alive a Skipper that the app has dropped.
-        engine.waker = CeleryWaker(weakref.proxy(self.app), engine, chosen)
-        engine.interrupts = _Turns(self)
+        app = weakref.proxy(self.app)
+        bare = Engine(Store(database, chosen.namespace), chosen.policy())
+        heartbeat = None
         if not database.in_callers_hands:
-            bare = Engine(engine.store, engine.policy, clock=engine.clock)
-            engine.heartbeat = Heartbeat(bare, partial(lease_board.board.post, id(bare)))
-        return engine
+            heartbeat = Heartbeat(bare, partial(lease_board.board.post, id(bare)))
+        with_no_waker = replace(
+            bare,
+            interrupts=_Turns(self),
+            environment=self.framework,
+            observer=chosen.observer(),
+            heartbeat=heartbeat,
+        )
+        return CeleryWaker(app, with_no_waker, chosen).engine

@@ -4,6 +4,7 @@ import threading
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 
 from celery import Celery
@@ -30,15 +31,16 @@ class CeleryWaker(Waker):
     """This waker routes the engine's wake-ups to the publisher, or in eager mode runs them."""
 
     def __init__(self, app: Celery, engine: Engine, settings: Settings) -> None:
+        """A waker and its engine need each other, so `self.engine` is `engine` plus this waker."""
         self._app = app
-        self._engine = engine
+        self.engine = replace(engine, waker=self)
         self._horizon = settings.horizon
         self._publisher = Publisher(app)
         self._timers: list[int] = []
         self._eager = threading.local()
         self._route = cache(self._route_of)
         self.sweeper = Sweeper(
-            engine, settings.horizon, settings.sweep_interval, self._probe, self._priority
+            self.engine, settings.horizon, settings.sweep_interval, self._probe, self._priority
         )
 
     @property
@@ -49,7 +51,7 @@ class CeleryWaker(Waker):
         return self._route(workflow)[0]
 
     def takes(self, due_at: int) -> bool:
-        now = self._engine.clock.now()
+        now = self.engine.clock.now()
         if due_at <= now:
             return True
         if due_at > now + self._horizon or self.runs_here:
@@ -65,7 +67,7 @@ class CeleryWaker(Waker):
         if self.runs_here:
             self._run_here(runs)
             return
-        now = self._engine.clock.now()
+        now = self.engine.clock.now()
         single: list[Message] = []
         due = defaultdict(list)
         for run in runs:
@@ -100,12 +102,12 @@ class CeleryWaker(Waker):
         """Execute runs in eager mode. Celery would ignore an ETA there, so only due ones run."""
         waiting: deque[WakeUp] = vars(self._eager).setdefault("waiting", deque())
         is_outermost = not waiting
-        waiting.extend(run for run in runs if run.due_at <= self._engine.clock.now())
+        waiting.extend(run for run in runs if run.due_at <= self.engine.clock.now())
         try:
             # A loop and not recursion, because a run may wake itself any number of times.
             while is_outermost and waiting:
                 with suppress(StoreError):
-                    execute(self._engine, waiting[0].id)
+                    execute(self.engine, waiting[0].id)
                 waiting.popleft()
         finally:
             if is_outermost:
