@@ -18,6 +18,8 @@ _LOOP, _HEAD = 30, 5
 
 @dataclass(frozen=True)
 class State:
+    """A state's box in a drawing, with what it says and how it is marked."""
+
     box: Box
     name: str
     remarks: list[str]
@@ -28,6 +30,8 @@ class State:
 
 @dataclass(frozen=True)
 class Arrow:
+    """An arrow stands for the transitions from one state to another."""
+
     path: str
     label: Box
     # Each cause, and whether the run has taken it.

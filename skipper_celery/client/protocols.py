@@ -25,6 +25,8 @@ class Starts(Protocol[W_co, P]):
 
 
 class RunsByPosition(Protocol[*Ts]):
+    """This protocol is like `Runs`, for a `run` whose arguments all go by position."""
+
     def run(self, *args: *Ts) -> object: ...
 
 

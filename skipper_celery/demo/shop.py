@@ -22,13 +22,15 @@ sk.Skipper(app, database_url=f"sqlite:///{FOLDER / 'shop.db'}", lease=3, sweep_i
 
 @dataclass(frozen=True)
 class Order:
+    """An order waits `patience` seconds for its review."""
+
     id: str
     total: Decimal
     patience: float
 
 
 class NotApproved(Exception):
-    pass
+    """The order was turned down, or nobody reviewed it in time."""
 
 
 def note(action: str, order: Order) -> None:
@@ -62,6 +64,8 @@ def ship(order: Order) -> str:
 
 # In an app the raise would do. This file is part of a library, whose errors only block a run.
 class Checkout(sk.Workflow, fail_on=NotApproved):
+    """A checkout charges and reserves, and ships once a person has approved the order."""
+
     approved: bool | None = sk.state_field(None)
 
     def run(self, order: Order) -> str:

@@ -25,6 +25,8 @@ _ENTRANCES = (
 
 
 class Line(NamedTuple):
+    """A line of source code, and the module that it is in."""
+
     path: str
     number: int
     module: str
