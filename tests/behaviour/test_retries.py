@@ -163,7 +163,7 @@ def test_a_bug_in_workflow_code_heals_with_a_fix(h, shop, code, bug):
         shop.step("ship")
 
     run = buggy.handle().start()
-    h.advance(DAY)
+    h.advance(3 * A_WHILE)
     assert_blocked(run, bug.__name__)
     assert "raise bug" in run.describe().error.traceback
     code.new = True

@@ -122,7 +122,7 @@ def test_a_timeout_that_is_always_past_blocks(h, shop, machine):
         m.state(S.A).timeout(deadline, lambda: shop.step("again") and sk.stay())
 
     run = deployed.handle().start(None)
-    h.advance(2 * DAY)
+    h.advance(DAY + 3 * A_WHILE)
     assert_blocked(run, "already past")
     assert len(shop.done) == 10
 

@@ -158,7 +158,7 @@ def test_a_clamped_deadline_that_is_never_moved_blocks(h, code, machine, clamp, 
         m.state(S.B).timeout(0, to(S.A))
 
     run = deployed.handle().start(None)
-    h.advance(2 * DAY)
+    h.advance(DAY + 3 * A_WHILE)  # it blocks after a day, and is then tried again many times
     assert_blocked(run, "already past or zero", "Move its deadline on")
     code.new = True
     h.advance(A_WHILE)

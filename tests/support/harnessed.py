@@ -9,15 +9,32 @@ import pytest
 import skipper_celery as sk
 from skipper_celery import hosts
 from skipper_celery.testing import Harness
+from skipper_engine.store.database import Database
 from tests.support.asserting import raising
 from tests.support.faults import Faults
 
 
+@pytest.fixture(scope="session")
+def empty_tables():
+    """A migrated database in memory. Migrating one anew would take most of a short test's time."""
+    database = Database.at("sqlite://")
+    database.ensure_tables()
+    yield database
+    database.close()
+
+
 @pytest.fixture
-def h(monkeypatch):
+def h(monkeypatch, empty_tables):
     monkeypatch.setattr(hosts, "newest", None)
     with Harness(now=datetime(2030, 1, 1, tzinfo=UTC)) as harness:
+        # Not `harness.engine`, whose use lets a test define its names twice.
+        _copy(empty_tables, harness._engine.store.database)
         yield harness
+
+
+def _copy(source, target):
+    with source.engine.connect() as old, target.engine.connect() as new:
+        old.connection.driver_connection.backup(new.connection.driver_connection)
 
 
 @pytest.fixture
