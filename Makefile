@@ -3,13 +3,17 @@ PYTHON ?= python3
 # The tests mostly wait for other processes, so more jobs than cores is faster.
 JOBS ?= 4
 
-.PHONY: demo test lint simulate chaos fuzz bench
+.PHONY: demo test test-fast lint simulate chaos fuzz bench
 
 demo: .venv-demo/.installed
 	.venv-demo/bin/skipper demo
 
 test: .venv/.installed
 	.venv/bin/pytest -n $(JOBS) -ra $(ARGS)
+
+# What needs no server, worker or browser, with no slow test and at most three cases of any other.
+test-fast: .venv/.installed
+	.venv/bin/pytest -n auto -q -m "not (server or slow or extra_case)" $(ARGS)
 
 lint: .venv/.installed
 	.venv/bin/ruff check .

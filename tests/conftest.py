@@ -1,6 +1,8 @@
 """Databases and brokers for every test. Each server starts when a test first needs it."""
 
+import gc
 import os
+from collections import defaultdict
 from contextlib import ExitStack
 
 import hypothesis
@@ -10,6 +12,10 @@ from tests.support.brokers import RabbitMQServer, RedisServer
 from tests.support.databases import DATABASES, MariaDBServer, PostgreSQLServer
 
 pytest_plugins = ["tests.support.harnessed"]
+
+# A test needs a server if it uses one of these fixtures, or has one of these kinds as a parameter.
+SERVER_FIXTURES = {"shared_server", "redis_server", "cluster"}
+SERVER_KINDS = ("postgresql", "mariadb", "redis", "rabbitmq")
 
 hypothesis.settings.register_profile(
     "quick",
@@ -29,6 +35,37 @@ def pytest_configure():
     for name in list(os.environ):
         if name.startswith(("CELERY_", "SKIPPER_", "PG")) and "SKIPPER_TESTS_" not in name:
             del os.environ[name]
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` reads the markers
+def pytest_collection_modifyitems(items):
+    cases = defaultdict(list)
+    for item in items:
+        if _needs_a_server(item):
+            item.add_marker(pytest.mark.server)
+        elif not item.get_closest_marker("server"):
+            cases[item.nodeid.partition("[")[0]].append(item)
+        # The command's tests run a few seeds, and the others up to hundreds.
+        if item.path.parent.name == "simulation" and not item.name.startswith("test_the_command"):
+            item.add_marker(pytest.mark.slow)
+    for of_one_test in cases.values():
+        middle = of_one_test[len(of_one_test) // 2]
+        for item in of_one_test[1:-1]:
+            if item is not middle:
+                item.add_marker(pytest.mark.extra_case)
+
+
+def _needs_a_server(item):
+    parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    # A fixture that picks its server by a parameter asks for it too late to be in `fixturenames`.
+    names_a_kind = any(isinstance(value, str) and value in SERVER_KINDS for value in parameters)
+    return names_a_kind or not SERVER_FIXTURES.isdisjoint(item.fixturenames)
+
+
+def pytest_collection_finish():
+    # Or every full collection of garbage would go through all the tests and all that they import.
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -9,6 +9,7 @@ from benchmarks.rig.lab import Database, Lab
 from benchmarks.rig.servers import Redis
 
 
+@pytest.mark.server
 def test_a_measurement_stands_only_if_each_action_ran_once():
     with Redis() as redis, Lab(None, redis, rounds=1, quick=True) as lab:
         skipper = lab.enter(Skipper, database=Database(f"sqlite:///{lab.folder}/runs.db"))

@@ -15,6 +15,7 @@ MISSING = browsing.missing_packages()
 
 
 @pytest.mark.skipif(bool(MISSING), reason=f"Install the packages {' and '.join(MISSING)}")
+@pytest.mark.server
 def test_an_operators_visit(h, skipper):
     Odd = Enum("Odd", [MARKUP, "DONE"])
 

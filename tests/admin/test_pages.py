@@ -198,6 +198,7 @@ def test_huge_and_odd_values(h, site):
     assert len(site.get("run", id="big").json["result"]) == 1_000_000
 
 
+@pytest.mark.slow
 def test_a_history_of_100_000_records_is_paged(site, waiting, overwrite):
     done = [[0, "", "step", n, int(records.StepOutcome.OK), n * 10**9, 1] for n in range(100_000)]
     overwrite("waiting", history=blob.seal({"records": done}))

@@ -59,6 +59,7 @@ def test_replay_agrees_under_any_order_of_completion(h, shop, order):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_a_limit_caps_a_large_fan_out_whatever_the_order(h, shop, seed):
     passes, rng = [], random.Random(seed)
 

@@ -86,6 +86,7 @@ def test_state(h):
     assert_blocked(Hoard.handle().start_inline(), "8 MiB")
 
 
+@pytest.mark.slow
 def test_history(h, shop, code):
     @sk.action
     def tick() -> None: ...

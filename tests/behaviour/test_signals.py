@@ -175,6 +175,7 @@ def test_a_signal_just_before_the_write_is_not_missed(h, cart, shop, faults, mom
     assert (status(run), shop.done) == (sk.Status.COMPLETED, ["closed True"])
 
 
+@pytest.mark.slow
 def test_many_signals_in_one_wait_are_one_record(h, cart):
     run = cart.handle("r").start()
     for number in range(1000):
@@ -261,6 +262,7 @@ class Line:
     count: int
 
 
+@pytest.mark.slow
 def test_a_growing_collection_stores_only_its_growth(h):
     class Ledger(sk.Workflow):
         lines: list[Line] = sk.state_field(factory=list)

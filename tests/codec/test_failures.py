@@ -140,6 +140,7 @@ def test_every_builtin_exception():
 
 
 @given(VALUES, VALUES)
+@pytest.mark.slow
 def test_any_storable_argument_and_attribute(argument, attribute):
     error = ValueError(argument)
     error.detail = attribute
@@ -272,6 +273,7 @@ def test_an_error_whose_own_methods_are_broken():
     assert str(failures.summary(stored)) == "Hostile: (its __str__ failed)"
 
 
+@pytest.mark.slow
 def test_a_huge_or_deep_error_stays_small():
     wide = ValueError(*["x" * MIB] * 20)
     vars(wide).update({f"body{n}": bytes(200_000) for n in range(200)}, status=402)

@@ -52,6 +52,7 @@ def checked_patch(old, new):
 
 
 @given(VALUES, VALUES)
+@pytest.mark.slow
 def test_any_two_values(old, new):
     for wrap in (lambda v: v, lambda v: {"k": [PAD, Cart(v)], "pad": PAD}):
         checked_patch(wrap(old), wrap(new))
@@ -69,6 +70,7 @@ def test_sequences(old, shared, new, kind, slides):
 
 @settings(max_examples=150)
 @given(st.lists(KEYS, min_size=1, max_size=6), st.data())
+@pytest.mark.slow
 def test_mappings_and_sets(keys, data):
     pairs = st.lists(st.tuples(st.sampled_from(keys), FEW))
     old, new = ({PAD: PAD} | dict(data.draw(pairs)) for _ in range(2))
@@ -111,6 +113,7 @@ def test_a_small_change_is_a_small_patch(name):
     assert len(checked_patch(*SMALL_CHANGES[name])) < 50
 
 
+@pytest.mark.slow
 def test_many_scattered_changes():
     old = [f"{n:030}" for n in range(30_000)]
     new = [None if n % 2 else item for n, item in enumerate(old)]

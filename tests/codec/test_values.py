@@ -30,6 +30,7 @@ class Elsewhere(tzinfo):
 @example([datetime(2024, 10, 27, 2, 30, tzinfo=BERLIN, fold=fold) for fold in (0, 1)])
 @example([datetime(2024, 3, 31, 2, 30, tzinfo=BERLIN), datetime.min, datetime.max, timedelta.min])
 @example({"\ud83d\ude00": "\U0001f600", "": [1, True, 1.0]})
+@pytest.mark.slow
 def test_a_value_comes_back_exactly(value):
     assert exact(back(value)) == exact(value)
 
@@ -55,6 +56,7 @@ def reads_or_refuses(stored):
 
 @settings(max_examples=200)
 @given(VALUES, st.data())
+@pytest.mark.slow
 def test_mutated_bytes_give_a_value_or_a_codec_error(value, data):
     stored = bytearray(CODEC.encode(value))
     at = data.draw(st.integers(0, len(stored) - 1))
@@ -70,6 +72,7 @@ def test_mutated_bytes_give_a_value_or_a_codec_error(value, data):
         lambda trees: st.lists(trees, max_size=4),
     ).map(blob.pack)
 )
+@pytest.mark.slow
 def test_random_bytes_and_trees_give_a_value_or_a_codec_error(stored):
     reads_or_refuses(stored)
 

@@ -62,6 +62,7 @@ def test_so_is_what_it_left_running(h, shop, leg):
     assert (status(run), shop.done[-2]) == ("FAILED", "refund pay-flight")
 
 
+@pytest.mark.slow
 def test_its_undos_have_its_keys_and_its_id_and_survive_any_crash(h, shop):
     def scenario(h):
         seen = []

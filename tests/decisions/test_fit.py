@@ -163,6 +163,7 @@ with Harness(sys.argv[1]) as h:
 """
 
 
+@pytest.mark.slow
 def test_the_order_of_a_set_gives_nobody_anothers_link(sqlite_url, monkeypatch):
     for seed, seconds in (("1", "0"), ("2", "3600")):
         monkeypatch.setenv("PYTHONHASHSEED", seed)

@@ -87,6 +87,7 @@ EDITS = [
         max_size=3,
     )
 )
+@pytest.mark.slow
 def test_signals_treat_held_objects_as_plain_python_would(waits):
     def set_up(self):
         self.todo = [{"id": number, "tags": []} for number in range(12)]

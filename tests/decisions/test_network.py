@@ -266,6 +266,7 @@ def mail_server(port_holder):
     thread.join()
 
 
+@pytest.mark.slow
 def test_an_outage_of_the_mail_server_refunds_no_shipped_order(h, shop, caplog):
     @sk.action
     def mail() -> None:

@@ -1,9 +1,12 @@
 """The admin site under Django."""
 
+import pytest
+
 CASES = "tests.django_app.inner.admin_site"
 CONTRIB = ["admin", "auth", "contenttypes", "sessions"]
 
 
+@pytest.mark.slow
 def test_the_admin_site(sqlite_project):
     sqlite_project.database["ATOMIC_REQUESTS"] = True
     sqlite_project.settings |= {

@@ -77,6 +77,7 @@ def example(tmp_path):
             print(log.read_text())
 
 
+@pytest.mark.server
 def test_the_claims_example(example):
     site, process = example
     paid = site.file("<b>Ann</b>", 500, story="<script>alert(1)</script>")

@@ -20,11 +20,13 @@ def test_handles_join_transactions(project):
     project.pytest("transactions.py")
 
 
+@pytest.mark.slow
 def test_transactional_actions(project):
     project.settings["DATABASES"]["other"] = project.database
     project.pytest("actions.py")
 
 
+@pytest.mark.slow
 def test_queries_from_workflow_code(project):
     project.settings["DATABASES"]["other"] = project.database
     project.pytest("queries.py")
@@ -37,6 +39,7 @@ def test_on_real_workers(project, redis_server, suite):
 
 
 @pytest.mark.parametrize("options", [[], ["--parallel=2"]], ids=["serial", "parallel"])
+@pytest.mark.slow
 def test_djangos_test_runner(project, database_url, options):
     if database_url.startswith("sqlite") and not options:  # the others have it in memory
         project.database["TEST"] = {"NAME": str(project.folder / "test.db")}
@@ -47,6 +50,7 @@ def test_djangos_test_runner(project, database_url, options):
     assert tables(database_url) == []
 
 
+@pytest.mark.slow
 def test_pytest_django(project, database_url):
     output = project.pytest(
         "pytest_cases.py", "-p", "django", "-p", "skipper_celery", "--no-migrations"
@@ -57,6 +61,7 @@ def test_pytest_django(project, database_url):
     assert tables(database_url) == []
 
 
+@pytest.mark.slow
 def test_tests_with_no_test_database_leave_the_real_one_alone(sqlite_project, sqlite_url):
     assert "Ran 2 tests" in sqlite_project.manage("test", "tests.django_app.inner.no_database")
     sqlite_project.pytest("no_database.py", "-p", "django")
@@ -64,6 +69,7 @@ def test_tests_with_no_test_database_leave_the_real_one_alone(sqlite_project, sq
     assert tables(sqlite_url) == []
 
 
+@pytest.mark.slow
 def test_system_checks(sqlite_project):
     sqlite_project.settings["DATABASES"]["dummy"] = {"ENGINE": "django.db.backends.dummy"}
     sqlite_project.pytest("checks.py")
@@ -98,6 +104,7 @@ def test_the_tables_belong_to_the_role_that_django_assumes(
         assert connection.scalar(owner) == role
 
 
+@pytest.mark.slow
 def test_the_management_command(sqlite_project):
     script = (
         "import io; from django.core.management import call_command; out = io.StringIO(); "

@@ -19,6 +19,7 @@ def blocks(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name)
+@pytest.mark.server
 def test_the_examples_run(page, tmp_path):
     script = []
     for block in blocks(page):
@@ -48,6 +49,7 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
+@pytest.mark.slow
 def test_the_dunning_example_runs(tmp_path):
     script = ROOT / "examples" / "dunning.py"
     ran = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)

@@ -44,6 +44,7 @@ def most_at_once(database):
 
 
 @pytest.mark.timeout(400)
+@pytest.mark.server
 def test_a_batch_of_500(example, tmp_path):
     site = eventually(lambda: re.search(r"Open (\S+)\n", (tmp_path / "log").read_text()), 60)[1]
     for bad in ({"title": " ", "size": 1}, {"title": "a", "size": 0}, {"title": "a", "size": "x"}):

@@ -122,6 +122,7 @@ with sqlalchemy.orm.Session(engine) as session:
 """
 
 
+@pytest.mark.slow
 def test_a_caller_that_is_killed_between_its_commit_and_the_wake_up(site, sqlite_url):
     site.create_app(sqlite_url)
 

@@ -144,6 +144,7 @@ def test_the_garbage_collector_raises_no_alarm_and_hides_none(h, is_careless, pl
     assert reads
 
 
+@pytest.mark.slow
 def test_a_collection_at_any_moment_leaves_no_stale_context(script):
     script("""
         import gc
@@ -201,6 +202,7 @@ APP = """
 
 
 @pytest.mark.parametrize("core", ["ctrace", "pytrace"])
+@pytest.mark.slow
 def test_coverage_sees_every_line(script, tmp_path, monkeypatch, core):
     monkeypatch.setenv("COVERAGE_CORE", core)
     output = script(APP, "-m", "coverage", "run", "--branch", "--include=app.py")
@@ -210,6 +212,7 @@ def test_coverage_sees_every_line(script, tmp_path, monkeypatch, core):
     assert json.loads((tmp_path / "report.json").read_text())["totals"]["percent_covered"] == 100
 
 
+@pytest.mark.slow
 def test_a_debugger_stops_and_steps_in_workflow_code(script):
     commands = ["tbreak 11", "tbreak 19", "c", "p time.time()", "n", "n", "p began > 0", "c", "n"]
     output = script(APP, "-m", "pdb", typed="\n".join([*commands, "p after", "c", "q", "y"]))

@@ -142,6 +142,7 @@ def test_code_that_only_interrupts_the_workflow_is_exempt(calling, effect):
 
 
 @pytest.mark.parametrize("first", ["sk.Workflow", "pass"], ids=["Skipper first", "Sentry first"])
+@pytest.mark.slow
 def test_sentry_may_report_but_its_wrappers_exempt_nothing(script, first):
     script(f"""
         import threading, warnings

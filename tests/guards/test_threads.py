@@ -143,6 +143,7 @@ def test_actions_and_checkpoints_may_use_threads_and_skipper_uses_its_own(callin
 
 
 @pytest.mark.parametrize("patches", [True, False], ids=["patched", "imported by the workflow"])
+@pytest.mark.slow
 def test_under_gevent(script, patches):
     output = script(f"""
         if {patches}:
@@ -176,6 +177,7 @@ def test_under_gevent(script, patches):
         assert f"app.py:{line}, which every replay" in output
 
 
+@pytest.mark.slow
 def test_the_guards_import_none_of_what_they_guard(script):
     script("""
         import sys

@@ -112,6 +112,7 @@ def test_marks_with_no_side_effect_between_them_share_a_commit(h, machine, write
     assert (len(writes), len(run.snapshot().transition_history)) == (1, 16)
 
 
+@pytest.mark.slow
 def test_writing_an_event_costs_the_same_at_the_ten_thousandth(h, machine, writes):
     run = machine(lambda self, m: m.state(S.A).on(Note, stays)).handle().start_inline(None)
     statements = []

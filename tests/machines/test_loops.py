@@ -63,6 +63,7 @@ def test_a_loop_that_makes_progress_runs_to_its_end(shop, machine, kept_in, leng
 
 
 @pytest.mark.parametrize("kind", ["nothing", "the same call", "a toggle", "two states"])
+@pytest.mark.slow
 def test_a_loop_that_makes_none_blocks_and_a_fix_heals_it(h, shop, code, machine, kind):
     @machine
     def deployed(self, m):
@@ -90,6 +91,7 @@ def test_a_loop_that_makes_none_blocks_and_a_fix_heals_it(h, shop, code, machine
     assert run.result() == S.DONE
 
 
+@pytest.mark.slow
 def test_a_loop_that_sleeps_is_not_going_round_at_once(h, machine):
     run = machine(lambda self, m: m.state(S.A).timeout(0, lambda: sk.sleep(60) or sk.stay()))
     run = run.handle().start(None)

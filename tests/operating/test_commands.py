@@ -236,6 +236,7 @@ def test_the_printed_sql_makes_the_tables(request, skipper, run, kind):
     assert "CREATE" not in run("migrate", "--sql", "--since", "0001")
 
 
+@pytest.mark.slow
 def test_celery_has_the_command_and_pays_little_for_it(tmp_path):
     (tmp_path / "shop.py").write_text(
         "import celery, skipper_celery as sk\n"

@@ -234,6 +234,7 @@ def test_a_run_that_only_has_the_id_of_a_purged_parent_adopts_nothing(h, skipper
     assert (skipper.purge(0, tags=SEVEN), skipper.purge(0)) == (1, 1)
 
 
+@pytest.mark.slow
 def test_a_family_that_is_very_deep_and_very_wide(h, skipper):
     line = [new_run("top", status="COMPLETED", workflow="Top")]
     for depth in range(1100):

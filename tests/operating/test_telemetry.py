@@ -124,6 +124,7 @@ def test_what_is_counted(h, otel, shop, process, order):
     }
 
 
+@pytest.mark.slow
 def test_a_run_that_keeps_trying_is_counted_as_blocked_once(h, otel):
     sk.workflow(name="typo")(lambda: {}["key"]).handle().start()
     h.advance(DAY)

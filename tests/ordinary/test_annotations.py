@@ -68,6 +68,7 @@ STYLES = {
 
 
 @pytest.mark.parametrize("style", STYLES)
+@pytest.mark.slow
 def test_forward_references_and_imports_for_type_checkers_work(tmp_path, python, style):
     (tmp_path / "script_models.py").write_text(MODELS)
     (tmp_path / "script_flows.py").write_text(STYLES[style])

@@ -133,6 +133,7 @@ SHARES_A_LOOP = textwrap.dedent("""
 """)
 
 
+@pytest.mark.slow
 def test_a_forked_process_starts_a_loop_of_its_own(python):
     script = """
         first = loop_of()
@@ -143,6 +144,7 @@ def test_a_forked_process_starts_a_loop_of_its_own(python):
     assert python(SHARES_A_LOOP + textwrap.dedent(script)) == "0 True"
 
 
+@pytest.mark.slow
 def test_greenlets_share_it_too(python):
     patch = "import gevent.monkey; gevent.monkey.patch_all()"
     jobs = "[gevent.spawn(act) for act in [loop_of, loop_of_another] * 10]"

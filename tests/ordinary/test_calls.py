@@ -110,6 +110,7 @@ def calls(draw):
 
 @settings(max_examples=150)
 @given(calls())
+@pytest.mark.slow
 def test_any_call_is_the_same_inside_a_run_as_outside(call):
     fn, args, kwargs = call
     try:

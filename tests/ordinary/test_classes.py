@@ -246,6 +246,7 @@ GENERICS = """
 """
 
 
+@pytest.mark.slow
 def test_generic_classes_read_in_a_process_that_has_not_spelt_them_out(python):
     assert python(GENERICS, "0").startswith("WAITING")
     assert python(GENERICS, "120") == "COMPLETED None True"

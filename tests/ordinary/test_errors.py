@@ -269,6 +269,7 @@ LATE_CLIENTS = """
 """
 
 
+@pytest.mark.slow
 def test_also_in_a_process_that_makes_the_class_only_in_the_except(python, server):
     vars(server).update(status=400, body=NOT_FOUND)
     assert python(LATE_CLIENTS, server.url, "0") == "WAITING None"
@@ -345,6 +346,7 @@ VALIDATION = """
 """
 
 
+@pytest.mark.slow
 def test_djangos_validation_errors_read_as_they_do_outside_a_run(python):
     lines = python(VALIDATION).splitlines()
     assert lines == [outside for outside in lines[::3] for _ in range(3)]

@@ -107,6 +107,7 @@ DJANGO = """
 """
 
 
+@pytest.mark.slow
 def test_djangos_strings_come_back_plain_and_its_rows_are_refused(python):
     values, reason = python(DJANGO).splitlines()
     texts = [("str", text) for text in ("Hi &lt;b&gt;", "Yes", "s", "late")]

@@ -274,6 +274,7 @@ def test_a_run_that_is_stuck_on_an_action_counts_as_ok(h):
         ("raise SystemExit(0)", "SystemExit"),
     ],
 )
+@pytest.mark.slow
 def test_an_app_that_does_not_load_exits_2(tmp_path, line, words):
     (tmp_path / "shop.py").write_text(f"from celery import Celery\napp = Celery()\n{line}\n")
     command = (Path(sys.executable).with_name("skipper"), "-A", "shop", "check")
@@ -303,6 +304,7 @@ def welcome() -> None:
 """
 
 
+@pytest.mark.slow
 def test_the_command(tmp_path):
     def run(*command, change=""):
         environment = {**os.environ, "CHANGE": change}

@@ -30,6 +30,7 @@ def line_of(fn, text):
 
 
 @pytest.mark.parametrize("mode", [sk.IMMEDIATE, sk.EVENTUAL])
+@pytest.mark.slow
 def test_a_sound_saga_survives_every_crash(h, mode):
     ledger, attempts = {}, []
 
@@ -76,6 +77,7 @@ def test_a_sound_saga_survives_every_crash(h, mode):
     assert attempts.count(1) > report.points + 2  # some crashes did make it run again
 
 
+@pytest.mark.slow
 def test_a_machine_survives_every_crash(h, shop):
     class Door(sk.StateMachine[S, Ev, None]):
         initial = S.A
@@ -117,6 +119,7 @@ def test_an_action_that_ignores_its_key_is_caught_at_its_point(h):
     ]
 
 
+@pytest.mark.slow
 def test_a_transactional_action_writes_once_wherever_it_dies(sqlite_url):
     engine = sa.create_engine(sqlite_url, isolation_level="AUTOCOMMIT")
 
@@ -293,6 +296,7 @@ def test_an_app_that_is_installed_among_the_libraries_is_watched(h):
 
 @pytest.mark.parametrize("mode", [sk.IMMEDIATE, sk.EVENTUAL])
 @pytest.mark.parametrize("delayed", [False, True])
+@pytest.mark.slow
 def test_an_action_may_answer_otherwise_when_it_is_repeated(h, shop, mode, delayed):
     numbers = itertools.count()
 

@@ -81,6 +81,7 @@ def test_mariadb_itself_counts_no_more(mariadb_url, make_skipper):
 
 
 @pytest.mark.parametrize("mode", [sk.IMMEDIATE, sk.EVENTUAL])
+@pytest.mark.slow
 def test_the_largest_values_pass_through(database_url, make_skipper, mode):
     make_skipper(database_url=database_url, checkpoint_mode=mode)
     data = random.Random(0).randbytes(LARGEST - 16)

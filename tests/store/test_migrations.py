@@ -59,6 +59,7 @@ def test_the_version_table_of_the_app_is_left_alone(database_url, store, app_eng
     assert [name for name in names if not name.startswith("skipper_")] == ["alembic_version"]
 
 
+@pytest.mark.slow
 def test_ten_processes_create_the_tables_at_once(database_url, store):
     options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     root = Path(__file__).parents[2]
@@ -90,6 +91,7 @@ def test_a_creation_that_died_halfway_is_completed(database_url, open_store, at)
     assert differences(open_store(database_url)) == []
 
 
+@pytest.mark.slow
 def test_a_database_from_a_newer_release_opens(database_url, store, open_store):
     sql(store, "ALTER TABLE skipper_runs ADD COLUMN novelty INT")
     sql(store, "UPDATE skipper_version SET version_num = '0999'")

@@ -12,6 +12,8 @@ import pytest
 from tests.support import eventually
 from tests.support.processes import Process
 
+pytestmark = pytest.mark.server
+
 
 class Demo:
     def __init__(self, folder):

@@ -48,10 +48,15 @@ def test_spawned_children(celery_setup):
     ("arguments", "said"),
     [
         (["-c", IN_THE_HARNESS], "7"),
-        (["-c", "from skipper_celery.cli import main; main()", "demo"], "was refunded"),
+        pytest.param(
+            ["-c", "from skipper_celery.cli import main; main()", "demo"],
+            "was refunded",
+            marks=pytest.mark.server,
+        ),
     ],
     ids=["harness", "demo"],
 )
+@pytest.mark.slow
 def test_with_no_fork_and_no_sighup(tmp_path, arguments, said):
     (tmp_path / "sitecustomize.py").write_text(AS_ON_WINDOWS)
     done = subprocess.run(

@@ -4,6 +4,7 @@ import queue
 import subprocess
 import sys
 
+import pytest
 from celery import Celery
 
 import skipper_celery as sk
@@ -48,6 +49,7 @@ def test_one_burst_after_another_is_sent_with_no_flush(monkeypatch):
         assert [sent.get(timeout=30) for _ in ids] == ids
 
 
+@pytest.mark.slow
 def test_an_open_burst_is_sent_at_exit():
     printed = subprocess.check_output([sys.executable, "-c", EXITING], text=True)
     assert printed.splitlines() == ["a", "b ['c']"]

@@ -76,6 +76,7 @@ def world(make_skipper, monkeypatch):
     return world
 
 
+@pytest.mark.slow
 def test_a_backlog_behind_busy_workers_is_not_sent_again(world):
     world.start(3 * WINDOW)
 
@@ -88,6 +89,7 @@ def test_a_backlog_behind_busy_workers_is_not_sent_again(world):
 
 
 @pytest.mark.parametrize("idle", [True, False])
+@pytest.mark.slow
 def test_a_flushed_backlog_drains_as_fast_as_workers_take_it(world, idle):
     world.start(2000)
     world.flush()
@@ -100,6 +102,7 @@ def test_a_flushed_backlog_drains_as_fast_as_workers_take_it(world, idle):
     assert world.count(WAKE_TASK) == 2000
 
 
+@pytest.mark.slow
 def test_many_sweepers_probing_at_once_send_each_run_once(world):
     world.start(3 * WINDOW)
     world.flush()
@@ -124,6 +127,7 @@ def test_a_message_lost_under_steady_load_is_soon_sent_again(world):
 
 
 @pytest.mark.parametrize("countdown", [20, 100], ids=["within the horizon", "beyond it"])
+@pytest.mark.slow
 def test_a_burst_of_timers_is_armed_a_window_at_a_time(world, countdown):
     world.start(5 * WINDOW, countdown=countdown)
 
@@ -174,6 +178,7 @@ def test_an_owner_gets_its_grace_even_if_the_sweeper_waited_for_a_lock(world, mo
     assert not execute(world.engine, "celery-0")
 
 
+@pytest.mark.slow
 def test_blocked_runs_that_try_again_never_go_ahead_of_healthy_work(world, monkeypatch):
     monkeypatch.setenv("SHOP_HAS_A_BUG", "yes")
     for number in range(2 * WINDOW):
