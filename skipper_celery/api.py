@@ -10,18 +10,26 @@ from skipper_celery.definitions.workflows import Workflow, workflow
 from skipper_celery.guards import patches, queries
 from skipper_celery.guards.exemptions import unchecked
 from skipper_celery.skipper import Skipper
-from skipper_engine.client.checking import ReplayReport
-from skipper_engine.client.machine_snapshot import Snapshot
-from skipper_engine.client.overview import Overview
-from skipper_engine.client.run_lists import RunList, RunPage
-from skipper_engine.client.timeline import HistoryEntry
-from skipper_engine.client.views import RunInfo
-from skipper_engine.codec.failures import Failure
-from skipper_engine.definitions.action import Action
-from skipper_engine.definitions.converters import converter
-from skipper_engine.definitions.future import Future
-from skipper_engine.definitions.members import query, signal, state_field
-from skipper_engine.definitions.policies import CheckpointMode, Retry
+from skipper_engine.client import (
+    HistoryEntry,
+    Overview,
+    ReplayReport,
+    RunInfo,
+    RunList,
+    RunPage,
+    Snapshot,
+)
+from skipper_engine.codec import Failure
+from skipper_engine.definitions import (
+    Action,
+    CheckpointMode,
+    Future,
+    Retry,
+    converter,
+    query,
+    signal,
+    state_field,
+)
 from skipper_engine.errors import (
     ArgumentError,
     Cancelled,
@@ -41,16 +49,18 @@ from skipper_engine.errors import (
     SkipperError,
     StoreError,
 )
-from skipper_engine.execution.gathering import as_completed, first, gather
+from skipper_engine.execution import as_completed, first, gather
 from skipper_engine.logs import add_run_id
-from skipper_engine.machine.builder import Builder, StateBuilder
-from skipper_engine.machine.events import Event
-from skipper_engine.machine.middleware import Middleware, TransitionContext
-from skipper_engine.machine.transitions import (
+from skipper_engine.machine import (
+    Builder,
+    Event,
     EventResult,
     InvalidTransitionPolicy,
+    Middleware,
     Outcome,
+    StateBuilder,
     Transition,
+    TransitionContext,
     Trigger,
     ignore,
     stay,

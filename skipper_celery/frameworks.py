@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from skipper_engine.host.action_environment import ActionEnvironment
-from skipper_engine.store.database import Database
+from skipper_engine.host import ActionEnvironment
+from skipper_engine.store import Database
 
 T = TypeVar("T")
 

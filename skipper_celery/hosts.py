@@ -13,8 +13,8 @@ from skipper_celery.frameworks import Framework
 from skipper_celery.settings import Settings
 from skipper_engine import context
 from skipper_engine.errors import ConfigurationError
-from skipper_engine.host.engine import Engine
-from skipper_engine.store.store import Store
+from skipper_engine.host import Engine
+from skipper_engine.store import Store
 
 if TYPE_CHECKING:
     import sqlalchemy

@@ -6,18 +6,18 @@ from typing import Any
 
 from skipper_celery.frameworks import Framework
 from skipper_engine.clock import SECOND, positive_nanos
-from skipper_engine.definitions.error_kinds import Classes, fail_on_of
-from skipper_engine.definitions.policies import (
+from skipper_engine.definitions import (
     CheckpointMode,
+    Classes,
     Retry,
     checkpoint_mode_of,
+    fail_on_of,
     retry_of,
 )
 from skipper_engine.errors import ConfigurationError, did_you_mean
-from skipper_engine.host.engine import Policy
-from skipper_engine.host.observer import Observer
+from skipper_engine.host import Observer, Policy
 from skipper_engine.limits import NAMESPACE_LENGTH, checked_name
-from skipper_engine.store.database import Database
+from skipper_engine.store import Database
 
 _PREFIX = "skipper_"
 _CHECKS: dict[str, Callable[[Any], Any]] = {

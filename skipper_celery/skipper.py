@@ -24,14 +24,12 @@ from skipper_celery.worker.interrupts import CeleryInterrupts
 from skipper_celery.worker.waker import CeleryWaker
 from skipper_engine import context
 from skipper_engine.clock import SECOND, Duration, positive_nanos
-from skipper_engine.definitions.error_kinds import FailOn
-from skipper_engine.definitions.policies import CheckpointMode, Retry
+from skipper_engine.definitions import CheckpointMode, FailOn, Retry
 from skipper_engine.errors import ConfigurationError
-from skipper_engine.execution.draining import run_due
-from skipper_engine.host.engine import Engine
-from skipper_engine.store import migrate
-from skipper_engine.store.store import Store
-from skipper_engine.turn.heartbeat import Heartbeat
+from skipper_engine.execution import run_due
+from skipper_engine.host import Engine
+from skipper_engine.store import Store, migrate
+from skipper_engine.turn import Heartbeat
 
 if TYPE_CHECKING:
     import flask

@@ -4,6 +4,8 @@ from enum import StrEnum
 
 
 class Status(StrEnum):
+    """The status of a run, as it is stored and shown."""
+
     PENDING = "PENDING"
     RUNNING = "RUNNING"
     WAITING = "WAITING"

@@ -12,7 +12,7 @@ from skipper_celery.admin.errors import readable
 from skipper_celery.admin.reading import Window
 from skipper_celery.admin.rendering import as_json
 from skipper_celery.admin.request import Visit, checking_input
-from skipper_engine.codec.signatures import Signature
+from skipper_engine.codec import Signature
 
 
 def overview(visit: Visit) -> Response:

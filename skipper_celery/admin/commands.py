@@ -9,7 +9,7 @@ from werkzeug.exceptions import BadRequest
 from skipper_celery.admin.request import AnyHandle, checking_input
 from skipper_celery.operating import parse_arguments, repair_steps
 from skipper_celery.operating.operations import Operations
-from skipper_engine.client.views import RunInfo
+from skipper_engine.client import RunInfo
 from skipper_engine.errors import CodecError, SkipperError
 
 T = TypeVar("T")

@@ -7,7 +7,7 @@ from unicodedata import east_asian_width
 
 from skipper_celery.admin import template_filters
 from skipper_celery.admin.layout import Box, Link, arrange
-from skipper_engine.machine.diagrams import Diagram, Edge, Remark
+from skipper_engine.machine import Diagram, Edge, Remark
 
 # Beyond these nobody could follow the lines.
 _MOST_STATES, _MOST_ARROWS = 40, 100

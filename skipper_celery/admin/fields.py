@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from werkzeug.exceptions import BadRequest
 
 from skipper_celery.operating.parse_arguments import Text
-from skipper_engine.codec.hints import bare, class_hints
+from skipper_engine.codec import bare, class_hints
 
 _EXAMPLES: dict[Any, str] = {
     str: "",

@@ -13,10 +13,9 @@ from werkzeug.exceptions import BadRequest, Conflict
 from skipper_celery.admin import fields
 from skipper_celery.admin.fields import Field
 from skipper_celery.operating import explanations, parse_arguments, repair_steps
-from skipper_engine.client.views import RunInfo
-from skipper_engine.codec.hints import bare
-from skipper_engine.codec.signatures import Signature
-from skipper_engine.definitions.workflow import WORKFLOWS
+from skipper_engine.client import RunInfo
+from skipper_engine.codec import Signature, bare
+from skipper_engine.definitions import WORKFLOWS
 from skipper_engine.status import Status
 
 _GATHERED: dict[object, type] = {Parameter.VAR_POSITIONAL: list, Parameter.VAR_KEYWORD: dict}

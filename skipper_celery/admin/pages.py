@@ -9,9 +9,9 @@ from werkzeug.utils import redirect
 from skipper_celery.admin import reading
 from skipper_celery.admin.rendering import page
 from skipper_celery.admin.request import Visit, checking_input
-from skipper_engine.definitions.workflow import WORKFLOWS
+from skipper_engine.definitions import WORKFLOWS
 from skipper_engine.status import Status
-from skipper_engine.store.rows import DELAYED
+from skipper_engine.store import DELAYED
 
 
 def overview(visit: Visit) -> Response:

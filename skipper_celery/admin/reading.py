@@ -11,8 +11,7 @@ from skipper_celery.admin.errors import readable
 from skipper_celery.admin.request import AnyHandle, Visit, checking_input
 from skipper_celery.operating import notation
 from skipper_celery.operating.operations import Filters
-from skipper_engine.client.machine_history import MachineHistory
-from skipper_engine.client.run_lists import RunPage
+from skipper_engine.client import MachineHistory, RunPage
 from skipper_engine.errors import did_you_mean
 
 _TEXTS = ("search", "workflow", "action", "reason", "queue", "parent")

@@ -12,7 +12,7 @@ from skipper_celery.admin.forms import Form
 from skipper_celery.admin.reading import Window
 from skipper_celery.admin.rendering import page
 from skipper_celery.admin.request import Visit
-from skipper_engine.runs.reading import signature_of
+from skipper_engine.runs import signature_of
 
 _PAGE = 100
 _CHILDREN = 10

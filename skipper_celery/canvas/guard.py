@@ -8,8 +8,8 @@ from skipper_celery.guards import origins
 from skipper_celery.worker.messages import PROBE_TASK, WAKE_TASK
 from skipper_celery.worker.routes import WORKFLOW_PREFIX
 from skipper_engine import context
-from skipper_engine.definitions.workflow import WORKFLOWS, Definition
-from skipper_engine.execution.execution import current_execution
+from skipper_engine.definitions import WORKFLOWS, Definition
+from skipper_engine.execution import current_execution
 
 
 def workflow_of(task: str) -> Definition | None:

@@ -12,9 +12,7 @@ from kombu.utils import json
 from skipper_celery import hosts
 from skipper_celery.canvas import guard, links, results, roundtrip, values
 from skipper_celery.client.handles import Handle
-from skipper_engine.definitions.action import ACTIONS, Action
-from skipper_engine.definitions.policies import NotAgain, Retry
-from skipper_engine.definitions.workflow import WORKFLOWS
+from skipper_engine.definitions import ACTIONS, WORKFLOWS, Action, NotAgain, Retry
 from skipper_engine.errors import (
     ArgumentError,
     RetryableError,
@@ -22,7 +20,7 @@ from skipper_engine.errors import (
     RunFailed,
     RunNotFound,
 )
-from skipper_engine.runs.creating import LINKS_OF
+from skipper_engine.runs import LINKS_OF
 
 _KEPT = (
     *links.FOLLOWERS,

@@ -19,7 +19,7 @@ from skipper_celery.client.sender import Sender
 from skipper_celery.guards import origins
 from skipper_engine import context
 from skipper_engine.errors import ConfigurationError, RunFinished, RunNotFound, StoreError
-from skipper_engine.store.store import Store
+from skipper_engine.store import Store
 
 
 def install(app: Celery) -> None:

@@ -10,8 +10,7 @@ from kombu.serialization import dumps, loads
 from pydantic import BaseModel
 
 from skipper_celery.canvas import values
-from skipper_engine.codec.signatures import Signature
-from skipper_engine.codec.values import ValueCodec
+from skipper_engine.codec import Signature, ValueCodec
 from skipper_engine.errors import ArgumentError, CodecError
 
 # For each position or keyword that was given, its parameter's name and annotation.

@@ -7,9 +7,7 @@ from typing import Annotated, Any, Union, get_args, get_origin
 
 from pydantic import PlainValidator, PydanticSchemaGenerationError, TypeAdapter
 
-from skipper_engine.codec.converters import Converter, converter_of
-from skipper_engine.codec.hints import bare, class_hints
-from skipper_engine.codec.layouts import record_fields
+from skipper_engine.codec import Converter, bare, class_hints, converter_of, record_fields
 
 
 def adapter_for(hint: Any) -> TypeAdapter[Any]:

@@ -16,11 +16,10 @@ from skipper_celery.guards.patches import is_task_guard, unguarded, unwrapped_ru
 from skipper_celery.worker import routes
 from skipper_engine import context
 from skipper_engine.clock import nanos
-from skipper_engine.codec.signatures import Signature
-from skipper_engine.definitions.action import Action, Named
-from skipper_engine.definitions.policies import NotAgain, Retry
+from skipper_engine.codec import Signature
+from skipper_engine.definitions import Action, Named, NotAgain, Retry
 from skipper_engine.errors import DefinitionError
-from skipper_engine.execution.execution import current_execution, execution_for
+from skipper_engine.execution import current_execution, execution_for
 
 
 def is_task(thing: object) -> bool:

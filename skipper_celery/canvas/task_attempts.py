@@ -14,10 +14,9 @@ from skipper_celery import celery_internals, hosts
 from skipper_celery.canvas import task_retries
 from skipper_celery.worker.interrupts import CeleryInterrupts
 from skipper_engine import context
-from skipper_engine.definitions.error_kinds import BUGS
-from skipper_engine.definitions.policies import Again, NotAgain
+from skipper_engine.definitions import BUGS, Again, NotAgain
 from skipper_engine.errors import DefinitionError, RetryableError, StoreError
-from skipper_engine.host.action_context import InAction
+from skipper_engine.host import InAction
 from skipper_engine.logs import log
 
 

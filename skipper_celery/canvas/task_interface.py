@@ -16,7 +16,7 @@ from skipper_celery.client.handles import Handle, start_options
 from skipper_celery.client.protocols import Runs
 from skipper_celery.worker import routes
 from skipper_engine.clock import Duration
-from skipper_engine.definitions.workflow import Definition
+from skipper_engine.definitions import Definition
 from skipper_engine.errors import DefinitionError
 
 P = ParamSpec("P")

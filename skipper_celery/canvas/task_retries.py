@@ -12,8 +12,7 @@ from celery.utils.time import maybe_iso8601, maybe_make_aware
 
 from skipper_celery.celery_internals import RETRY_LIMIT_OVERRIDE
 from skipper_engine.clock import instant, nanos
-from skipper_engine.definitions.error_kinds import BUGS
-from skipper_engine.definitions.policies import Retry
+from skipper_engine.definitions import BUGS, Retry
 from skipper_engine.errors import NonRetryableError
 
 

@@ -12,11 +12,15 @@ from pydantic import BaseModel, PydanticUserError, ValidationError
 from pydantic_core import to_jsonable_python
 
 from skipper_celery.canvas.schemas import adapter_for
-from skipper_engine.codec.converters import converter_of
-from skipper_engine.codec.hints import bare, class_hints, is_typed_dict
-from skipper_engine.codec.layouts import record_fields
-from skipper_engine.codec.signatures import Signature
-from skipper_engine.codec.values import ValueCodec
+from skipper_engine.codec import (
+    Signature,
+    ValueCodec,
+    bare,
+    class_hints,
+    converter_of,
+    is_typed_dict,
+    record_fields,
+)
 from skipper_engine.errors import CodecError
 
 _LISTS = (list, tuple, set, frozenset)

@@ -14,7 +14,7 @@ from skipper_celery.canvas import replies, results, values
 from skipper_celery.client.handles import Handle, start_options
 from skipper_celery.client.sender import committing_alone
 from skipper_celery.worker import routes
-from skipper_engine.definitions.workflow import WORKFLOWS, Definition
+from skipper_engine.definitions import WORKFLOWS, Definition
 from skipper_engine.errors import RunCancelled, RunFailed, StoreError
 from skipper_engine.status import Status
 

@@ -12,7 +12,7 @@ from skipper_celery.cli.base import Exit, Function
 from skipper_celery.cli.selection import Target
 from skipper_celery.client.machine_handles import MachineHandle
 from skipper_celery.skipper import Skipper
-from skipper_engine.client.run_lists import RunList
+from skipper_engine.client import RunList
 from skipper_engine.errors import (
     RunFinished,
     RunNotFound,

@@ -8,7 +8,7 @@ import click
 from skipper_celery.cli import base, output
 from skipper_celery.cli.base import Exit
 from skipper_celery.skipper import Skipper
-from skipper_engine.client.checking import Finding, ReplayReport
+from skipper_engine.client import Finding, ReplayReport
 
 _SHOWN_IDS = 3
 

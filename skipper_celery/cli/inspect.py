@@ -10,7 +10,7 @@ from skipper_celery.cli import base, output, parameters, show
 from skipper_celery.cli.base import Exit
 from skipper_celery.operating import explanations, parse_arguments
 from skipper_celery.skipper import Skipper
-from skipper_engine.client.views import RunInfo
+from skipper_engine.client import RunInfo
 from skipper_engine.codec import failures
 from skipper_engine.errors import DefinitionError, SkipperError
 

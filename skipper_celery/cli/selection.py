@@ -10,15 +10,14 @@ from skipper_celery.cli import output
 from skipper_celery.operating import repair_steps
 from skipper_celery.operating.operations import Filters
 from skipper_celery.skipper import Skipper
-from skipper_engine.client.views import RunInfo
-from skipper_engine.definitions.action import ACTIONS
-from skipper_engine.definitions.workflow import WORKFLOWS
+from skipper_engine.client import RunInfo
+from skipper_engine.definitions import ACTIONS, WORKFLOWS
 from skipper_engine.errors import (
     DefinitionError,
     did_you_mean,
 )
 from skipper_engine.status import Status
-from skipper_engine.store.rows import DELAYED
+from skipper_engine.store import DELAYED
 
 
 class Target(NamedTuple):

@@ -10,10 +10,9 @@ import click
 from skipper_celery.cli.output import brief, print_table, say, when
 from skipper_celery.client.machine_handles import MachineHandle
 from skipper_celery.operating import explanations
-from skipper_engine.client.timeline import HistoryEntry
-from skipper_engine.client.views import RunInfo
+from skipper_engine.client import HistoryEntry, RunInfo
 from skipper_engine.clock import nanos, roughly
-from skipper_engine.codec.failures import Failure
+from skipper_engine.codec import Failure
 from skipper_engine.errors import CodecError
 
 T = TypeVar("T")

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, Ty
 from skipper_celery import hosts
 from skipper_celery.client.protocols import Runs, Starts
 from skipper_celery.client.receipts import Receipt
-from skipper_engine.client.timeline import HistoryEntry
-from skipper_engine.client.views import RunInfo
+from skipper_engine.client import HistoryEntry, RunInfo
 from skipper_engine.clock import SECOND, Duration, nanos
 
 if TYPE_CHECKING:

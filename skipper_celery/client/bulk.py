@@ -11,7 +11,7 @@ from skipper_celery.client.sender import Sender
 from skipper_engine import context
 from skipper_engine.client import starting
 from skipper_engine.clock import Duration
-from skipper_engine.definitions.workflow import WORKFLOWS, Definition
+from skipper_engine.definitions import WORKFLOWS, Definition
 from skipper_engine.errors import ArgumentError
 
 A = TypeVar("A")

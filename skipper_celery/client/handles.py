@@ -21,26 +21,28 @@ from skipper_celery.client.receipts import Receipt
 from skipper_celery.client.sender import Sender
 from skipper_celery.hosts import Host
 from skipper_engine import context
-from skipper_engine.client import repairs, starting, views
-from skipper_engine.client.repairs import Signer
-from skipper_engine.client.timeline import HistoryEntry, Timeline, unused_signals
-from skipper_engine.client.views import RunInfo
+from skipper_engine.client import (
+    HistoryEntry,
+    RunInfo,
+    Signer,
+    Timeline,
+    repairs,
+    starting,
+    unused_signals,
+    views,
+)
 from skipper_engine.clock import Duration, instant, nanos, positive_nanos
-from skipper_engine.codec.values import ValueCodec
-from skipper_engine.definitions.future import Future
-from skipper_engine.definitions.workflow import WORKFLOWS, Definition
+from skipper_engine.codec import ValueCodec
+from skipper_engine.definitions import WORKFLOWS, Definition, Future
 from skipper_engine.errors import DefinitionError
-from skipper_engine.execution.execution import current_execution, execution_for
-from skipper_engine.execution.futures import ChildFuture
-from skipper_engine.history.documents import SignalBody
-from skipper_engine.host.engine import Engine
+from skipper_engine.execution import ChildFuture, current_execution, execution_for
+from skipper_engine.history import SignalBody
+from skipper_engine.host import Engine
 from skipper_engine.limits import checked_name
-from skipper_engine.runs import cancelling, reading
-from skipper_engine.runs.creating import StartOptions
+from skipper_engine.runs import StartOptions, cancelling, reading
 from skipper_engine.status import FINAL
-from skipper_engine.steps import other_runs
-from skipper_engine.steps.children import StartChild
-from skipper_engine.store.rows import Run
+from skipper_engine.steps import SendSignal, StartChild, await_run, cancel_run, read_run
+from skipper_engine.store import Run
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -97,9 +99,7 @@ class Handle(Generic[W_co]):
                 here.refuse("In workflow code result() takes no timeout. Give the child timeout=.")
             if child := self.__skipper_future__():
                 return cast(R, child.result())
-            return cast(
-                R, here.ask(other_runs.await_run(self.id, self._workflow, self._result_codec()))
-            )
+            return cast(R, here.ask(await_run(self.id, self._workflow, self._result_codec())))
         host = self._host("result")
         self._sender.refuse_uncommitted(host.engine, "result()")
         # Not on the caller's connection, whose snapshot may never show the end.
@@ -168,7 +168,7 @@ class Handle(Generic[W_co]):
         """
         request = (str(reason), bool(compensate), bool(force))
         if here := current_execution():
-            here.ask(other_runs.cancel_run(self.id, self._workflow, *request))
+            here.ask(cancel_run(self.id, self._workflow, *request))
             return
         engine = (host := self._host("cancel")).engine
         if not compensate and self._definition is None:
@@ -273,7 +273,7 @@ class Handle(Generic[W_co]):
 
     def _read(self, what: str, look: Callable[[Run], Any], codec: ValueCodec) -> Any:
         if here := current_execution():
-            return here.ask(other_runs.read_run(self.id, self._workflow, what, look, codec))
+            return here.ask(read_run(self.id, self._workflow, what, look, codec))
         return look(self._fetch(self._host(what)))
 
     def _post(self, definition: Definition, mail: Callable[[], tuple[str, bytes]]) -> Receipt[Any]:
@@ -282,7 +282,7 @@ class Handle(Generic[W_co]):
             return name, SignalBody(arguments=stored, by=self._by, trace=trace).seal()
 
         if here := current_execution():
-            delivery = here.ask(other_runs.SendSignal(definition, self.id, self._once, sealed))
+            delivery = here.ask(SendSignal(definition, self.id, self._once, sealed))
             return Receipt(self._preferred, self.id, delivery, definition, self._sender)
         host = self._host("signal")
         name, body = sealed(host.engine.observer.trace())

@@ -7,15 +7,10 @@ from typing import Any, Generic, Self, TypeVar, cast, overload
 from skipper_celery.client.aio import AsyncHandle, AsyncReceipt, in_thread
 from skipper_celery.client.handles import Handle
 from skipper_celery.client.receipts import Receipt
-from skipper_engine.client import machine_history, machine_snapshot
-from skipper_engine.client.machine_history import MachineHistory
-from skipper_engine.client.machine_snapshot import Snapshot
+from skipper_engine.client import MachineHistory, Snapshot, current_state, machine_history
 from skipper_engine.errors import DefinitionError
-from skipper_engine.machine.definition import MachineDefinition
-from skipper_engine.machine.events import Event
-from skipper_engine.machine.position import Position
-from skipper_engine.machine.transitions import EventResult
-from skipper_engine.store.rows import EVENT_MARK
+from skipper_engine.machine import Event, EventResult, MachineDefinition, Position
+from skipper_engine.store import EVENT_MARK
 
 S = TypeVar("S", bound=Enum)
 E = TypeVar("E", bound=Event)
@@ -107,7 +102,7 @@ class MachineHandle(Handle[M_co], Generic[M_co, S, E, I]):
     def state(self) -> S:
         """Return the state that was last saved. It reads one row, and replays nothing."""
         definition = self._machine("state")
-        look = partial(machine_snapshot.current_state, definition=definition)
+        look = partial(current_state, definition=definition)
         return cast(S, self._read("state", look, definition.signature.result))
 
     def is_terminal(self) -> bool:

@@ -7,13 +7,12 @@ from skipper_celery.client.sender import Sender
 from skipper_celery.hosts import Host
 from skipper_engine import context
 from skipper_engine.clock import Duration, nanos
-from skipper_engine.definitions.workflow import Definition
+from skipper_engine.definitions import Definition
 from skipper_engine.errors import RunBlocked
-from skipper_engine.execution.execution import current_execution
+from skipper_engine.execution import current_execution
 from skipper_engine.runs import reading
-from skipper_engine.steps.other_runs import await_receipt
-from skipper_engine.store.rows import Delivery
-from skipper_engine.store.store import Tables
+from skipper_engine.steps import await_receipt
+from skipper_engine.store import Delivery, Tables
 
 if TYPE_CHECKING:
     from skipper_celery.client.aio import AsyncReceipt

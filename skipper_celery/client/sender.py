@@ -9,11 +9,8 @@ from typing import Any, Protocol
 from skipper_engine import context
 from skipper_engine.clock import SECOND
 from skipper_engine.errors import DefinitionError
-from skipper_engine.host.action_context import InAction
-from skipper_engine.host.engine import Engine
-from skipper_engine.store.app_transactions import Caller, CallerTransaction
-from skipper_engine.store.rows import WakeUp
-from skipper_engine.store.store import Tables
+from skipper_engine.host import Engine, InAction
+from skipper_engine.store import Caller, CallerTransaction, Tables, WakeUp
 
 # A connection announces its commit beforehand, so the worker is asked to come a little later.
 _COMMIT_TAKES = SECOND // 20

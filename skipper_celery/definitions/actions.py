@@ -5,9 +5,7 @@ from typing import Any, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, overloa
 
 from skipper_celery.canvas import task_actions
 from skipper_engine.clock import Duration
-from skipper_engine.definitions.action import ACTIONS, UNDO_ADOPTERS, Action
-from skipper_engine.definitions.error_kinds import FailOn
-from skipper_engine.definitions.policies import CheckpointMode, Retry
+from skipper_engine.definitions import ACTIONS, UNDO_ADOPTERS, Action, CheckpointMode, FailOn, Retry
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -9,12 +9,10 @@ from skipper_celery.client.handles import start_options
 from skipper_celery.client.machine_handles import MachineHandle
 from skipper_celery.definitions.workflows import Workflow
 from skipper_engine.clock import Duration
-from skipper_engine.definitions.workflow import Definition, Options
+from skipper_engine.definitions import Definition, Options
 from skipper_engine.errors import DefinitionError
-from skipper_engine.history.documents import Start
-from skipper_engine.machine import diagrams
-from skipper_engine.machine.definition import Machine, MachineDefinition
-from skipper_engine.machine.events import Event
+from skipper_engine.history import Start
+from skipper_engine.machine import Event, Machine, MachineDefinition, diagrams
 
 S = TypeVar("S", bound=Enum)
 E = TypeVar("E", bound=Event)

@@ -10,10 +10,14 @@ from skipper_celery.client import bulk
 from skipper_celery.client.handles import Handle, start_options
 from skipper_celery.client.protocols import Runs
 from skipper_engine.clock import Duration
-from skipper_engine.definitions.error_kinds import FailOn
-from skipper_engine.definitions.functions import check_plain_function
-from skipper_engine.definitions.policies import CheckpointMode
-from skipper_engine.definitions.workflow import WORKFLOWS, Definition, Options
+from skipper_engine.definitions import (
+    WORKFLOWS,
+    CheckpointMode,
+    Definition,
+    FailOn,
+    Options,
+    check_plain_function,
+)
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -10,9 +10,7 @@ from django.db import transaction
 from skipper_celery.django import aliases, other_aliases, timeouts
 from skipper_celery.django.atomic import Atomic
 from skipper_engine.errors import DefinitionError
-from skipper_engine.store import conflicts, outages
-from skipper_engine.store.dialects import BEFORE_A_CHECKPOINT
-from skipper_engine.store.rows import Run
+from skipper_engine.store import BEFORE_A_CHECKPOINT, Run, is_conflict, is_outage, sqlstate
 
 _IN_ERROR = 3  # libpq's status of a transaction that can only be rolled back
 _NO_SUCH_SAVEPOINT = ("3B001", "25P01", 1305)  # with psycopg 3, with psycopg2, and on MySQL
@@ -80,8 +78,8 @@ class ActionAtomic(Atomic):
         return bool(is_postgresql and wrapper.connection.info.transaction_status == _IN_ERROR)
 
     def _was_ended_before(self, error: Exception) -> bool:
-        is_mysqls_outage = self.connection.vendor == "mysql" and outages.is_outage(error)
-        if not (conflicts.is_conflict(error) or is_mysqls_outage):  # on MySQL, these end it too
+        is_mysqls_outage = self.connection.vendor == "mysql" and is_outage(error)
+        if not (is_conflict(error) or is_mysqls_outage):  # on MySQL, these end it too
             with suppress(db.Error):  # the action's own error says more
                 return self._has_lost_savepoint(self.connection.ops.savepoint_rollback_sql)
         return False
@@ -101,7 +99,7 @@ class ActionAtomic(Atomic):
             ):
                 cursor.cursor.execute(sql_for(savepoint))
         except db.DatabaseError as error:
-            codes = (conflicts.sqlstate(error.__cause__), *error.args[:1])
+            codes = (sqlstate(error.__cause__), *error.args[:1])
             if any(c in _NO_SUCH_SAVEPOINT for c in codes) or "no such savepoint" in str(error):
                 return True
             raise

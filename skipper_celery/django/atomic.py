@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 from skipper_celery.django import aliases
 from skipper_celery.django.shared_connection import DjangosConnection, is_in_transaction
-from skipper_engine.host.engine import Engine
-from skipper_engine.store.app_transactions import Callback, Caller
+from skipper_engine.host import Engine
+from skipper_engine.store import Callback, Caller
 
 
 class Atomic(Caller):

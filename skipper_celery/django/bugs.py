@@ -3,7 +3,7 @@
 from django import db
 from django.core import exceptions
 
-from skipper_engine.store.conflicts import sqlstate
+from skipper_engine.store import sqlstate
 
 _CLASSES = (
     exceptions.FieldError,

@@ -5,7 +5,7 @@ from typing import Any
 from django import db
 
 from skipper_celery.django import timeouts
-from skipper_engine.store import outages
+from skipper_engine.store import is_connection_lost, is_read_only
 
 
 def close_dead_connections() -> bool:
@@ -18,13 +18,13 @@ def close_dead_connections() -> bool:
 
 def recover_from(error: Exception) -> bool:
     """Whether a lost or read-only connection caused it. If so, the next query gets a new one."""
-    if outages.is_read_only(error):
+    if is_read_only(error):
         for wrapper in _outside_transactions():
             if wrapper.autocommit:  # or else it has a transaction that the app manages by hand
                 wrapper.close()
         return True
     # The error counts too, because atomic() has reconnected by the time that it lets one out.
-    is_lost = isinstance(error, db.InterfaceError) or outages.is_connection_lost(error)
+    is_lost = isinstance(error, db.InterfaceError) or is_connection_lost(error)
     return close_dead_connections() or is_lost
 
 

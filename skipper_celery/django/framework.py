@@ -22,11 +22,10 @@ from skipper_celery.django.under_test import DatabaseUnderTest
 from skipper_celery.frameworks import Framework
 from skipper_engine import event_loop
 from skipper_engine.clock import ACTION_THREAD
-from skipper_engine.definitions.policies import Again
+from skipper_engine.definitions import Again
 from skipper_engine.errors import ConfigurationError
-from skipper_engine.host.engine import Engine
-from skipper_engine.store.app_transactions import Caller
-from skipper_engine.store.database import Database
+from skipper_engine.host import Engine
+from skipper_engine.store import Caller, Database
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ from django import db
 from django.db import connections
 
 from skipper_celery.django.aliases import url_of
-from skipper_engine.store.database import Database
+from skipper_engine.store import Database
 
 # Connection parameters that Skipper would otherwise choose for itself.
 _RESPECTED = {"prepare_threshold"}

@@ -11,9 +11,17 @@ from django.db import transaction
 from skipper_celery.django import aliases, dead_connections, pool, timeouts
 from skipper_celery.django.cursors import borrowing_engine
 from skipper_engine.errors import ConfigurationError, SkipperError, StoreUnavailable
-from skipper_engine.store import conflicts, migrate, outages
-from skipper_engine.store.database import RETRY_SECONDS, TRIES, Database, Work
-from skipper_engine.store.dialects import dialect_of
+from skipper_engine.store import (
+    RETRY_SECONDS,
+    TRIES,
+    Database,
+    Work,
+    as_store_error,
+    dialect_of,
+    is_conflict,
+    is_lock_timeout,
+    migrate,
+)
 
 T = TypeVar("T")
 
@@ -82,14 +90,14 @@ class DjangosConnection(Database):
                     committing = atomic
                 return result
             except db.Error as error:
-                is_passing = dead_connections.recover_from(error) or conflicts.is_conflict(error)
+                is_passing = dead_connections.recover_from(error) or is_conflict(error)
                 tries -= 1
-                if outages.is_lock_timeout(error):  # the wait for a held row goes on
+                if is_lock_timeout(error):  # the wait for a held row goes on
                     tries, began, is_passing = TRIES, time.monotonic(), True
                 may_retry = is_passing and tries and time.monotonic() - began < RETRY_SECONDS
                 # A commit that gave no answer may have taken effect, so it is never repeated.
                 if committing or not may_retry:
-                    raise outages.as_store_error(error) from error
+                    raise as_store_error(error) from error
 
     def _join(self, wrapper: Any, work: Work[T]) -> T:
         """Do the work in the transaction of the caller, who expects Django's errors."""

@@ -6,8 +6,7 @@ from functools import partial
 from typing import Any
 
 from skipper_celery.django.pool import own_pool
-from skipper_engine.store.connections import ServerConnections, in_time
-from skipper_engine.store.watchdog import Watchdog
+from skipper_engine.store import ServerConnections, Watchdog, in_time
 
 _SERVERS = ("postgresql", "mysql")
 _watchdogs: dict[str, Watchdog] = {}

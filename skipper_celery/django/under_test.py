@@ -16,8 +16,7 @@ from django.db import transaction
 
 from skipper_celery.django import aliases
 from skipper_celery.django.shared_connection import DjangosConnection
-from skipper_engine.store import migrate, schema
-from skipper_engine.store.database import Work
+from skipper_engine.store import Work, migrate, schema
 
 T = TypeVar("T")
 

@@ -10,9 +10,7 @@ from flask import Flask, appcontext_pushed
 
 from skipper_engine import context
 from skipper_engine.errors import DefinitionError
-from skipper_engine.store.action_transaction import BROKEN, ActionTransaction
-from skipper_engine.store.database import Database
-from skipper_engine.store.store import Store
+from skipper_engine.store import BROKEN, ActionTransaction, Database, Store
 
 _WRITES = re.compile(r"\s*(INSERT|UPDATE|DELETE|REPLACE|MERGE)\b", re.IGNORECASE)
 _TORN_DOWN = (

@@ -11,13 +11,10 @@ from flask import Flask, current_app, has_app_context
 from skipper_celery.flask import session_writes
 from skipper_celery.flask.action_session import SessionTransaction
 from skipper_celery.frameworks import Framework
-from skipper_engine.definitions.action import WRITES_NEED_A_COMMIT
+from skipper_engine.definitions import WRITES_NEED_A_COMMIT
 from skipper_engine.errors import ConfigurationError
-from skipper_engine.host.engine import Engine
-from skipper_engine.store import deleting, schema
-from skipper_engine.store.app_transactions import Caller
-from skipper_engine.store.database import Database
-from skipper_engine.store.dialects import in_memory
+from skipper_engine.host import Engine
+from skipper_engine.store import Caller, Database, erase, in_memory, schema
 
 T = TypeVar("T")
 
@@ -110,4 +107,4 @@ def _forget_runs(_: sa.MetaData, connection: sa.Connection, **more: Any) -> None
     """Delete the tests' runs, and no others, when `db.drop_all()` is called."""
     if sa.inspect(connection).has_table(schema.runs.name):
         prefix = "" if in_memory(connection.engine.url) else _HARNESS
-        deleting.erase(connection, lambda namespace: namespace.startswith(prefix))
+        erase(connection, lambda namespace: namespace.startswith(prefix))

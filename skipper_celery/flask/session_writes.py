@@ -15,9 +15,7 @@ from sqlalchemy import orm
 from skipper_celery import hosts
 from skipper_engine.errors import ConfigurationError, DefinitionError
 from skipper_engine.logs import log
-from skipper_engine.store import compiled
-from skipper_engine.store.app_transactions import Callback, Caller, CallerTransaction
-from skipper_engine.store.store import Store
+from skipper_engine.store import BYSTANDERS, Callback, Caller, CallerTransaction, Store
 
 # The attribute under which a session or a connection keeps what its transaction has written.
 _STATE = "_skipper_writes"
@@ -98,7 +96,7 @@ def watch() -> None:
     for event in ("do_execute", "do_executemany", "do_execute_no_params"):
         sa.event.listen(sa.Engine, event, _executing)
     sa.event.listen(sa.Engine, "handle_error", _failed)
-    compiled.BYSTANDERS.add(_executing)  # Skipper notes its own writes
+    BYSTANDERS.add(_executing)  # Skipper notes its own writes
 
 
 def join(store: Store) -> Caller | None:

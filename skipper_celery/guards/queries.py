@@ -10,8 +10,8 @@ import sqlalchemy as sa
 from skipper_celery.guards import refusals
 from skipper_celery.guards.imports import after_import
 from skipper_engine import context
-from skipper_engine.store import compiled
-from skipper_engine.turn.halts import Suspend
+from skipper_engine.store import BYSTANDERS
+from skipper_engine.turn import Suspend
 
 _REFUSALS = (Suspend, context.Aborted)
 
@@ -21,7 +21,7 @@ def install() -> None:
     for event in ("do_execute", "do_executemany", "do_execute_no_params"):
         sa.event.listen(sa.Engine, event, _before_statement, insert=True)
     sa.event.listen(sa.Engine, "handle_error", _keep_connection)
-    compiled.BYSTANDERS.add(_before_statement)
+    BYSTANDERS.add(_before_statement)
     after_import("django.db.backends.signals", _guard_django)
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from skipper_celery.guards import origins
 from skipper_engine import context
 from skipper_engine.errors import DefinitionError
-from skipper_engine.execution.execution import execution_for
+from skipper_engine.execution import execution_for
 
 
 class Effect(NamedTuple):

@@ -9,17 +9,13 @@ from celery import Celery
 from skipper_celery.operating import explanations
 from skipper_celery.settings import Settings
 from skipper_celery.worker.sweeper import WINDOW
-from skipper_engine.client import overview
-from skipper_engine.client.overview import OVERDUE, Group
+from skipper_engine.client import OVERDUE, Group, overview
 from skipper_engine.clock import FOREVER, SECOND, instant, roughly
-from skipper_engine.definitions.action import ACTIONS
-from skipper_engine.definitions.workflow import WORKFLOWS
+from skipper_engine.definitions import ACTIONS, WORKFLOWS
 from skipper_engine.errors import StoreError
-from skipper_engine.host.engine import Engine
+from skipper_engine.host import Engine
 from skipper_engine.status import Status
-from skipper_engine.store import migrate
-from skipper_engine.store.listing import Filter
-from skipper_engine.store.rows import Run
+from skipper_engine.store import Filter, Run, migrate
 
 _NAMED = 3
 

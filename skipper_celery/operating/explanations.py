@@ -1,7 +1,6 @@
 """The command line and the site share these sentences, for what a status doesn't explain."""
 
-from skipper_engine.client.timeline import HistoryEntry
-from skipper_engine.client.views import RunInfo
+from skipper_engine.client import HistoryEntry, RunInfo
 from skipper_engine.steps import overruns
 
 

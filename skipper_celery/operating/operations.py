@@ -8,18 +8,15 @@ from skipper_celery import hosts
 from skipper_celery.client.handles import checked_tags
 from skipper_celery.client.machine_handles import MachineHandle
 from skipper_engine import context
-from skipper_engine.client import checking, overview, pausing
-from skipper_engine.client.checking import ReplayReport
-from skipper_engine.client.overview import Overview
-from skipper_engine.client.run_lists import RunList
+from skipper_engine.client import Overview, ReplayReport, RunList, check, overview, pausing
 from skipper_engine.clock import Duration, instant, nanos
-from skipper_engine.definitions.action import action_of
+from skipper_engine.definitions import action_of
 from skipper_engine.errors import did_you_mean
-from skipper_engine.host.engine import Engine
+from skipper_engine.host import Engine
 from skipper_engine.limits import checked_name
 from skipper_engine.logs import log
 from skipper_engine.status import Status
-from skipper_engine.store.listing import Filter
+from skipper_engine.store import Filter
 
 
 class Filters(TypedDict, total=False):
@@ -106,7 +103,7 @@ class Operations(hosts.Host):
 
         `progress` is told how many runs are done, and how many there are.
         """
-        return checking.check(self._engine_for("check_replay"), progress)
+        return check(self._engine_for("check_replay"), progress)
 
     def _engine_for(self, call: str) -> Engine:
         context.current().allow_io(f"skipper.{call}()")

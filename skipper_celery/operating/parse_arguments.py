@@ -12,14 +12,10 @@ from pydantic import PydanticUserError, ValidationError
 
 from skipper_celery.canvas import values
 from skipper_celery.canvas.schemas import adapter_for
-from skipper_engine.codec.hints import bare, class_hints
-from skipper_engine.codec.signatures import Signature
-from skipper_engine.codec.values import ValueCodec
-from skipper_engine.definitions.action import ACTIONS
-from skipper_engine.definitions.workflow import WORKFLOWS, Definition
+from skipper_engine.codec import Signature, ValueCodec, bare, class_hints
+from skipper_engine.definitions import ACTIONS, WORKFLOWS, Definition
 from skipper_engine.errors import ArgumentError, CodecError, DefinitionError, did_you_mean
-from skipper_engine.machine.definition import MachineDefinition
-from skipper_engine.machine.events import Event
+from skipper_engine.machine import Event, MachineDefinition
 
 
 class Text(str):

@@ -8,9 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from skipper_engine.codec.converters import converter_of
-from skipper_engine.codec.layouts import record_fields
-from skipper_engine.codec.masking import Fields, masked
+from skipper_engine.codec import Fields, converter_of, masked, record_fields
 
 
 def plain(value: Any) -> Any:

@@ -2,9 +2,7 @@
 
 from skipper_celery import hosts
 from skipper_celery.operating.operations import Operations
-from skipper_engine.client import earlier_repairs
-from skipper_engine.client.repairs import NO_STEP
-from skipper_engine.client.views import RunInfo
+from skipper_engine.client import NO_STEP, RunInfo, ambiguity
 from skipper_engine.errors import RunConflict
 
 
@@ -22,7 +20,7 @@ def check_obvious(
     way to name a step, with `{}` in its place.
     """
     store = hosts.current(skipper).engine.store
-    if step and (why := earlier_repairs.ambiguity(store, id, action)):
+    if step and (why := ambiguity(store, id, action)):
         raise RunConflict(
             f"Run {id!r} is now stuck at {step}, and {why}. Nothing was changed. Look at "
             f"the run again, and if this is the step that you mean, add {how.format(step)}."

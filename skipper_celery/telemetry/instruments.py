@@ -10,9 +10,9 @@ from opentelemetry.metrics import CallbackOptions, Observation
 from skipper_engine import forks
 from skipper_engine.clock import SECOND
 from skipper_engine.errors import StoreError
-from skipper_engine.host.engine import Engine
+from skipper_engine.host import Engine
 from skipper_engine.status import Status
-from skipper_engine.store.listing import Filter
+from skipper_engine.store import Filter
 
 SCOPE = "skipper_celery"
 

@@ -13,13 +13,12 @@ from skipper_celery.telemetry.instruments import SCOPE, Instruments
 from skipper_engine.client import views
 from skipper_engine.clock import SECOND
 from skipper_engine.codec import failures
-from skipper_engine.definitions.policies import Verdict
+from skipper_engine.definitions import Verdict
 from skipper_engine.errors import CodecError
-from skipper_engine.history.documents import SignalBody, Start
-from skipper_engine.host.action_context import InAction
-from skipper_engine.host.observer import Observer
+from skipper_engine.history import SignalBody, Start
+from skipper_engine.host import InAction, Observer
 from skipper_engine.status import FINAL, Status
-from skipper_engine.store.rows import DELAYED, InboxMessage, Run
+from skipper_engine.store import DELAYED, InboxMessage, Run
 
 # Not the app's own propagator, whose baggage would be stored with every run.
 _W3C = TraceContextTextMapPropagator()

@@ -5,9 +5,8 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from skipper_celery.worker.interrupts import CeleryInterrupts
-from skipper_engine.host.action_context import InAction
-from skipper_engine.host.hooks import FaultPoints
-from skipper_engine.store.rows import Run, Write
+from skipper_engine.host import FaultPoints, InAction
+from skipper_engine.store import Run, Write
 
 
 class Crash(Exception):

@@ -11,10 +11,9 @@ from typing import Any
 from skipper_celery.guards.origins import Line, is_apps, line_of
 from skipper_celery.testing.reads import ReadWatch, collector
 from skipper_engine import context
-from skipper_engine.history.log import History
-from skipper_engine.history.records import Key
-from skipper_engine.host.hooks import DriverHooks
-from skipper_engine.store.rows import Run
+from skipper_engine.history import History, Key
+from skipper_engine.host import DriverHooks
+from skipper_engine.store import Run
 
 
 @dataclass

@@ -16,18 +16,11 @@ from skipper_celery.testing.proof import CrashReport, Scenario, prove
 from skipper_celery.testing.reads import ReadWatch, collector
 from skipper_engine import context
 from skipper_engine.clock import Duration, after, instant, nanos, to_datetime
-from skipper_engine.definitions.action import ACTIONS, Action, action_of
-from skipper_engine.definitions.converters import CONVERTERS
-from skipper_engine.definitions.workflow import WORKFLOWS
-from skipper_engine.execution.cache import Cache
-from skipper_engine.execution.draining import run_due
-from skipper_engine.execution.executor import execute
-from skipper_engine.host.engine import Engine, Policy
-from skipper_engine.host.hooks import DriverHooks
-from skipper_engine.host.observer import Observer
-from skipper_engine.machine.retiming import retime
-from skipper_engine.store.database import Database
-from skipper_engine.store.store import Store
+from skipper_engine.definitions import ACTIONS, CONVERTERS, WORKFLOWS, Action, action_of
+from skipper_engine.execution import Cache, execute, run_due
+from skipper_engine.host import DriverHooks, Engine, Observer, Policy
+from skipper_engine.machine import retime
+from skipper_engine.store import Database, Store
 
 
 class Harness:

@@ -8,9 +8,8 @@ from typing import Any, Self
 from unittest.mock import Mock
 
 from skipper_engine import app_code, context
-from skipper_engine.codec.signatures import Signature
-from skipper_engine.definitions.action import Action, action_of
-from skipper_engine.definitions.workflow import Definition
+from skipper_engine.codec import Signature
+from skipper_engine.definitions import Action, Definition, action_of
 from skipper_engine.errors import DefinitionError
 
 

@@ -14,16 +14,13 @@ from skipper_celery.testing.determinism import Watch
 from skipper_engine import context
 from skipper_engine.client import views
 from skipper_engine.codec import failures
-from skipper_engine.definitions.error_kinds import BUGS
-from skipper_engine.history.log import History
-from skipper_engine.history.records import Attempt, key_of
-from skipper_engine.history.steps import SUCCEEDED
-from skipper_engine.host.action_context import InAction
+from skipper_engine.definitions import BUGS
+from skipper_engine.history import SUCCEEDED, Attempt, History, key_of
+from skipper_engine.host import InAction
 from skipper_engine.logs import log
-from skipper_engine.runs import keys
-from skipper_engine.runs.reading import detail_of
+from skipper_engine.runs import detail_of, idempotency_key
 from skipper_engine.status import Status
-from skipper_engine.store.rows import DELAYED, Run
+from skipper_engine.store import DELAYED, Run
 
 if TYPE_CHECKING:
     from skipper_celery.testing.harness import Harness
@@ -102,7 +99,7 @@ class _Trial:
             return set()
         records = History(runs.segments(run), run.history).records
         done = (r for r in records if isinstance(r, Attempt) and r.outcome in SUCCEEDED)
-        return {keys.idempotency_key(run, key_of(*record[:3])) for record in done}
+        return {idempotency_key(run, key_of(*record[:3])) for record in done}
 
     def _observe(self) -> None:
         for run in self._harness.engine.store.schedule.every_run():

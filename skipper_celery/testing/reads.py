@@ -16,7 +16,7 @@ from skipper_celery.guards import exemptions, origins
 from skipper_celery.guards.origins import Line
 from skipper_celery.testing.unrepeatable import Reads
 from skipper_engine import context
-from skipper_engine.execution.execution import Execution
+from skipper_engine.execution import Execution
 
 # These modules read only to time and label their own work, and the guards judge that work.
 _HOUSEKEEPERS = (

@@ -9,7 +9,7 @@ from skipper_celery.hosts import Peer
 from skipper_engine import forks
 from skipper_engine.clock import SECOND
 from skipper_engine.errors import StoreError
-from skipper_engine.host.engine import Engine
+from skipper_engine.host import Engine
 from skipper_engine.logs import log
 
 _SWEEPS_A_REPORT = 5

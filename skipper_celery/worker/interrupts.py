@@ -15,8 +15,7 @@ from celery.exceptions import SoftTimeLimitExceeded
 from skipper_celery import celery_internals
 from skipper_celery.celery_internals import SOFT_LIMIT_HANDLER, SOFT_LIMIT_SIGNAL
 from skipper_engine import context
-from skipper_engine.host.action_context import InAction
-from skipper_engine.host.ports import Interrupts
+from skipper_engine.host import InAction, Interrupts
 
 # When a green pool will raise its hard time limit in this task, by the monotonic clock.
 _hard_limit_at: ContextVar[float] = ContextVar("skipper_hard_limit_at", default=float("inf"))

@@ -16,8 +16,7 @@ from celery import current_app, signals
 
 from skipper_engine import forks
 from skipper_engine.codec import blob
-from skipper_engine.turn.heartbeat import wait_for_handovers
-from skipper_engine.turn.lease import Lease
+from skipper_engine.turn import Lease, wait_for_handovers
 
 # Spawned children inherit nothing else.
 FOLDER = "SKIPPER_LEASE_FOLDER"

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from skipper_celery.worker import batches
 from skipper_celery.worker.batches import Batch
-from skipper_engine.store.rows import WakeUp
+from skipper_engine.store import WakeUp
 
 WAKE_TASK = "skipper_celery.wake"
 PROBE_TASK = "skipper_celery.probe"

@@ -20,12 +20,10 @@ from skipper_celery.worker.sweeper import Sweeper
 from skipper_celery.worker.waker import CeleryWaker
 from skipper_engine import forks
 from skipper_engine.clock import SECOND
-from skipper_engine.definitions.action import ACTIONS
-from skipper_engine.definitions.workflow import WORKFLOWS
+from skipper_engine.definitions import ACTIONS, WORKFLOWS
 from skipper_engine.errors import StoreError
-from skipper_engine.execution.cache import Cache
-from skipper_engine.execution.executor import execute
-from skipper_engine.host.engine import Engine
+from skipper_engine.execution import Cache, execute
+from skipper_engine.host import Engine
 from skipper_engine.logs import log
 
 # How far ahead of this machine's clock a sender's may be before its wake-up has to be sent again.

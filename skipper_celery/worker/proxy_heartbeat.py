@@ -20,11 +20,10 @@ from skipper_celery.worker.lease_board import FOLDER
 from skipper_engine import forks
 from skipper_engine.clock import SECOND
 from skipper_engine.errors import StoreError
-from skipper_engine.host.engine import Engine
+from skipper_engine.host import Engine
 from skipper_engine.logs import log
-from skipper_engine.store.rows import Fence
-from skipper_engine.turn import handover
-from skipper_engine.turn.lease import Lease
+from skipper_engine.store import Fence
+from skipper_engine.turn import Lease, handover
 
 
 class ProxyHeartbeat:

@@ -21,7 +21,7 @@ from skipper_celery.worker.messages import Message, Route, shared
 from skipper_engine import forks
 from skipper_engine.clock import SECOND, to_datetime
 from skipper_engine.logs import log
-from skipper_engine.store.rows import WakeUp
+from skipper_engine.store import WakeUp
 
 # A wake-up this soon after the last is part of a burst, and may wait that long for others.
 BURST_GAP_SECONDS = 0.003

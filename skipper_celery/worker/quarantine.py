@@ -14,10 +14,9 @@ from collections.abc import Callable
 
 from skipper_engine import limits
 from skipper_engine.clock import SECOND
-from skipper_engine.execution.cache import Cache
-from skipper_engine.execution.executor import claim, execute_leased
-from skipper_engine.host.engine import Engine
-from skipper_engine.store.rows import Run
+from skipper_engine.execution import Cache, claim, execute_leased
+from skipper_engine.host import Engine
+from skipper_engine.store import Run
 
 _TRUSTED = 1
 _LAST_TRY = limits.LOST_LEASES - 1

@@ -4,11 +4,11 @@ import threading
 from collections.abc import Collection
 
 from skipper_engine import forks
-from skipper_engine.definitions.workflow import WORKFLOWS
+from skipper_engine.definitions import WORKFLOWS
 from skipper_engine.errors import StoreError
-from skipper_engine.host.engine import Engine
+from skipper_engine.host import Engine
 from skipper_engine.logs import log
-from skipper_engine.machine.retiming import retime
+from skipper_engine.machine import retime
 
 # The later passes are for what old workers parked while the deploy was still going on.
 _PAUSES_SECONDS = (0, 60, 540, 3000)

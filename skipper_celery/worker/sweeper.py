@@ -13,10 +13,10 @@ is served while no other run is overdue.
 from collections.abc import Callable, Sequence
 
 from skipper_engine.clock import FOREVER, SECOND
-from skipper_engine.execution.draining import armed
-from skipper_engine.host.engine import Engine
-from skipper_engine.store.rows import WakeUp
-from skipper_engine.turn.transitions import LONGEST_STALL
+from skipper_engine.execution import armed
+from skipper_engine.host import Engine
+from skipper_engine.store import WakeUp
+from skipper_engine.turn import LONGEST_STALL
 
 WINDOW = 200
 _STALLED_WINDOW = 12

@@ -18,10 +18,9 @@ from skipper_celery.worker.routes import WORKFLOW_PREFIX
 from skipper_celery.worker.sweeper import WINDOW, Sweeper
 from skipper_engine.clock import SECOND
 from skipper_engine.errors import StoreError
-from skipper_engine.execution.executor import execute
-from skipper_engine.host.engine import Engine
-from skipper_engine.host.ports import Waker
-from skipper_engine.store.rows import DELAYED, WakeUp
+from skipper_engine.execution import execute
+from skipper_engine.host import Engine, Waker
+from skipper_engine.store import DELAYED, WakeUp
 
 # Runs that are written on a caller's connection are woken a moment after its commit begins.
 _SOON = SECOND // 10

@@ -1,1 +1,12 @@
 """What can be done to a run from outside it: start, send, read, repair."""
+
+from skipper_engine.client import machine_history, overview, pausing, repairs, starting, views
+from skipper_engine.client.checking import Finding, ReplayReport, check
+from skipper_engine.client.earlier_repairs import ambiguity
+from skipper_engine.client.machine_history import MachineHistory
+from skipper_engine.client.machine_snapshot import Snapshot, current_state
+from skipper_engine.client.overview import OVERDUE, Group, Overview
+from skipper_engine.client.repairs import NO_STEP, Signer
+from skipper_engine.client.run_lists import RunList, RunPage
+from skipper_engine.client.timeline import HistoryEntry, Timeline, unused_signals
+from skipper_engine.client.views import RunInfo

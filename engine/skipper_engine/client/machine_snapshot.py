@@ -18,6 +18,8 @@ E = TypeVar("E")
 
 @dataclass(frozen=True)
 class StateVisit(Generic[S]):
+    """One stay in a state."""
+
     state: S
     entered_at: datetime
     exited_at: datetime | None
@@ -25,6 +27,8 @@ class StateVisit(Generic[S]):
 
 @dataclass(frozen=True)
 class EventRecord(Generic[S, E]):
+    """An event that the machine has taken, and what came of it."""
+
     event: E
     name: str
     at: datetime
@@ -52,6 +56,8 @@ class TransitionRecord(Generic[S, E]):
 
 @dataclass(frozen=True)
 class HookFiring(Generic[S]):
+    """One firing of an after hook, with the actions that it called."""
+
     id: str
     state: S
     due_at: datetime
@@ -61,6 +67,8 @@ class HookFiring(Generic[S]):
 
 @dataclass(frozen=True)
 class PendingTimer:
+    """An after hook or a timeout of the present state that is still to fire."""
+
     kind: str  # "after" or "timeout"
     id: str | None
     due_at: datetime

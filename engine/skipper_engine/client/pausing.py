@@ -14,6 +14,8 @@ from skipper_engine.store.rows import DELAYED
 
 @dataclass(frozen=True)
 class Pause:
+    """A paused workflow, and who paused it when."""
+
     workflow: str
     since: datetime
     by: str | None

@@ -23,6 +23,8 @@ _SHOWN = ("start", "state", "detail")
 
 @dataclass(frozen=True)
 class RunPage:
+    """One page of a list of runs, and the way to the next."""
+
     runs: list[RunInfo]
     # To pass as `after` for the next page. None on the last.
     next: str | None

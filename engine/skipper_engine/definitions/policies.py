@@ -12,6 +12,8 @@ from skipper_engine.errors import NonRetryableError, RetryableError
 
 
 class CheckpointMode(StrEnum):
+    """When an action's result is saved: at once, or with a later write."""
+
     IMMEDIATE = "IMMEDIATE"
     EVENTUAL = "EVENTUAL"
 

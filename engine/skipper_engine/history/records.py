@@ -34,6 +34,8 @@ def key_of(scope: str, action: str, place: int | str) -> Key:
 
 
 class StepOutcome(IntEnum):
+    """What one record says has happened to its step."""
+
     OK = 0  # `value` is the result
     FAILED = 1  # `value` is a deliberate error, which workflow code gets
     RETRY = 2  # `value` is the error; the next attempt is due at `until`
@@ -131,6 +133,8 @@ class Floor(NamedTuple):
 
 
 class Version(NamedTuple):
+    """The side of a code change that the run is on."""
+
     change: str
     value: int
 

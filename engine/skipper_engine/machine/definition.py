@@ -47,6 +47,11 @@ class Machine(Generic[S, E, I]):
         raise NotImplementedError
 
 
+def show_state(machine: Machine[Any, Any, Any], state: Enum) -> None:
+    """Tell the user's handlers and hooks which state the machine is in."""
+    machine.current_state = state
+
+
 class _MachineSignature(Signature):
     def __init__(self, name: str, run: Callable[..., Any], vocabulary: Vocabulary) -> None:
         super().__init__(name, run)
@@ -77,7 +82,7 @@ class MachineDefinition(Definition):
         graph = Graph()
         with _describing(f"{self.name}.define"):
             instance.define(Builder(graph))
-            graph.initial = getattr(instance, "initial", None)
+            graph.begin_at(getattr(instance, "initial", None))
         found = list(validation.problems(graph, self.vocabulary))
         if not isinstance(instance.invalid_transition_policy, InvalidTransitionPolicy):
             found.append("invalid_transition_policy must be sk.LOG_AND_IGNORE or sk.THROW.")

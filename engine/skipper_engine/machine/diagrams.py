@@ -23,6 +23,8 @@ class Move(NamedTuple):
 
 
 class Edge(NamedTuple):
+    """An arrow of a diagram, from one state to another."""
+
     move: Move
     label: str = ""
     # How often the run has gone this way.

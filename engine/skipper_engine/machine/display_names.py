@@ -12,6 +12,8 @@ from skipper_engine.machine.events import Vocabulary
 
 @dataclass(frozen=True)
 class ShownEvent:
+    """A stored event's name and fields, for people to read."""
+
     name: str
     fields: Any
 

@@ -16,6 +16,8 @@ ANY_STATE = "*"
 
 @dataclass(frozen=True)
 class Handler:
+    """The function that takes a class of events, and its guard."""
+
     event: type[Event]
     fn: Callable[[Any], object]
     guard: Callable[[Any], object] | None
@@ -29,6 +31,8 @@ class Handler:
 
 @dataclass(frozen=True)
 class After:
+    """A hook that fires once the machine has stayed that long in its state."""
+
     id: str
     delay: int
     fn: Hook
@@ -37,6 +41,8 @@ class After:
 
 @dataclass(frozen=True)
 class Timeout:
+    """A handler that moves the machine on once it has stayed that long in its state."""
+
     # Nanoseconds, or else how to compute the length or the deadline at each entry.
     delay: int | Callable[[], Duration | datetime]
     fn: Hook
@@ -75,6 +81,9 @@ class Graph:
     # What the builder found wrong, to be reported with the rest.
     problems: list[str] = field(default_factory=list)
     initial: Any = None
+
+    def begin_at(self, state: Any) -> None:
+        self.initial = state
 
     def handlers_for(self, node: Node, event: Event) -> Iterator[Handler]:
         """Gives the handlers that match the event, of which only the first is to be asked."""

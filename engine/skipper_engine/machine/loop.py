@@ -14,7 +14,7 @@ from skipper_engine.execution.methods import is_bug, program_for
 from skipper_engine.history.documents import SignalBody
 from skipper_engine.logs import log
 from skipper_engine.machine import encoding, position, results
-from skipper_engine.machine.definition import MachineDefinition
+from skipper_engine.machine.definition import MachineDefinition, show_state
 from skipper_engine.machine.encoding import Entry, scope_of
 from skipper_engine.machine.entry_runner import EntryRunner
 from skipper_engine.machine.events import Event, UnknownName
@@ -86,7 +86,7 @@ class Loop:
         # The timers that have fired since the state was entered, and the after hooks' delays then.
         self._firings: dict[str, int | None] = {}
         self._timing = definition.timing(graph)
-        here.program.instance.current_state = graph.initial
+        show_state(here.program.instance, graph.initial)
 
     def run(self) -> Enum:
         """Replay follows the journal, and never the clock."""
@@ -116,7 +116,7 @@ class Loop:
         self._entered_by = self.journal.entries[self._taken]
         self._timers_from, self._timers, self._deadline = at, [], None
         self._cut_off, self._firings = [], {}
-        self.here.program.instance.current_state = node.state
+        show_state(self.here.program.instance, node.state)
 
     def write_journal(self, turn: Turn) -> None:
         journal, node, entry = self.journal, self.node, self._entered_by

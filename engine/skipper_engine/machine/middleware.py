@@ -14,6 +14,8 @@ I = TypeVar("I")  # noqa: E741
 
 @dataclass(frozen=True)
 class TransitionContext(Generic[S, E, I]):
+    """What middleware is told about a transition."""
+
     run_id: str
     machine: str
     input: I

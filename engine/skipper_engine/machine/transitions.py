@@ -26,6 +26,8 @@ class Outcome(StrEnum):
 
 
 class Trigger(StrEnum):
+    """What has caused a transition."""
+
     INITIAL = "INITIAL"
     EVENT = "EVENT"
     TIMEOUT = "TIMEOUT"
@@ -35,6 +37,8 @@ class Trigger(StrEnum):
 
 
 class InvalidTransitionPolicy(StrEnum):
+    """What a machine does with an event that its state has no handler for."""
+
     LOG_AND_IGNORE = "LOG_AND_IGNORE"
     THROW = "THROW"
 

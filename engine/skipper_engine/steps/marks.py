@@ -14,6 +14,8 @@ from skipper_engine.turn.turn import Turn
 
 @dataclass
 class ChooseVersion(Command):
+    """`version`. Its answer is recorded the first time that the run gets here."""
+
     change: str
     lowest: int
     highest: int

@@ -129,6 +129,8 @@ class Dialect:
 
 
 class PostgreSQL(Dialect):
+    """PostgreSQL, with psycopg or psycopg2."""
+
     backends = ("postgresql",)
     insert_run = postgresql.insert(runs).on_conflict_do_nothing()
     # A savepoint would keep the action from choosing its isolation level.
@@ -194,6 +196,8 @@ class PostgreSQL(Dialect):
 
 
 class MySQL(Dialect):
+    """MySQL and MariaDB, with PyMySQL or mysqlclient."""
+
     backends = ("mysql", "mariadb")
     # IGNORE would take a shared lock, and two callers that go on to signal would deadlock.
     # The nanosecond makes a duplicate count as 2 rows: an unchanged one counts as 1.
@@ -256,6 +260,8 @@ class MySQL(Dialect):
 
 
 class SQLite(Dialect):
+    """SQLite, which has one write lock and no row locks."""
+
     backends = ("sqlite",)
     insert_run = sqlite.insert(runs).on_conflict_do_nothing()
     isolation = "SERIALIZABLE"

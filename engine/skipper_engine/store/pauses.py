@@ -23,6 +23,8 @@ _BATCH = 500
 
 
 class Paused(NamedTuple):
+    """One row of `skipper_pauses`."""
+
     workflow: str
     at: int
     who: str | None

@@ -26,6 +26,8 @@ _MYSQL_TRANSFERS = (
 
 
 class Activity(IntEnum):
+    """What a session is doing, as its server tells it."""
+
     IDLE = 0
     # It waits to send or to receive, which it does on a slow line and on a silent one alike.
     TRANSFERRING = 1
@@ -33,6 +35,8 @@ class Activity(IntEnum):
 
 
 class Session(NamedTuple):
+    """What tells one connection's session from the others on its server."""
+
     id: int
     activity: Activity
     statement_age: float
