@@ -1,11 +1,14 @@
 import pytest
 
+from skipper_engine.execution import frames
 from skipper_engine.execution.cache import Cache
 
 
 @pytest.fixture
-def new_cache():
+def new_cache(monkeypatch):
     """Makes caches that keep every run, unless told otherwise."""
+    # What this process grows by is noise here, with the whole suite in it.
+    monkeypatch.setattr(frames, "process_memory", lambda: 0)
     made = []
 
     def new(**limits):

@@ -1,18 +1,29 @@
 """The cache stays within its bounds, and nothing shows when it drops a run."""
 
 import gc
+import io
 import logging
+import re
 import sys
 import threading
 import weakref
+import zlib
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from decimal import Decimal
+from functools import partial
+from itertools import count
 from types import ModuleType
+from zoneinfo import ZoneInfo
 
+import numpy
 import pytest
+from pydantic import AnyUrl
 
 import skipper_celery as sk
 from skipper_celery.testing import Harness
+from skipper_engine.execution import frames
 from skipper_engine.execution.executor import execute
 from skipper_engine.limits import MIB
 
@@ -264,6 +275,31 @@ def test_a_run_that_is_too_large_stays_only_while_it_is_alone(h, hoarder, new_ca
     assert alive(hoarder) == ["small"]
 
 
+@pytest.mark.parametrize(
+    ("make", "is_large"),
+    [
+        (lambda: io.StringIO("x" * 4 * MIB), True),
+        (lambda: io.BytesIO(bytes(4 * MIB)), True),
+        (lambda: numpy.zeros(MIB)[:2], True),
+        (lambda: zlib.compressobj(), True),
+        (lambda: [sk.now(), sk.uuid4(), Decimal(1), ZoneInfo("UTC"), re.match("a", "a")], False),
+        (lambda: [iter(range(9)), count(), deque(), AnyUrl("http://a"), KeyError(), len], False),
+    ],
+)
+def test_objects_that_hide_their_size_are_taken_as_large(h, new_cache, make, is_large):
+    @sk.workflow
+    def holder() -> object:
+        held = make()
+        sk.sleep(1)
+        return held
+
+    h._cache = cache = new_cache(room=3 * MIB)
+    for _ in range(3):
+        holder.handle().start()
+        h.drain()
+    assert cache.count == (1 if is_large else 3)
+
+
 def test_the_count_is_bounded(h, hoarder, new_cache):
     h._cache = new_cache(most=3)
     for id in "abcde":
@@ -301,3 +337,16 @@ def test_threads_share_a_runs_history_and_each_unwinds_its_own_code(
         for thread in (one, other):
             thread.submit(cache.clear).result()
         assert (cache.count, cache.weight) == (0, 0)
+
+
+def test_what_the_process_grew_by_counts_where_no_variable_shows_it(h, cache, monkeypatch):
+    monkeypatch.setattr(frames, "process_memory", partial(next, count(0, 5 * MIB)))
+
+    @sk.workflow
+    def looping() -> None:
+        for _ in [bytes(5 * MIB), None][::-1]:
+            sk.sleep(1)
+
+    looping.handle().start()
+    h.drain()
+    assert cache.weight == 5 * MIB

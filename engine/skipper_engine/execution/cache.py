@@ -92,7 +92,7 @@ class CacheEntry:
 
     def load(self, turn: Turn) -> Execution | None:
         """Give the turn its history. If this thread has the run's code parked, give that too."""
-        self._memory = frames.process_memory() if turn.run.segments and self._shortest else None
+        self._memory = frames.process_memory() if self._shortest else None
         if (history := self.history) and not (
             len(history.records) < self._replays_at
             and loading.catch_up(turn.lease, history, self._segments)

@@ -1,11 +1,15 @@
 """Looking at the frames of parked workflow code: what they hold open, and what they weigh."""
 
+import decimal
 import dis
 import gc
+import io
 import logging
+import os
 import sys
 import traceback
 from contextlib import suppress
+from datetime import date, time, timedelta, tzinfo
 from functools import lru_cache
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
@@ -13,6 +17,22 @@ from typing import Any
 from skipper_engine import app_code
 
 _USUAL_BYTES = 64
+# This is more than any cache has room for.
+_UNKNOWN_BYTES = 1 << 40
+_HAS_PARTS = 1 << 14  # the flag of a class whose objects the garbage collector can look into
+_SMALL = (
+    float,
+    complex,
+    bytes,
+    range,
+    type(iter(range(0))),
+    type(None),
+    date,
+    time,
+    timedelta,
+    tzinfo,
+    decimal.Context,
+)
 # These belong to the process, and dropping a run would not free them.
 _SHARED = (type, ModuleType, CodeType, logging.Logger)
 
@@ -30,7 +50,7 @@ def weigh(frame: FrameType | None, held: list[Any], most_objects: int) -> tuple[
         if id(one := waiting.pop()) not in seen and not _is_shared(type(one)):
             seen.add(id(one))
             with suppress(Exception):  # a class may work out its own size
-                size += sys.getsizeof(one)
+                size += _UNKNOWN_BYTES if _hides_its_size(type(one)) else sys.getsizeof(one)
             waiting += _parts(one)
     count = len(seen) - known
     return size + len(waiting) * _USUAL_BYTES, count
@@ -42,9 +62,14 @@ def is_in_a_with_block(frame: FrameType | None) -> bool:
 
 
 def process_memory() -> int:
+    return int(_process(os.getpid()).memory_info().rss)
+
+
+@lru_cache(maxsize=1)
+def _process(pid: int) -> Any:
     import psutil  # only a worker needs it
 
-    return int(psutil.Process().memory_info().rss)
+    return psutil.Process(pid)
 
 
 @lru_cache(maxsize=1024)
@@ -78,7 +103,18 @@ def _is_shared(kind: type) -> bool:
     return issubclass(kind, _SHARED) or str(kind.__module__).startswith(app_code.OURS)
 
 
+@lru_cache(maxsize=1024)
+def _hides_its_size(kind: type[Any]) -> bool:
+    """Whether its objects may hold memory that Python can't see, as a file or an image does."""
+    if kind.__sizeof__ is not object.__sizeof__ or issubclass(kind, _SMALL):
+        return False
+    is_opaque = not kind.__flags__ & _HAS_PARTS and kind.__basicsize__ > object.__basicsize__
+    return issubclass(kind, io.IOBase) or (is_opaque and "pydantic" not in kind.__module__)
+
+
 def _parts(held: Any) -> list[Any]:
     if type(held) is FunctionType:  # its globals are the module's
         return [held.__closure__, held.__defaults__]
+    if type(held).__name__ == "ndarray":  # a view keeps the whole array alive
+        return [held.base]
     return [*held, *held.values()] if type(held) is dict else gc.get_referents(held)

@@ -35,7 +35,7 @@ class Activity(IntEnum):
 
 
 class Session(NamedTuple):
-    """What tells one connection's session from the others on its server."""
+    """One session of the server, and for how many seconds it has been at its work."""
 
     id: int
     activity: Activity
