@@ -177,22 +177,9 @@ def set_watcher(watcher: Watcher | None) -> None:
     _watcher = watcher
 
 
-class in_engine:
-    """Surrounds the engine's work for a call that workflow code made."""
-
-    __slots__ = ("_context", "_unwatch", "_was")
-
-    def __init__(self, context: Context) -> None:
-        self._context = context
-
-    def __enter__(self) -> None:
-        self._was, self._context.is_in_engine = self._context.is_in_engine, True
-        self._unwatch = _watcher(False) if _watcher else None
-
-    def __exit__(self, kind: object, error: object, trace: object) -> None:
-        self._context.is_in_engine = self._was
-        if self._unwatch:
-            self._unwatch()
+def leave_workflow_code() -> Callable[[], None] | None:
+    """Tell the watcher that the engine takes over. It may give a function to call afterwards."""
+    return _watcher(False) if _watcher else None
 
 
 class entered:

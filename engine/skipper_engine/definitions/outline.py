@@ -59,8 +59,11 @@ class Outline:
         while frame and id(frame.f_code) not in self._sites:
             frame = frame.f_back
         found = b""
-        while frame and app_code.package_of(frame) != "skipper_engine":
-            for site in self._sites.get(id(frame.f_code), ()):
+        while frame:
+            sites = self._sites.get(id(frame.f_code))
+            if sites is None and app_code.package_of(frame) == "skipper_engine":
+                break
+            for site in sites or ():
                 found += site.digest if frame.f_lasti in site.offsets else b""
             frame = frame.f_back
         return found

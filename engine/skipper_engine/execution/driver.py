@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable
 from contextvars import copy_context
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from skipper_engine.clock import FOREVER, SECOND
 from skipper_engine.errors import CodecError, DefinitionError
@@ -13,7 +13,7 @@ from skipper_engine.execution.execution import Execution, Request
 from skipper_engine.host.hooks import DriverHooks
 from skipper_engine.steps import children, interjections
 from skipper_engine.steps.branch import Parked
-from skipper_engine.steps.commands import Command
+from skipper_engine.steps.commands import Command, Done
 from skipper_engine.turn.halts import (
     Block,
     HistoryEnded,
@@ -59,16 +59,19 @@ class Driver:
     def _run(self, execution: Execution) -> None:
         # Every switch is made from this one frame, so tracers such as coverage see balanced calls.
         turn, branch, has_ended = self.turn, execution.branch, False
+        is_warm = execution.request is not None
         if self._hooks:
             self._hooks.code_began(execution)
         try:
+            execution.attach()
             if request := execution.request:
-                branch.cursor.absorb()
+                branch.absorb()
                 execution.program.resume(turn)
             else:
                 request = execution.resume()
             while request:
-                execution.variables.renew()
+                if is_warm:
+                    execution.variables.renew()
                 request = execution.resume(self._answer(execution, request))
             self._take_note(execution, is_handling=False)
             has_ended = True
@@ -89,23 +92,24 @@ class Driver:
     def _answer(self, execution: Execution, request: Request) -> Any:
         """Actions see the code's context and the error that it handles, as if on its own stack."""
         if request.context is not None or request.in_its_thread:
-            plain = request._replace(context=None, in_its_thread=None)
+            plain = replace(request, context=None, in_its_thread=None)
             entered = copy_context() if request.context is None else request.context
             return entered.run(
                 request.in_its_thread or operator.call, self._answer, execution, plain
             )
         if (error := request.handling) is None:
-            return self._issue(execution, request.command, is_handling=False)
+            return self._issue(execution, request.command, False)
         trace, earlier = error.__traceback__, error.__context__
         try:
             raise error
         except BaseException:
             object.__setattr__(error.with_traceback(trace), "__context__", earlier)
-            return self._issue(execution, request.command, is_handling=True)
+            return self._issue(execution, request.command, True)
 
     def _issue(self, execution: Execution, command: Command, is_handling: bool) -> Any:
-        turn, branch = self.turn, execution.branch
-        self._take_note(execution, is_handling)
+        turn, branch, program = self.turn, execution.branch, execution.program
+        if execution.stray_use or program.dropped or program.errors.provisional:
+            self._take_note(execution, is_handling)
         if turn.engine.interrupts.struck():
             raise Interrupted
         try:
@@ -121,11 +125,11 @@ class Driver:
                 finally:
                     if self._hooks:
                         self._report_matches(execution)
-                if not isinstance(result, Parked):
+                if type(result) is Done:
                     break
                 branch.rewind()
-                self._park(result)
-            if command.admits_signals and branch.has_interjections:
+                self._park(cast(Parked, result))
+            if branch.has_interjections and command.admits_signals:
                 interjections.after_a_call(turn, branch)
         except (CodecError, DefinitionError) as error:
             raise misuse(error) from None
@@ -163,4 +167,6 @@ class Driver:
         assert self._hooks
         cursor = execution.branch.cursor
         for match in () if cursor.is_reissued else cursor.matches:
-            self._hooks.step_matched(execution, match[:3], match.key, match.is_live)
+            self._hooks.step_matched(
+                execution, (match.action, match.name, match.arguments), match.key, match.is_live
+            )

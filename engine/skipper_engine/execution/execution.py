@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextvars import Context, copy_context
 from dataclasses import dataclass
 from types import FrameType
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import greenlet
 
@@ -33,7 +33,8 @@ from skipper_engine.turn.halts import Block, Suspend, misuse
 from skipper_engine.turn.turn import Turn
 
 
-class Request(NamedTuple):
+@dataclass(slots=True)
+class Request:
     """A command on its way to the driver, and the error that the code is handling, if any."""
 
     command: Command
@@ -88,19 +89,21 @@ class Execution(context.Context):
         # How often a call has raised Suspend since the code was told to stop, if it has been.
         self._stops: int | None = None
 
+    def attach(self) -> None:
+        """Make the caller this code's driver. Under gevent, each turn has another greenlet."""
+        self._driver = self._greenlet.parent = greenlet.getcurrent()
+
     def resume(self, answer: Any = None) -> Request | None:
         """Run the code up to its next request, or to its end."""
-        self._driver = self._greenlet.parent = greenlet.getcurrent()
-        self.request = (
-            self.request.asker.switch(answer) if self.request else self._greenlet.switch()
-        )
+        last = self.request
+        self.request = last.asker.switch(answer) if last else self._greenlet.switch()
         return self.request
 
     def unwind(self) -> None:
         """Leave the code for good. Its `finally` blocks run, and their durable calls do not."""
         self._stops = self._stops or 0
         if self._greenlet:  # it has begun, and not ended
-            self._greenlet.parent = greenlet.getcurrent()
+            self.attach()
             tracer, asker = sys.gettrace(), self.request and self.request.asker
             (asker or self._greenlet).throw(Suspend)
             if sys.gettrace() is not tracer:  # it took a tracer to get out
@@ -122,13 +125,18 @@ class Execution(context.Context):
         asker = greenlet.getcurrent()
         entered = None if asker.gr_context is self.variables.context else copy_context()
         request = Request(command, sys.exception(), asker, entered, carried)
+        # This takes a third of the time that a context manager would, for every call replayed.
+        self.is_in_engine, unwatch = True, context.leave_workflow_code()
         try:
-            with context.in_engine(self):
-                answer = self._driver.switch(request)
+            answer = self._driver.switch(request)
         except greenlet.error:
             problem = misuse("Workflow code made a durable call in another thread.")
             self.stray_use = command.block if isinstance(command, _Refuse) else problem
             raise Suspend from None
+        finally:
+            self.is_in_engine = False
+            if unwatch:
+                unwatch()
         if isinstance(answer, BaseException):
             raise answer
         return answer

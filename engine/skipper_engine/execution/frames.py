@@ -12,7 +12,7 @@ from contextlib import suppress
 from datetime import date, time, timedelta, tzinfo
 from functools import lru_cache
 from types import CodeType, FrameType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, cast
 
 from skipper_engine import app_code
 
@@ -50,7 +50,9 @@ def weigh(frame: FrameType | None, held: list[Any], most_objects: int) -> tuple[
         if id(one := waiting.pop()) not in seen and not _is_shared(type(one)):
             seen.add(id(one))
             with suppress(Exception):  # a class may work out its own size
-                size += _UNKNOWN_BYTES if _hides_its_size(type(one)) else sys.getsizeof(one)
+                size += (
+                    _UNKNOWN_BYTES if _hides_its_size(cast(Any, type(one))) else sys.getsizeof(one)
+                )
             waiting += _parts(one)
     count = len(seen) - known
     return size + len(waiting) * _USUAL_BYTES, count
@@ -104,7 +106,7 @@ def _is_shared(kind: type) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _hides_its_size(kind: type[Any]) -> bool:
+def _hides_its_size(kind: Any) -> bool:
     """Whether its objects may hold memory that Python can't see, as a file or an image does."""
     if kind.__sizeof__ is not object.__sizeof__ or issubclass(kind, _SMALL):
         return False

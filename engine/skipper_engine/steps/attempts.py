@@ -96,7 +96,8 @@ class AttemptLoop:
             return overruns.parked(turn, branch, step, self._is_cancellable())
         if paused := turn.paused_workflow():
             return self._hold(paused)
-        branch.go_live(turn, adds_record=True)
+        if step:  # or else `run` has just done this
+            branch.go_live(turn, adds_record=True)
         return branch.share_worker(turn)
 
     def _is_backing_off(self) -> bool:

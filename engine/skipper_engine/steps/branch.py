@@ -1,7 +1,6 @@
 """A branch is one line of workflow code: where it stands in history, and what time it is there."""
 
 import uuid
-from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -82,10 +81,15 @@ class Branch:
         self.next_generation: tuple[bytes, int | None] | None = None
         # The steps since the last point of no return.
         self.steps: list[Step] = []
+        # Whether signals may be applied between its calls, or have been.
+        may_have_any = program.definition and (
+            program.definition.interjecting or turn.history.interjections
+        )
+        self.has_interjections = scope == MAIN and bool(may_have_any)
         # How many of the history's interjections are in the fields.
         self.interjected = 0
         self._generation = keys.Generation(turn.run.uid, turn.run.generation)
-        self._draws: Counter[tuple[str, str]] = Counter()
+        self._draws: dict[tuple[str, str], int] = {}
         # Past the end of history the fields are newer than the saved ones.
         self._is_live = False
         self._timeout_is_held = False
@@ -97,19 +101,16 @@ class Branch:
 
         If that has no record, history ends at the call before it, where signals may yet be applied.
         """
-        return self._is_anchored or not self.has_interjections
+        return self._is_anchored or not (self.has_interjections or self.history.interjections)
 
     @property
     def replaying(self) -> bool:
         return self.mode is not Mode.LIVE or self.cursor.behind
 
-    @property
-    def has_interjections(self) -> bool:
-        """Whether signals may be applied between its calls, or have been."""
-        definition = self.program.definition
-        if definition is None or self.scope != MAIN:
-            return False
-        return bool(definition.interjecting or self.history.interjections)
+    def absorb(self) -> None:
+        """Take in what others have recorded while it was parked."""
+        self.cursor.absorb()
+        self.has_interjections |= self.scope == MAIN and bool(self.history.interjections)
 
     def begin_command(self, is_handling: bool) -> None:
         self.is_handling = is_handling
@@ -136,8 +137,9 @@ class Branch:
     def passed(self, step: Step, at: int | None = None) -> None:
         """The code is given this step's answer, and its time moves on to the step's end."""
         self.steps.append(step)
-        if not step.late:
-            self.set_time(at or step.raised_at or step.last.began + step.last.took)
+        ended = at or step.raised_at or step.last.began + step.last.took
+        if not step.late and ended > (self.time or -1):
+            self.time = ended
 
     def set_time(self, at: int | None, *, may_go_back: bool = False) -> None:
         self.time = at if may_go_back else max(self.time or 0, at or 0)
@@ -188,7 +190,7 @@ class Branch:
             self.reach_the_present()
 
     def reach_the_present(self) -> None:
-        if self.interjected < len(self.history.interjections) and self.program.definition:
+        if self.has_interjections:
             self.install_interjections()
         self._is_live = True
 
@@ -256,8 +258,9 @@ class Branch:
         return Parked(StepAside())
 
     def _draw(self, kind: str) -> int:
-        self._draws[kind, self.cursor.scope] += 1
-        return self._draws[kind, self.cursor.scope]
+        key = kind, self.cursor.scope
+        self._draws[key] = self._draws.get(key, 0) + 1
+        return self._draws[key]
 
     def _check_room(self) -> None:
         if len(self.history.records) >= limits.HISTORY_RECORDS:

@@ -2,8 +2,8 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from itertools import chain
-from typing import NamedTuple
 
 from skipper_engine.errors import DefinitionError
 from skipper_engine.history.log import History
@@ -16,7 +16,8 @@ def is_skippable(step: Step) -> bool:
     return step.optional or not step.key.action
 
 
-class Match(NamedTuple):
+@dataclass(slots=True)
+class Match:
     """A call that code has made, its key, and the step that history had for it then."""
 
     action: str

@@ -26,6 +26,7 @@ class Fields:
         self.codecs = codecs
         self.names = names
         self.values = vars(instance)
+        self._stored_names = {_PEDIGREES, *names.values()}
 
     def load(self, stored: Mapping[str, bytes]) -> None:
         for name, codec in self.codecs.items():
@@ -46,20 +47,27 @@ class Fields:
         if not changes:
             return
         recorded, values = self.read(changes), self.values
-        grafting = Grafting({stored: values.get(name) for name, stored in self.names.items()})
-        # Those with a pedigree come first, while its paths still lead to the old objects.
-        for name in sorted(recorded, key=lambda name: not recorded[name][1]):
-            reading(self.codecs[name].label, self._install, name, *recorded[name], grafting)
-        grafting.finish()
+        if len(recorded) > 1:
+            # Those with a pedigree come first, while its paths still lead to the old objects.
+            recorded = dict(sorted(recorded.items(), key=lambda item: not item[1][1]))
+        grafting = None
+        for name, (change, pedigree) in recorded.items():
+            if pedigree and grafting is None:
+                grafting = Grafting({stored: values.get(n) for n, stored in self.names.items()})
+            reading(self.codecs[name].label, self._install, name, change, pedigree, grafting)
+        if grafting:
+            grafting.finish()
 
     def read(self, changes: bytes | None) -> dict[str, tuple[Patch, Pedigree | None]]:
-        def by_name(stored: bytes) -> dict[str, tuple[Patch, Pedigree | None]]:
-            patches: Any = patch.by_field(stored, {_PEDIGREES, *self.names.values()})
-            known = patches.get(_PEDIGREES, {})
-            changed = ((n, s) for n, s in self.names.items() if s in patches or s in known)
-            return {name: (patches.get(stored), known.get(stored)) for name, stored in changed}
+        return reading("A recorded change", self._by_name, changes) if changes else {}
 
-        return reading("A recorded change", by_name, changes) if changes else {}
+    def _by_name(self, changes: bytes) -> dict[str, tuple[Patch, Pedigree | None]]:
+        patches: Any = patch.by_field(changes, self._stored_names)
+        known, found = patches.get(_PEDIGREES, {}), {}
+        for name, stored in self.names.items():
+            if stored in patches or stored in known:
+                found[name] = patches.get(stored), known.get(stored)
+        return found
 
     def _install(
         self, name: str, change: Patch, pedigree: Pedigree | None, grafting: Grafting

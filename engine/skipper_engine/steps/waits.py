@@ -48,6 +48,7 @@ class WaitUntil(Command):
         )
         if step:
             self._check_fit(branch, step, site)
+        if step and branch.has_interjections:
             branch.install_interjections(before=step.position)
         is_live = step is None or not step.settled
         if is_live:
