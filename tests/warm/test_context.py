@@ -254,12 +254,15 @@ def run_program(folder, *command, typed=""):
 
 
 def test_coverage_with_its_default_settings_sees_exactly_the_lines_that_ran(tmp_path):
-    assert "result 7" in run_program(tmp_path, "coverage", "run", "--branch", "--include=app.py")
+    assert "result 7" in run_program(
+        tmp_path, "coverage", "run", "--branch", "--include=app.py,main.py"
+    )
     measured = coverage.Coverage(data_file=tmp_path / ".coverage")
     measured.load()
     source = Path(tmp_path / "app.py").read_text().splitlines()
     missing = measured.analysis2(str(tmp_path / "app.py"))[3]
     assert [source[line - 1].strip() for line in missing] == ["return 0"]
+    assert measured.analysis2(str(tmp_path / "main.py"))[3] == []
 
 
 def test_a_debugger_steps_over_a_durable_call(tmp_path):

@@ -10,7 +10,6 @@ from skipper_engine.runs.creating import (
     StartOptions,
     check_same,
     check_same_links,
-    leased,
     run_of,
     with_wake_up,
 )
@@ -56,7 +55,8 @@ def start_inline(
     engine: Engine, definition: Definition, id: str, options: StartOptions, input: bytes
 ) -> None:
     """The row is inserted with its lease, so no claim and no message is needed."""
-    run = leased(engine, run_of(engine, definition, id, options, input))
+    run = run_of(engine, definition, id, options, input)
+    run.begin_leased(engine.policy.lease)
     if taken := engine.store.runs.insert(run, options.tags):
         _check_repeat(definition, options, {id: input}, taken)
     else:

@@ -23,13 +23,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeAlias
-
-import greenlet
 
 from skipper_engine import forks
 from skipper_engine.execution import frames
 from skipper_engine.execution.execution import Execution
+from skipper_engine.execution.greenlets import Greenlet, this_thread
 from skipper_engine.history.log import History
 from skipper_engine.limits import MIB
 from skipper_engine.runs.keys import Generation
@@ -44,8 +42,6 @@ _GREENLET_BYTES = 32 * 1024
 _OBJECTS_A_TURN = 200
 # The stated bound is 64 MiB. Allocators round sizes up and keep freed pages, which adds a quarter.
 _ROOM = 48 * MIB
-# A thread is known by its first greenlet, which all its others descend from.
-Thread: TypeAlias = greenlet.greenlet
 
 
 @dataclass(eq=False)
@@ -53,7 +49,7 @@ class Kept:
     """A parked execution, the thread that it belongs to, and about how many bytes it holds."""
 
     execution: Execution
-    thread: Thread
+    thread: Greenlet
     weight: int = 0
     turns_until_weighing: int = 0
 
@@ -74,7 +70,7 @@ class CacheEntry:
     def __init__(self, shortest: int | None = None, replays_at_growth: int = 2) -> None:
         """With no `shortest` history to keep, it is in no cache and keeps nothing."""
         self.history: History | None = None
-        self.kept: dict[Thread, Kept] = {}
+        self.kept: dict[Greenlet, Kept] = {}
         # The executions that are of no more use, for the cache to unwind.
         self.evicted: list[Kept] = []
         self.has_parked = False
@@ -99,7 +95,7 @@ class CacheEntry:
         ):
             self.clear()
         turn.load(self.history)
-        if not (self.kept and (own := self.kept.get(_this_thread()))):
+        if not (self.kept and (own := self.kept.get(this_thread()))):
             return None
         parked, definition = own.execution, turn.engine.workflow(turn.run.workflow)
         is_same_code = parked.program.definition is definition
@@ -118,11 +114,11 @@ class CacheEntry:
         if self.history is not turn.history:
             self.history, self._replays_at = turn.history, length * self._replays_at_growth
         self._segments, self.has_parked = turn.run.segments, True
-        self.kept.setdefault(thread := _this_thread(), Kept(execution, thread))
+        self.kept.setdefault(thread := this_thread(), Kept(execution, thread))
         return True
 
     def weigh(self) -> None:
-        self.kept[_this_thread()].weigh()
+        self.kept[this_thread()].weigh()
         if self._memory is not None:
             self._growth = max(0, self._growth + frames.process_memory() - self._memory)
 
@@ -189,7 +185,7 @@ class Cache:
             while self._entries and self._overflows(count, weight):
                 self._drop(self._take(next(iter(self._entries))))
             # Nothing is added while other threads have yet to free the room.
-            thread = _this_thread()
+            thread = this_thread()
             others = [each.weight for each in self._evicted if each.thread is not thread]
             if is_new and others and self._overflows(count + len(others), weight + sum(others)):
                 return False
@@ -215,16 +211,9 @@ class Cache:
         """This runs users' `finally` blocks, so the lock is free meanwhile."""
         while self._evicted:
             with self._lock:
-                thread, evicted = _this_thread(), self._evicted
+                thread, evicted = this_thread(), self._evicted
                 own = next((each for each in evicted if each.thread is thread), None)
                 self._evicted = [e for e in evicted if e is not own and not e.thread.dead]
             if own is None:
                 return
             own.execution.unwind()
-
-
-def _this_thread() -> Thread:
-    thread = greenlet.getcurrent()
-    while thread.parent is not None:
-        thread = thread.parent
-    return thread

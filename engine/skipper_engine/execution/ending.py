@@ -62,10 +62,8 @@ def wind_up(
 
 def finish(turn: Turn, ending: Ending, *, if_no_news: bool) -> bool:
     """Make the last write, and then say what the run has left unheard."""
-    detail = Detail()
-    if turn.run.parent:
-        detail = Detail(undos=ManualUndos(turn.history).stored_strays())
-    if turn.run.parent and ending.status == Status.COMPLETED:
+    detail = Detail(undos=ManualUndos(turn.history).stored_strays()) if turn.run.parent else None
+    if detail and ending.status == Status.COMPLETED:
         steps = (s for s in turn.history.main_steps() if s.position not in turn.history.cleared)
         undoable = any(map(doubts.has_undo, steps))
         detail = replace(detail, undoable=undoable, too_late=bool(turn.run.cancel) or None)

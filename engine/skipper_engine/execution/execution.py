@@ -19,7 +19,7 @@ import greenlet
 from skipper_engine import context
 from skipper_engine.errors import DefinitionError
 from skipper_engine.event_loop import is_green
-from skipper_engine.execution import futures, unwinding
+from skipper_engine.execution import futures, greenlets, unwinding
 from skipper_engine.execution.frames import is_in_a_with_block
 from skipper_engine.execution.variables import Variables
 from skipper_engine.history.records import Began
@@ -84,30 +84,35 @@ class Execution(context.Context):
         # Under gevent each greenlet counts as a thread, with its own language and time zone.
         self._carry = turn.engine.environment.for_another_thread if is_green() else None
         self._code = self._carry(code) if self._carry and turn.inline else code
-        self._greenlet = greenlet.greenlet(self._run)
-        self._greenlet.gr_context = self.variables.context
+        self._greenlet: Any = None
+        self._is_on_its_greenlet = False
         # How often a call has raised Suspend since the code was told to stop, if it has been.
         self._stops: int | None = None
 
     def attach(self) -> None:
         """Make the caller this code's driver. Under gevent, each turn has another greenlet."""
+        if self._greenlet is None:
+            self._greenlet = greenlets.take(self.variables.context)
         self._driver = self._greenlet.parent = greenlet.getcurrent()
 
     def resume(self, answer: Any = None) -> Request | None:
         """Run the code up to its next request, or to its end."""
         last = self.request
-        self.request = last.asker.switch(answer) if last else self._greenlet.switch()
+        self.request = last.asker.switch(answer) if last else self._greenlet.switch(self._run)
+        if self.request is None:
+            self._detach()
         return self.request
 
     def unwind(self) -> None:
         """Leave the code for good. Its `finally` blocks run, and their durable calls do not."""
         self._stops = self._stops or 0
-        if self._greenlet:  # it has begun, and not ended
+        if self._is_on_its_greenlet and not self._greenlet.dead:
             self.attach()
             tracer, asker = sys.gettrace(), self.request and self.request.asker
             (asker or self._greenlet).throw(Suspend)
             if sys.gettrace() is not tracer:  # it took a tracer to get out
                 sys.settrace(tracer)
+            self._detach()
         self.request = None
         if self.branch.mode is not Mode.REBUILD:
             # The instance may hold a generator, whose `finally` must find this context stopped.
@@ -208,10 +213,15 @@ class Execution(context.Context):
     def random(self) -> float:
         return self.branch.draw_random()
 
+    def _detach(self) -> None:
+        greenlets.give_back(self._greenlet)
+        self._greenlet = None
+
     def _run(self) -> None:
-        # Code changes the precision of decimals in place, and later turns must keep to that.
-        decimal.setcontext(decimal.getcontext().copy())
         try:
+            self._is_on_its_greenlet = True
+            # Code changes the precision of decimals in place, and later turns must keep to that.
+            decimal.setcontext(decimal.getcontext().copy())
             with context.entered(self):
                 try:
                     self.value = self._code()
@@ -220,6 +230,8 @@ class Execution(context.Context):
                     unwinding.close_generators(error)
         except BaseException as error:  # an interrupt has struck between those lines
             self.error = error
+        self._is_on_its_greenlet = False
+        self._stops = self._stops or 0
 
 
 def current_execution() -> Execution | None:

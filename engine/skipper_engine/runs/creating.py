@@ -58,12 +58,6 @@ def new_run(engine: Engine, id: str, workflow: str, queue: str, start: Start) ->
     return Run(id, uid, workflow, queue, Status.PENDING.value, now, now, start.seal(), start.at)
 
 
-def leased(engine: Engine, run: Run) -> Run:
-    """The new run as one that this process owns from the start, so that it needs no claim."""
-    due_at = run.created_at + engine.policy.lease
-    return replace(run, status=Status.RUNNING.value, leased=True, epoch=1, due_at=due_at)
-
-
 def with_wake_up(engine: Engine, run: Run) -> Run:
     """The new run, marked as sent if its wake-up is not to be left to the sweeper."""
     return replace(run, sent_at=run.created_at) if engine.waker.takes(run.due_at or 0) else run

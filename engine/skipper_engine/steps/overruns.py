@@ -45,7 +45,8 @@ class Overrun:
         start = Start(input=blob.pack({}), at=now)
         run = creating.new_run(engine, self.id, WORKFLOW, turn.run.queue, start)
         turn.require_format()
-        turn.add_child(creating.leased(engine, run))
+        run.begin_leased(engine.policy.lease)
+        turn.add_child(run)
         self._arguments = engine, heartbeat, replace(turn.new_children[self.id][0]), outcome
 
     def watch(self) -> None:

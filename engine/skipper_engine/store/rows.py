@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple, TypedDict
 
+from skipper_engine.status import Status
+
 # It starts the name of a state machine's event in the inbox. No method's name can.
 EVENT_MARK = "#"
 # With an action's name, it makes the workflow name of a run that only calls that action.
@@ -70,6 +72,11 @@ class Run:
         """Take over the columns that others write while the run is leased."""
         self.inbox, self.reports, self.cancel = seen.inbox, seen.reports, seen.cancel
         self.pauses = seen.pauses
+
+    def begin_leased(self, lease: int) -> None:
+        """Make a new run one that this process owns from its insert, so that it needs no claim."""
+        self.status, self.leased, self.epoch = Status.RUNNING.value, True, 1
+        self.due_at = self.created_at + lease
 
     def note_pauses(self, pauses: int) -> None:
         self.pauses = pauses

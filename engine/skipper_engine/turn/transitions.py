@@ -14,6 +14,7 @@ A turn that is cut short commits none of these: see `handover`.
 """
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from skipper_engine.clock import SECOND
 from skipper_engine.history.documents import Detail, Start
@@ -125,11 +126,13 @@ class Finish(Transition):
 
     ending: Ending
     if_no_news: bool = False
-    detail: Detail = field(default_factory=Detail)
+    detail: Detail | None = None
 
     def write(self, turn: Turn) -> Write:
         ending, status = self.ending, Status(self.ending.status)
-        detail = replace(self.detail, reason=ending.reason, result=ending.value, error=ending.error)
+        told: dict[str, Any] = {**vars(self.detail)} if self.detail else {}
+        told.update(reason=ending.reason, result=ending.value, error=ending.error)
+        detail = Detail(**told)
         report = ChildReport.COMPLETED if status == Status.COMPLETED else ChildReport.ENDED_BADLY
         return Write(
             _released(turn, status, None, detail) | {"ending": None},

@@ -1,0 +1,49 @@
+"""The greenlets that workflow code runs on. Each thread keeps one spare.
+
+A new one maps and touches fresh memory, which would add a twentieth to a short run's time.
+"""
+
+import operator
+import sys
+import threading
+from collections.abc import Callable
+from contextvars import Context
+from typing import TypeAlias
+
+import greenlet
+
+from skipper_engine.event_loop import is_green
+
+Greenlet: TypeAlias = greenlet.greenlet
+_spare = threading.local()
+
+
+def take(context: Context) -> Greenlet:
+    """Switch to it with a function, and it switches to its parent with None once that returns."""
+    # A tracer needs each call to return, and under gevent a spare would pass on its thread-locals.
+    if sys.gettrace() or is_green():
+        taken = greenlet.greenlet(operator.call)
+    else:
+        taken = vars(_spare).pop("greenlet", None) or greenlet.greenlet(_serve)
+    taken.gr_context = context
+    return taken
+
+
+def give_back(idle: Greenlet) -> None:
+    if not idle.dead:
+        idle.gr_context, _spare.greenlet = None, idle
+
+
+def this_thread() -> Greenlet:
+    """A real thread is known by its first greenlet, which all its others descend from."""
+    thread = greenlet.getcurrent()
+    while thread.parent is not None:
+        thread = thread.parent
+    return thread
+
+
+def _serve(work: Callable[[], None]) -> None:
+    while True:
+        work()
+        del work
+        work = greenlet.getcurrent().parent.switch(None)
