@@ -130,7 +130,7 @@ def original_key() -> str:
 
 
 def attempt() -> int:
-    """From 1. An attempt that a crash cut short is repeated under the same number."""
+    """This attempt's number, from 1. One that a crash cut short is repeated under its number."""
     return _action("attempt").attempt
 
 

@@ -246,7 +246,7 @@ UNDO_ADOPTERS: list[Callable[[object], object | None]] = []
 
 
 def action_of(declared: object) -> Action[..., Any] | None:
-    """By the type, because asking a Celery task for an attribute would finalize its app."""
+    """The action behind an object. Only its type is asked, or a task would finalize its app."""
     is_action = hasattr(type(declared), "__skipper_action__")
     return cast(Any, declared).__skipper_action__ if is_action else None
 

@@ -68,7 +68,7 @@ class CacheEntry:
     """What the cache has of one run. A turn has it alone, and it is dropped unless that parks."""
 
     def __init__(self, shortest: int | None = None, replays_at_growth: int = 2) -> None:
-        """With no `shortest` history to keep, it is in no cache and keeps nothing."""
+        """An entry with no `shortest` history belongs to no cache, and keeps nothing."""
         self.history: History | None = None
         self.kept: dict[Greenlet, Kept] = {}
         # The executions that are of no more use, for the cache to unwind.

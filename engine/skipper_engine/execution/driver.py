@@ -77,7 +77,7 @@ class Driver:
             has_ended = True
         except BaseException as halt:
             if isinstance(halt, Released) and self._entry and self._entry.keep(turn, execution):
-                execution.variables.give_back()
+                execution.stay_parked()
                 raise
             if isinstance(halt, Block):
                 branch.save_fields_if_possible(turn)  # before a `finally` can change them
@@ -150,7 +150,7 @@ class Driver:
             raise ReplayAgain
 
     def _park(self, parked: Parked) -> None:
-        """It returns only if news came first, which the step is then to look at."""
+        """Commit the park and raise Released. If news came first, return for the step to see it."""
         turn, transition = self.turn, parked.transition
         if isinstance(transition, Park):
             count, applied = self._overtaken

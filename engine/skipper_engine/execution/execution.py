@@ -103,6 +103,11 @@ class Execution(context.Context):
             self._detach()
         return self.request
 
+    def stay_parked(self) -> None:
+        """Let go of the turn's variables, and of its greenlet, which may hold connections."""
+        self.variables.give_back()
+        self._driver = self._greenlet.parent = greenlets.this_thread()
+
     def unwind(self) -> None:
         """Leave the code for good. Its `finally` blocks run, and their durable calls do not."""
         self._stops = self._stops or 0
@@ -241,6 +246,6 @@ def current_execution() -> Execution | None:
 
 
 def execution_for(call: str) -> Execution:
-    """As `current_execution`, for a call that only workflow code may make."""
+    """The execution that makes this call. It raises if the caller is not workflow code."""
     here = context.current()
     return here if isinstance(here, Execution) else here.refuse_call(call)

@@ -11,8 +11,8 @@ import traceback
 from contextlib import suppress
 from datetime import date, time, timedelta, tzinfo
 from functools import lru_cache
-from types import CodeType, FrameType, FunctionType, ModuleType
-from typing import Any, cast
+from types import CodeType, FrameType, FunctionType, ModuleType, NoneType
+from typing import Any
 
 from skipper_engine import app_code
 
@@ -20,19 +20,8 @@ _USUAL_BYTES = 64
 # This is more than any cache has room for.
 _UNKNOWN_BYTES = 1 << 40
 _HAS_PARTS = 1 << 14  # the flag of a class whose objects the garbage collector can look into
-_SMALL = (
-    float,
-    complex,
-    bytes,
-    range,
-    type(iter(range(0))),
-    type(None),
-    date,
-    time,
-    timedelta,
-    tzinfo,
-    decimal.Context,
-)
+# These classes don't give their size either, and are known to be small.
+_SMALL = (float, complex, bytes, range, type(iter(range(0))), NoneType, date, time, timedelta)
 # These belong to the process, and dropping a run would not free them.
 _SHARED = (type, ModuleType, CodeType, logging.Logger)
 
@@ -45,14 +34,14 @@ def weigh(frame: FrameType | None, held: list[Any], most_objects: int) -> tuple[
     frames, size = _users_frames(frame), 0
     modules = {id(each.f_globals): each.f_globals for each in frames}.values()
     seen = {id(value) for names in modules for value in list(names.values())}
+    seen |= {id(sys.__stdout__), id(sys.__stderr__)}  # a logger may lead to these
     known, waiting = len(seen), held + [value for each in frames for value in _variables(each)]
     while waiting and len(seen) - known < most_objects:
-        if id(one := waiting.pop()) not in seen and not _is_shared(type(one)):
+        kind: Any = type(one := waiting.pop())
+        if id(one) not in seen and not _is_shared(kind):
             seen.add(id(one))
             with suppress(Exception):  # a class may work out its own size
-                size += (
-                    _UNKNOWN_BYTES if _hides_its_size(cast(Any, type(one))) else sys.getsizeof(one)
-                )
+                size += _UNKNOWN_BYTES if _hides_its_size(kind) else sys.getsizeof(one)
             waiting += _parts(one)
     count = len(seen) - known
     return size + len(waiting) * _USUAL_BYTES, count
@@ -108,7 +97,9 @@ def _is_shared(kind: type) -> bool:
 @lru_cache(maxsize=1024)
 def _hides_its_size(kind: Any) -> bool:
     """Whether its objects may hold memory that Python can't see, as a file or an image does."""
-    if kind.__sizeof__ is not object.__sizeof__ or issubclass(kind, _SMALL):
+    if kind.__sizeof__ is not object.__sizeof__ or issubclass(
+        kind, (*_SMALL, tzinfo, decimal.Context)
+    ):
         return False
     is_opaque = not kind.__flags__ & _HAS_PARTS and kind.__basicsize__ > object.__basicsize__
     return issubclass(kind, io.IOBase) or (is_opaque and "pydantic" not in kind.__module__)

@@ -15,10 +15,10 @@ R = TypeVar("R")
 
 
 class ChildFuture(Future[R]):
-    """It holds the child's step, and the codec of its result."""
+    """A future that is backed by a child's step in the history."""
 
     def __init__(self, step: Step, codec: ValueCodec, dropped: list[Step] | None = None) -> None:
-        """Once the code has let go of it, its step is put in `dropped`."""
+        """Its step is put in `dropped` once the code has let go of the future."""
         self.step, self.codec, self._dropped = step, codec, dropped
 
     def result(self) -> R:

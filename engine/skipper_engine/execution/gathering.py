@@ -164,7 +164,7 @@ def first(futures: Iterable[F]) -> F:
 
 
 def as_completed(futures: Iterable[F], limit: int | None = None) -> Iterator[F]:
-    """Each as it ends. It draws lazily, so with a generator `limit` caps how many run at once."""
+    """Give each future as it ends. With a generator, `limit` caps how many run at once."""
     here = execution_for("as_completed")
     if limit is not None and (type(limit) is not int or limit < 1):
         here.refuse(f"The limit of as_completed must be 1 or more, not {limit!r}.")

@@ -13,7 +13,7 @@ from skipper_engine.clock import FOREVER, SECOND
 from skipper_engine.codec import blob
 from skipper_engine.errors import Cancelled, CodecError
 from skipper_engine.history.documents import Detail
-from skipper_engine.history.records import MAIN, UNDO
+from skipper_engine.history.records import MAIN, UNDO, Interjection
 from skipper_engine.history.steps import Step
 from skipper_engine.runs import keys
 from skipper_engine.status import Status
@@ -56,7 +56,7 @@ class Cancellation(NamedTuple):
 
 
 class Branch:
-    """Its scope, cursor, logical time and random draws. It outlives turns, and so is given one."""
+    """A line of code's scope, cursor, time and draws. It outlives turns, so calls give it one."""
 
     def __init__(
         self,
@@ -82,12 +82,10 @@ class Branch:
         # The steps since the last point of no return.
         self.steps: list[Step] = []
         # Whether signals may be applied between its calls, or have been.
-        may_have_any = program.definition and (
-            program.definition.interjecting or turn.history.interjections
-        )
-        self.has_interjections = scope == MAIN and bool(may_have_any)
+        names = program.definition.interjecting if program.definition else []
+        self.has_interjections = scope == MAIN and bool(names or turn.history.interjections)
         # How many of the history's interjections are in the fields.
-        self.interjected = 0
+        self._interjected = 0
         self._generation = keys.Generation(turn.run.uid, turn.run.generation)
         self._draws: dict[tuple[str, str], int] = {}
         # Past the end of history the fields are newer than the saved ones.
@@ -161,16 +159,20 @@ class Branch:
         steps = self.history.children.values()
         return [step for step in steps if step.is_delayed and step not in self.program.awaited]
 
-    def install_interjections(self, before: int | None = None, most: int | None = None) -> None:
-        """Install those from before that step, or all: newer code may have lost their call."""
-        recorded = self.history.interjections if self.scope == MAIN else []
-        for record in recorded[
-            self.interjected : None if most is None else self.interjected + most
-        ]:
-            if before is not None and record.steps > before:
-                break
-            self.program.fields.install(record.changes)
-            self.interjected += 1
+    def install_interjections(self, before: int | None = None) -> None:
+        """Install the recorded interjections from before that step, or all that are left."""
+        while (record := self.next_interjection) and (before is None or record.steps <= before):
+            self.install_interjection(record)
+
+    @property
+    def next_interjection(self) -> Interjection | None:
+        recorded = self.history.interjections
+        is_left = self.has_interjections and self._interjected < len(recorded)
+        return recorded[self._interjected] if is_left else None
+
+    def install_interjection(self, record: Interjection) -> None:
+        self.program.fields.install(record.changes)
+        self._interjected += 1
 
     def open_draft(self, so_far: bytes | None) -> Draft:
         # The saved fields are ahead until the draft is made, and must stay if that fails.

@@ -31,15 +31,13 @@ class BeginMethod(Command):
 
 
 def after_a_call(turn: Turn, branch: Branch) -> None:
-    """Install those that followed the latest call, or apply new ones if history ends here."""
-    recorded, key = turn.history.interjections, _latest_key(branch)
-    while branch.interjected < len(recorded) and recorded[branch.interjected][:3] == key:
-        branch.install_interjections(most=1)
+    """Install the signals that followed the latest call, or new ones if history ends here."""
+    key = _latest_key(branch)
+    while (record := branch.next_interjection) and record[:3] == key:
+        branch.install_interjection(record)
     if (step := turn.history.steps.get(key)) and not step.child and step.settled:
         branch.install_interjections(before=step.position)
-    is_behind = (
-        branch.interjected < len(recorded) or branch.replaying or branch.cursor.may_be_behind
-    )
+    is_behind = branch.next_interjection or branch.replaying or branch.cursor.may_be_behind
     # After a crash the next action may have been in flight, and must get the same arguments.
     if not (is_behind or turn.in_flight.is_possible):
         apply_new(turn, branch)

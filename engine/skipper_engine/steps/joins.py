@@ -67,7 +67,7 @@ def wait_for(
     every: bool,
     before_parking: Callable[[], None] = lambda: None,
 ) -> Parked | Cancellation | None:
-    """None once there is `enough()`, or else the cancel that ends the wait first."""
+    """Wait for children. Gives None once there is `enough()`, or the cancel that came first."""
     cancellation = branch.cancellation(turn)
     decisive = under_way(turn, steps) if cancellation else []
     is_asked_to_stop = False

@@ -173,7 +173,7 @@ class LiveWait:
         self._arrived = turn.lease.refresh().inbox if self._until == self._began else None
 
     def run(self) -> Parked | None:
-        """It leaves the fields as it found them, for the recorded change to be installed on."""
+        """Record how the wait stands, and put the fields back for its change to be installed on."""
         turn, parked = self._turn, None
         turn.in_flight.rule_out()
         applied = turn.inbox.applied

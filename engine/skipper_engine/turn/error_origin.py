@@ -15,7 +15,7 @@ class ErrorOrigin(NamedTuple):
 
     @classmethod
     def of(cls, error: BaseException | None, stored: bytes | None) -> "ErrorOrigin":
-        """It leaves out our own frames, and the variables that a reporter would send along."""
+        """Keep the app's frames, without the variables that a reporter would send along."""
         entries, entry, trace = [], error.__traceback__ if error is not None else None, None
         while entry:
             entries.append(entry)

@@ -37,7 +37,7 @@ class Lease:
         return self.expires - now < self.engine.policy.lease // 3
 
     def write(self, write: Write, *, if_no_news: bool) -> bool:
-        """False, with nothing written, if `if_no_news` and a sender has got to the row first.
+        """Commit the write. Gives False, and writes nothing, if `if_no_news` and news has come.
 
         Either way `run` then has the counters and the cancel request as they are now.
         """

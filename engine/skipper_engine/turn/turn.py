@@ -191,7 +191,7 @@ class Turn:
         )
 
     def commit(self, transition: Transition) -> bool:
-        """False, with nothing changed, if news came first and the transition has to heed that."""
+        """Commit it. Gives False, with nothing changed, if it has to heed news that came first."""
         write, packed = self.prepare(transition)
         try:
             if not self.lease.write(write, if_no_news=transition.if_no_news):
