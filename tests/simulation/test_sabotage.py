@@ -10,6 +10,7 @@ from skipper_engine import primitives
 from skipper_engine.definitions import error_kinds, network
 from skipper_engine.execution import compensation, ending, methods
 from skipper_engine.history.documents import SignalOutcome
+from skipper_engine.history.log import History
 from skipper_engine.history.records import Doubt, StepOutcome
 from skipper_engine.machine import encoding, loop, position
 from skipper_engine.runs import creating, reading
@@ -253,11 +254,7 @@ def late_workers_put_timers_first(patch):
 
 
 def kept_code_ignores_other_workers(patch):
-    def absorb(original, cursor):
-        if not cursor.latest:
-            original(cursor)
-
-    around(patch, Cursor, "absorb", absorb)
+    patch.setattr(History, "catch_up", lambda history, segments, tail: True)
 
 
 def a_reissued_command_takes_a_new_ordinal(patch):
@@ -336,7 +333,7 @@ MOST_SEEDS = 3000
         (no_after_hooks, {"machine"}),
         (late_events_beat_timers, {"deadline"}),
         (late_workers_put_timers_first, {"deadline"}),
-        (kept_code_ignores_other_workers, {"warm"}),
+        (kept_code_ignores_other_workers, {"repeated", "rewritten"}),
         (a_reissued_command_takes_a_new_ordinal, {"warm"}),
         (a_parked_wait_leaves_its_draft_open, {"warm"}),
         (kept_machines_ignore_the_journal, {"warm"}),

@@ -73,6 +73,23 @@ def test_code_that_swallows_everything_is_dropped_all_the_same(h, shop, cache):
     assert (cache.count, shop.done) == (0, [])
 
 
+def test_the_next_run_does_not_see_the_error_of_a_handler_that_was_cut_short(h, cache):
+    @sk.workflow
+    def stubborn() -> None:
+        while True:
+            with suppress(BaseException):
+                sk.sleep(10)
+
+    @sk.workflow
+    def handling() -> str:
+        return repr(sys.exception())
+
+    stubborn.handle().start()
+    h.drain()
+    cache.clear()
+    assert handling.handle().start().result() == "None"
+
+
 @pytest.mark.parametrize("place", ["variable", "attribute"])
 def test_a_generator_that_it_holds_makes_no_call_later(h, shop, cache, place):
     def holding():

@@ -312,3 +312,32 @@ def test_a_signal_between_actions_reaches_a_call_that_has_not_begun(
         h._cache = cache
     pausing.resume(h.engine, "Mailing")
     assert (run.result(), shop.done) == ("NEW", ["first", "new"])
+
+
+def test_a_signal_that_only_newer_workers_let_in_between_actions_counts(
+    h, shop, cache, replays, monkeypatch
+):
+    class Parcel(sk.Workflow):
+        is_urgent: bool = sk.state_field(False)
+
+        def run(self) -> bool:
+            replays.append(True)
+            sk.sleep(10)
+            shop.step("pack")
+            was_urgent = self.is_urgent
+            sk.sleep(10)
+            return was_urgent
+
+        @sk.signal
+        def hurry(self) -> None:
+            self.is_urgent = True
+
+    run = Parcel.handle().start()
+    h.drain()
+    with monkeypatch.context() as newer_worker:
+        newer_worker.setattr(h, "_cache", None)
+        newer_worker.setattr(h.engine.workflow(run.describe().workflow), "interjecting", ["hurry"])
+        shop.during["pack"] = lambda: run.signal(Parcel.hurry)
+        h.advance(10)
+    h.advance(10)
+    assert (run.result(), len(replays)) == (True, 2)

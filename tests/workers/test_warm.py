@@ -5,8 +5,8 @@ import pytest
 import skipper_celery as sk
 from tests.support import eventually, journal
 from tests.support.cluster import POOLS
+from tests.workers.counting import Counter
 from tests.workers.runs import reaches
-from tests.workers.warm_app import Counter
 
 pytestmark = pytest.mark.cluster(app="tests.workers.warm_app")
 

@@ -1,56 +1,10 @@
-"""The app of a worker with one long run, which notes each replay and all that it lets go of."""
+"""The app of a worker that has a long run, and a plain task to look for what that leaks."""
 
-from contextvars import ContextVar
-
-import skipper_celery as sk
 from tests.support import journal
 from tests.workers.bare_app import app
-
-__all__ = ["app"]
-
-customer = ContextVar("customer", default=None)
-
-
-@sk.action(name="warm.serve")
-def serve(number: int) -> str:
-    journal.note("served", run=sk.run_id(), number=number, customer=customer.get())
-    return f"{customer.get()} {number}"
-
-
-@sk.action(name="warm.close")
-def close() -> None:
-    journal.note("closed")
-
-
-def _open():
-    try:
-        yield
-    finally:
-        close()
+from tests.workers.counting import customer
 
 
 @app.task(name="warm.plain", shared=False)
 def plain():
     journal.note("plain", customer=customer.get())
-
-
-class Counter(sk.Workflow, name="warm.Counter"):
-    asked: int = sk.state_field(0)
-
-    def run(self, ahead: int, rounds: int) -> list[str]:
-        with sk.unchecked():
-            journal.note("replay", run=sk.run_id())
-        customer.set("acme")
-        next(door := _open())
-        try:
-            served = [serve(number) for number in range(-ahead, 0)]
-            for number in range(rounds):
-                sk.wait_until(lambda: self.asked > number)  # noqa: B023
-                served.append(serve(number))
-            return served[ahead:]
-        finally:
-            door.close()
-
-    @sk.signal
-    def ask(self) -> None:
-        self.asked += 1

@@ -6,7 +6,6 @@ A new one maps and touches fresh memory, which would add a twentieth to a short 
 import operator
 import sys
 import threading
-from collections.abc import Callable
 from contextvars import Context
 from typing import TypeAlias
 
@@ -24,7 +23,7 @@ def take(context: Context) -> Greenlet:
     if sys.gettrace() or is_green():
         taken = greenlet.greenlet(operator.call)
     else:
-        taken = vars(_spare).pop("greenlet", None) or greenlet.greenlet(_serve)
+        taken = vars(_spare).pop("greenlet", None) or _new_spare()
     taken.gr_context = context
     return taken
 
@@ -42,8 +41,13 @@ def this_thread() -> Greenlet:
     return thread
 
 
-def _serve(work: Callable[[], None]) -> None:
-    while True:
-        work()
-        del work
-        work = greenlet.getcurrent().parent.switch(None)
+def _new_spare() -> Greenlet:
+    spare = greenlet.greenlet(_serve)
+    spare.switch()  # with no work, because it would hold its first arguments for good
+    return spare
+
+
+def _serve() -> None:
+    # A handler that had to be cut short leaves its error behind, which the next run must not see.
+    while sys.exception() is None:
+        greenlet.getcurrent().parent.switch(None)()
