@@ -40,9 +40,10 @@ def weigh(frame: FrameType | None, held: list[Any], most_objects: int) -> tuple[
         kind: Any = type(one := waiting.pop())
         if id(one) not in seen and not _is_shared(kind):
             seen.add(id(one))
+            waiting += (parts := _parts(one))
             with suppress(Exception):  # a class may work out its own size
-                size += _UNKNOWN_BYTES if _hides_its_size(kind) else sys.getsizeof(one)
-            waiting += _parts(one)
+                is_hidden = _hides_its_size(kind, len(parts) == 1 and parts[0] is kind)
+                size += _UNKNOWN_BYTES if is_hidden else sys.getsizeof(one)
     count = len(seen) - known
     return size + len(waiting) * _USUAL_BYTES, count
 
@@ -95,13 +96,16 @@ def _is_shared(kind: type) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _hides_its_size(kind: Any) -> bool:
+def _hides_its_size(kind: Any, shows_only_its_class: bool) -> bool:
     """Whether its objects may hold memory that Python can't see, as a file or an image does."""
     if kind.__sizeof__ is not object.__sizeof__ or issubclass(
         kind, (*_SMALL, tzinfo, decimal.Context)
     ):
         return False
-    is_opaque = not kind.__flags__ & _HAS_PARTS and kind.__basicsize__ > object.__basicsize__
+    if kind.__flags__ & _HAS_PARTS:
+        is_opaque = shows_only_its_class and kind.__basicsize__ > _USUAL_BYTES
+    else:
+        is_opaque = kind.__basicsize__ > object.__basicsize__
     return issubclass(kind, io.IOBase) or (is_opaque and "pydantic" not in kind.__module__)
 
 
