@@ -40,8 +40,8 @@ _RECORD_BYTES = 700
 _GREENLET_BYTES = 32 * 1024
 # Weighing is spread out, so that it looks at about this many objects for each turn or record.
 _OBJECTS_A_TURN = 200
-# The stated bound is 64 MiB. Allocators round sizes up and keep freed pages, which adds a quarter.
-_ROOM = 48 * MIB
+# The stated bound is 64 MiB. Allocators round sizes up and keep freed pages, which adds a half.
+_ROOM = 40 * MIB
 
 
 @dataclass(eq=False)
