@@ -162,3 +162,25 @@ def test_a_timeout_that_a_fast_clock_has_seen_stays_passed(h, shop, order, code)
     run.retry()
     h.drain()
     assert (status(run), shop.done) == (sk.Status.TIMED_OUT, ["quote", "quote"])
+
+
+def test_a_child_that_a_fast_clock_has_stopped_for_the_timeout_is_no_failure(h, shop):
+    def worker_with_a_slow_clock():
+        h.engine.clock.at -= 30 * 10**9
+
+    @sk.workflow
+    def errand() -> None:
+        try:
+            sk.sleep(DAY)
+        finally:
+            shop.step("tidy")
+
+    @sk.workflow
+    def trip() -> None:
+        shop.charge("a")
+        errand.handle().start().result()
+
+    shop.during["tidy"] = worker_with_a_slow_clock
+    run = trip.handle(timeout=60).start()
+    h.advance(60)
+    assert (status(run), shop.done) == (sk.Status.TIMED_OUT, ["charge a", "tidy", "refund pay-a"])

@@ -261,3 +261,29 @@ def test_nor_does_the_cancel_that_a_failing_parent_sends(h, shop, ship):
     h.advance(DAY)
     assert_blocked(run, "KeyError", "The cancel waits")
     assert shop.done == ["charge a"]
+
+
+def test_a_delayed_charge_that_is_retried_under_a_cancel_gets_its_answer(h, shop):
+    @sk.workflow
+    def order() -> None:
+        charged = shop.charge.delay("a")
+        try:
+            sk.wait_until(charged.done)
+            charged.result()
+        except sk.Cancelled:
+            sk.sleep(0.01)  # meanwhile the retried charge begins
+            raise
+
+    def refuse_the_next_attempt():
+        shop.during["charge a"] = raising(sk.RetryableError("busy"))
+        misspelt_key()
+
+    shop.during["charge a"] = refuse_the_next_attempt
+    run = order.handle().start()
+    h.drain()
+    run.cancel()
+    h.drain()
+    assert_blocked(run, "KeyError")
+    run.retry()
+    h.advance(A_WHILE)
+    assert (status(run), shop.done) == (sk.Status.CANCELLED, ["charge a"] * 3 + ["refund pay-a"])

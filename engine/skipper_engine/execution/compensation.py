@@ -59,7 +59,7 @@ def stop_children(turn: Turn, ending: Ending) -> Parked | None:
     if not (steps := open_children(turn.history, ending)):
         return None
     how = not turn.waives_undos, turn.is_forced
-    children.cancel(turn, steps, f"Its parent ended as {ending.status}.", *how)
+    children.cancel(turn, _to_cancel(turn, steps), f"Its parent ended as {ending.status}.", *how)
     turn.lease.refresh()
     stop = joins.wait_for(
         turn,
@@ -73,8 +73,14 @@ def stop_children(turn: Turn, ending: Ending) -> Parked | None:
 
 def hold_back_new_children(turn: Turn, ending: Ending) -> None:
     """Children that the ending's own write stores are about to be stopped, so wake none."""
-    for id in open_children(turn.history, ending).keys() & turn.new_children.keys():
+    for id in _to_cancel(turn, open_children(turn.history, ending)) & turn.new_children.keys():
         turn.revise_child(id, sent_at=None)
+
+
+def _to_cancel(turn: Turn, steps: dict[str, Step]) -> set[str]:
+    """A retried action goes on if it has to find out what its last run left in doubt."""
+    is_hurried = turn.is_forced or turn.waives_undos
+    return {id for id, step in steps.items() if is_hurried or not doubts.needs_an_answer(step)}
 
 
 def open_children(history: History, ending: Ending) -> dict[str, Step]:

@@ -196,13 +196,14 @@ class Branch:
             self.install_interjections()
         self._is_live = True
 
-    def cancellation(self, turn: Turn) -> Cancellation | None:
+    def cancellation(self, turn: Turn, seen: int = 0) -> Cancellation | None:
+        """The cancel or timeout that is to land. `seen` is a time that another clock has shown."""
         if self.scope != MAIN or self.cancelled:
             return None
         notice, deadline = turn.cancel, turn.start.deadline
         # A timeout that one worker's clock has seen pass stays passed, whatever this one says.
         if deadline is not None and deadline <= (
-            notice.at if notice else FOREVER if turn.run.heeded else turn.now()
+            notice.at if notice else FOREVER if turn.run.heeded else max(turn.now(), seen)
         ):
             # Time running out on a child that has hit a bug must not undo anything.
             self._timeout_is_held = notice is None and turn.has_a_blocked_child()

@@ -69,12 +69,14 @@ def wait_for(
 ) -> Parked | Cancellation | None:
     """Wait for children. Gives None once there is `enough()`, or the cancel that came first."""
     cancellation = branch.cancellation(turn)
-    decisive = under_way(turn, steps) if cancellation else []
+    decisive = under_way(turn, steps) if cancellation or turn.start.deadline else []
     is_asked_to_stop = False
     while True:
         children.absorb(turn)
         if enough():
-            return cancellation if any(map(is_stopped, decisive)) else None
+            # A worker whose clock is ahead may have stopped them for the run's timeout.
+            ends = [s.last.began + s.last.took for s in decisive if is_stopped(s)]
+            return (cancellation or branch.cancellation(turn, max(ends))) if ends else None
         running = under_way(turn, decisive) if cancellation else []
         if cancellation and not running:
             return cancellation

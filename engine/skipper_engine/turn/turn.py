@@ -222,7 +222,9 @@ class Turn:
         """The transition's write, with all that is unsaved. This changes nothing."""
         run, own = self.run, transition.write(self)
         columns, packed = own.columns, None
-        columns["updated_at"] = self.now()
+        # A child never ends before its cancel, so that its parent can tell when that was sent.
+        notice = self.cancel if own.report else None
+        columns["updated_at"] = max(self.now(), notice.at if notice else 0)
         if not own.forget:  # or else a new generation begins, with no history and no state
             if transition.record:
                 packed = self.history.packed_with(transition.record)
