@@ -276,13 +276,14 @@ def kept_machines_ignore_the_journal(patch):
 
 # Few seeds show these. Starting at one that does only saves time.
 FIRST_SEEDS = {
-    no_cancel_is_too_late: 173,
+    no_cancel_is_too_late: 1193,
     every_cancel_is_too_late: 157,
     cancels_hide_a_handled_error: 739,
     cancels_pass_a_delayed_shipment: 360,
     eventual_saves_no_shipment: 53,
     mail_is_dropped_with_its_parent: 260,
     signals_to_children_have_no_key: 248,
+    late_events_beat_timers: 775,
     late_workers_put_timers_first: 160,
 }
 # A change of the engine moves those seeds, and the search then has to go further.
