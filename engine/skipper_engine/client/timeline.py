@@ -198,7 +198,7 @@ def _attempt(record: Attempt, step: Step, number: int, undone: Step | None) -> H
         name,
         "failed" if record.outcome in RAISED else StepOutcome(record.outcome).name.lower(),
         to_datetime(record.began),
-        to_datetime(record.began + record.took),
+        to_datetime(record.ended),
         shown_time(record.until),
         attempt=number if ran and not step.child else None,
         label=label,
@@ -226,7 +226,7 @@ def _wait(record: Wait) -> HistoryEntry:
         record.place if type(record.place) is str else None,
         StepOutcome(record.outcome).name.lower(),
         to_datetime(record.began),
-        None if record.outcome == StepOutcome.OPEN else to_datetime(record.began + record.took),
+        None if record.outcome == StepOutcome.OPEN else to_datetime(record.ended),
         shown_time(record.until),
     )
 

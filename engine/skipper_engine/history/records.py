@@ -94,6 +94,10 @@ class Attempt(NamedTuple):
     # Its transaction met a conflict or an outage, so it is not one of the policy's attempts.
     excused: bool = False
 
+    @property
+    def ended(self) -> int:
+        return self.began + self.took
+
 
 class Wait(NamedTuple):
     """A wait so far. A later record of the same wait replaces it."""
@@ -113,6 +117,10 @@ class Wait(NamedTuple):
     site: bytes | None = None
     sites: bytes | None = None
     handling: bool = False
+
+    @property
+    def ended(self) -> int:
+        return self.began + self.took
 
 
 class Interjection(NamedTuple):

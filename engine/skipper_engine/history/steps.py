@@ -111,7 +111,7 @@ class Step:
         """Let code pass this step by, because the error that came before it has been repaired."""
         self.optional = True
         if not (self.handling or repaired.raised_at):
-            repaired.raised_at = repaired.last.began + repaired.last.took
+            repaired.raised_at = repaired.last.ended
 
     @property
     def is_workflow(self) -> bool:

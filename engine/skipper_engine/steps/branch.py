@@ -135,7 +135,7 @@ class Branch:
     def passed(self, step: Step, at: int | None = None) -> None:
         """The code is given this step's answer, and its time moves on to the step's end."""
         self.steps.append(step)
-        ended = at or step.raised_at or step.last.began + step.last.took
+        ended = at or step.raised_at or step.last.ended
         if not step.late and ended > (self.time or -1):
             self.time = ended
 

@@ -75,7 +75,7 @@ def wait_for(
         children.absorb(turn)
         if enough():
             # A worker whose clock is ahead may have stopped them for the run's timeout.
-            ends = [s.last.began + s.last.took for s in decisive if is_stopped(s)]
+            ends = [s.last.ended for s in decisive if is_stopped(s)]
             return (cancellation or branch.cancellation(turn, max(ends))) if ends else None
         running = under_way(turn, decisive) if cancellation else []
         if cancellation and not running:

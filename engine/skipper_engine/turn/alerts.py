@@ -39,8 +39,8 @@ def blocked(turn: Turn, block: Block, old_status: str, old_detail: bytes | None)
 
 def retrying(turn: Turn, step: Step, previous: Attempt | Wait | None) -> None:
     """Warn once, with the attempt that shows that this is no passing fault."""
-    since, ended = step.failing_since, previous.began + previous.took if previous else 0
-    if max(ended, since) < since + _LONG <= step.last.began + step.last.took:
+    since, ended = step.failing_since, previous.ended if previous else 0
+    if max(ended, since) < since + _LONG <= step.last.ended:
         failure = failures.summary(step.error or b"")
         facts = (turn.run.id, step, roughly(turn.now() - since), failure)
         log.warning("Run %r has been retrying %s for %s, and goes on. The last error: %s", *facts)
