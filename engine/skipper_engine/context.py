@@ -132,6 +132,9 @@ class InCondition(Restricted):
         # The steps of the futures that it has asked about.
         self.watched: set[Any] = set()
 
+    def watch(self, step: object) -> None:
+        self.watched.add(step)
+
     def waiting_frame(self) -> FrameType | None:
         return self._outer.waiting_frame()
 

@@ -261,7 +261,8 @@ class Handle(Generic[W_co]):
         return reading.fetch(self._sender.reads(host.engine), self.id, self._workflow)
 
     def __skipper_future__(self) -> Future[Any] | None:
-        step = execution_for("gather, first or as_completed").program.children.get(self.id)
+        here = execution_for("gather, first or as_completed")
+        step = here.program.children.workflows.get(self.id)
         return ChildFuture(step, self._result_codec()) if step else None
 
     def _result_codec(self) -> ValueCodec:

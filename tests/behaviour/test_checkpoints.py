@@ -193,7 +193,10 @@ def test_a_failed_checkpoint_is_retried_and_the_action_is_not(h, shop, faults, p
     assert len(shop.done) == len(run.history()) == 2
 
 
-def test_a_database_outage_never_reaches_workflow_code(h, shop, monkeypatch):
+def test_a_database_outage_never_reaches_workflow_code(h, shop, faults):
+    def gone(run, write):
+        raise sk.StoreError("gone")
+
     @sk.workflow
     def careful() -> None:
         shop.charge("x")
@@ -201,13 +204,9 @@ def test_a_database_outage_never_reaches_workflow_code(h, shop, monkeypatch):
             shop.step("a")
         shop.step("b")
 
-    def outage():
-        for method in ("write", "abandon"):
-            monkeypatch.setattr(h.engine.store.runs, method, raising(sk.StoreError("gone")))
-
-    shop.during["a"] = outage
+    outage = faults.at("before_commit", do=gone, when=lambda *_: "a" in shop.done)
     run = careful.handle().start_inline()
-    monkeypatch.undo()
+    outage.detach()
     h.advance(40)
     assert (status(run), shop.done) == (sk.Status.COMPLETED, ["charge x", "a", "a", "b"])
 

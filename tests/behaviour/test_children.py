@@ -298,22 +298,18 @@ def test_a_repair_reaches_the_grandparent(h, shop):
     assert status(run) == sk.Status.WAITING
 
 
-def test_a_parent_does_not_block_on_a_child_that_has_just_been_repaired(h, shop, monkeypatch):
+def test_a_parent_does_not_block_on_a_child_that_has_just_been_repaired(h, shop, faults):
     @sk.workflow
     def parent() -> str:
         return shop.step.delay("a").result()
 
-    stuck = h.engine.store.children.stuck
-
     def repaired_meanwhile(run):
-        found = stuck(run)
-        for child in found:
+        for child in h.engine.store.children.stuck(run):
             repairs.resolve(h.engine, child.id, None, "by hand", repairs.Signer(None))
             execute(h.engine, child.id)
-        return found
 
     shop.during["a"] = raising(TypeError())
-    monkeypatch.setattr(h.engine.store.children, "stuck", repaired_meanwhile)
+    faults.at("after_finding_stuck_children", do=repaired_meanwhile)
     assert parent.handle().start().result() == "by hand"
 
 

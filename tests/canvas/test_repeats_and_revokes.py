@@ -14,6 +14,7 @@ from skipper_celery.testing import Harness
 from skipper_engine.execution.draining import run_due
 from tests.canvas.test_workflows_as_tasks import deliver
 from tests.support.asserting import DAY, assert_blocked, raising
+from tests.support.faults import take_the_database_down
 
 
 @pytest.fixture
@@ -196,11 +197,11 @@ def test_a_message_is_revoked_as_any_other_and_so_is_one_just_taken(
     assert trip.handle(result.id).describe().status == sk.Status.CANCELLED
 
 
-def test_plain_tasks_are_revoked_whatever_the_database_does(app, skipper, revoked, monkeypatch):
+def test_plain_tasks_are_revoked_whatever_the_database_does(app, skipper, revoked):
     app.control.revoke("before the tables")
     assert not skipper.engine.store.database.has_tables()
     skipper.migrate()
-    monkeypatch.setattr(skipper.engine.store.database, "statement", raising(sk.StoreError("down")))
+    take_the_database_down(skipper.engine)
     with pytest.raises(sk.StoreError, match=r"may not have been cancelled.*again.*down"):
         app.control.revoke("in an outage")
     sk.Skipper(app)

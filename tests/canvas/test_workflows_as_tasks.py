@@ -12,6 +12,7 @@ import skipper_celery as sk
 from skipper_engine.execution.draining import run_due
 from tests.machines.parts import Ev, S, Stop, stoppable
 from tests.support.asserting import DAY, raising
+from tests.support.faults import take_the_database_down
 
 
 @pytest.fixture
@@ -199,7 +200,7 @@ def test_a_message_that_does_not_fit_fails_its_task(app, skipper, double, noted,
 def test_a_message_outlasts_the_database_and_then_the_broker(
     app, skipper, double, published, monkeypatch
 ):
-    monkeypatch.setattr(skipper.engine.store.runs, "insert", raising(sk.StoreError("down")))
+    take_the_database_down(skipper.engine)
     assert deliver(app, "skipper.double", "id", 1, retries=5000) == "RETRY"
     assert published == ["skipper.double"]
 

@@ -31,7 +31,7 @@ def test_a_crash_in_the_undo_does_not_repeat_the_call_that_was_asked_about(h, sh
     assert (status(run), shop.done.count("pay")) == (sk.Status.FAILED, 1)
 
 
-def test_a_repair_that_a_new_generation_overtakes_is_a_conflict(h, monkeypatch):
+def test_a_repair_that_a_new_generation_overtakes_is_a_conflict(h, faults):
     @sk.action
     def fetch() -> bytes:
         return os.urandom(10_000)  # too much to stay in the run's row
@@ -48,14 +48,12 @@ def test_a_repair_that_a_new_generation_overtakes_is_a_conflict(h, monkeypatch):
             sk.continue_as_new(False)
         sk.sleep(DAY)
 
-    def overtaken(*args):
-        monkeypatch.undo()
+    def overtaken(_):
         run.resolve()
         h.drain()
-        return h.engine.store.runs.segments(*args)
 
     run = feed.handle().start_inline(True)
-    monkeypatch.setattr(h.engine.store.runs, "segments", overtaken)
+    faults.at("before_repair", do=overtaken, once=True)
     with pytest.raises(sk.RunConflict, match="is not stuck at"):
         run.retry(step=run.describe().step)
     assert status(run) == sk.Status.WAITING

@@ -7,7 +7,7 @@ import skipper_celery as sk
 from skipper_engine.codec import blob
 from skipper_engine.store import schema
 from tests.machines.parts import Go, Note, S, Stop, ignores, stays, stoppable, to
-from tests.support.asserting import DAY, assert_blocked, raising
+from tests.support.asserting import DAY, assert_blocked
 
 HOUR = timedelta(hours=1)
 
@@ -179,9 +179,9 @@ def test_the_snapshot(h, lived):
     ]
 
 
-def test_state_reads_no_history(h, lived, monkeypatch):
+def test_state_reads_no_history(h, lived):
     rewrite(h, lambda stored: b"junk")
-    monkeypatch.setattr(h.engine.store.runs, "segments", raising(AssertionError()))
+    h.engine.store.database.statement(lambda c: schema.segments.drop(c))
     assert lived.state() == S.B
 
 

@@ -3,6 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import sqlalchemy as sa
+
+from skipper_engine.errors import StoreError
 from skipper_engine.host.hooks import FaultPoints
 
 POINTS = {name for name in vars(FaultPoints) if not name.startswith("_")}
@@ -64,3 +67,12 @@ class Faults:
             return own(*arguments)
 
         return reach
+
+
+def take_the_database_down(engine):
+    """From here on every statement fails, through SQLAlchemy's own hook."""
+
+    def refuse(*_):
+        raise StoreError("down")
+
+    sa.event.listen(engine.store.database.engine, "before_cursor_execute", refuse)

@@ -1,5 +1,6 @@
 """A long run, which notes each replay and all that it lets go of."""
 
+import threading
 from contextvars import ContextVar
 
 import skipper_celery as sk
@@ -46,3 +47,21 @@ class Counter(sk.Workflow, name="warm.Counter"):
     @sk.signal
     def ask(self) -> None:
         self.asked += 1
+
+
+tenant = threading.local()
+
+
+@sk.action
+def whose() -> str | None:
+    return getattr(tenant, "name", None)
+
+
+@sk.workflow
+def lodger(name: str) -> list[str | None]:
+    tenant.name = name
+    seen = [whose()]
+    sk.sleep(0.01)
+    seen.append(whose())
+    del tenant.name
+    return [*seen, whose()]

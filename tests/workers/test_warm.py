@@ -5,7 +5,7 @@ import pytest
 import skipper_celery as sk
 from tests.support import eventually, journal
 from tests.support.cluster import POOLS
-from tests.workers.counting import Counter
+from tests.workers.counting import Counter, lodger
 from tests.workers.runs import reaches
 
 pytestmark = pytest.mark.cluster(app="tests.workers.warm_app")
@@ -44,3 +44,11 @@ def test_each_process_or_thread_replays_a_long_run_once(cluster, pool):
     assert run.result(60) == [f"acme {number}" for number in range(ROUNDS + 1)]
     assert len(journal.read("served")) == AHEAD + ROUNDS + 1
     assert len(journal.read("closed")) == 1
+
+
+@pytest.mark.parametrize("pool", ["gevent"])
+def test_actions_see_a_thread_local_that_their_workflow_has_set(cluster, pool):
+    cluster.start_worker()
+    runs = {name: lodger.handle().start(name) for name in ("acme", "globex")}
+    for name, run in runs.items():
+        assert run.result(60) == [name, name, None]

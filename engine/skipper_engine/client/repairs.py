@@ -118,6 +118,7 @@ def _repair(
         if run.leased:  # a worker is seeing whether the code fits again
             engine.clock.sleep(SECOND // 50)
             continue
+        engine.faults.before_repair(run)
         try:
             now, write = engine.clock.now(), plan(run)
         except CodecError:

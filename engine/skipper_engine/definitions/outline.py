@@ -49,6 +49,7 @@ class Outline:
         self.digest = int.from_bytes(_digest(walk.parts, 4))
         # Whether it may hold what belongs to a thread, and so must not stay parked in one.
         self.uses_its_thread = walk.uses_its_thread
+        self.thread_locals = list(walk.thread_locals.values())
         waiting = _names_that_wait(walk.codes)
         self._codes = walk.codes  # kept, so that their ids stay theirs
         self._sites = {id(code): list(_sites_in(code, waiting)) for code in walk.codes}
@@ -87,6 +88,7 @@ class _Walk:
         self.parts: list[object] = []
         self.codes: list[CodeType] = []
         self.uses_its_thread = False
+        self.thread_locals: dict[int, object] = {}
         self._context_managers: set[int] = set()
         self._seen: set[tuple[int, int]] = set()
         bases = source.__mro__ if isinstance(source, type) else ()
@@ -100,7 +102,7 @@ class _Walk:
         kind = type(value)
         if issubclass(kind, (*_CONSTANTS, tuple, frozenset)) or name.isupper():
             self.parts.append([name, _plain(value)])
-        self.uses_its_thread |= _is_one_of(_OF_A_THREAD, kind)
+        self._note_if_of_a_thread(value, _OF_A_THREAD)
         key = (id(value), 0 if kind is FunctionType else id(names))
         if key not in self._seen and not hasattr(kind, "__skipper_action__"):
             self._seen.add(key)
@@ -115,7 +117,8 @@ class _Walk:
         elif kind is ModuleType and app_code.owns_module(value.__name__):
             self._add_named(vars(value), names)
         elif kind is ModuleType:
-            self.uses_its_thread |= any(_sets_a_thread_local(vars(value).get(n)) for n in names)
+            for name in names:
+                self._look_into_a_library(vars(value).get(name))
         else:
             for base in (value if issubclass(kind, type) else kind).__mro__:
                 if app_code.owns_module(base.__module__):
@@ -126,7 +129,7 @@ class _Walk:
         if wrapped := vars(fn).get("__wrapped__"):
             self._add("", wrapped, names)
         if not app_code.owns_module(fn.__globals__.get("__name__")):
-            self.uses_its_thread |= _sets_a_thread_local(fn)
+            self._look_into_a_library(fn)
             if fn.__globals__.get("__name__") == "contextlib":
                 self._context_managers.add(id(wrapped))
         else:
@@ -143,17 +146,21 @@ class _Walk:
             if name in holder and (name == "__init__" or not name.startswith("__")):
                 self._add(name, holder[name], names)
 
+    def _look_into_a_library(self, fn: Any) -> None:
+        """Its function may name a thread-local, as `set_current_tenant` would."""
+        if type(fn) is FunctionType and not str(fn.__module__).startswith(app_code.OURS):
+            for name in fn.__code__.co_names:
+                self._note_if_of_a_thread(fn.__globals__.get(name), _THREAD_LOCALS)
+
+    def _note_if_of_a_thread(self, value: object, kinds: set[str]) -> None:
+        if _is_one_of(kinds, type(value)):
+            self.uses_its_thread = True
+            if _is_one_of({"local"}, type(value)):  # gevent's, which has values for each greenlet
+                self.thread_locals[id(value)] = value
+
 
 def _is_one_of(names: set[str], kind: type) -> bool:
     return any(b.__name__ in names and not app_code.owns_module(b.__module__) for b in kind.__mro__)
-
-
-def _sets_a_thread_local(fn: Any) -> bool:
-    """Whether it is a library's function that names one, as `set_current_tenant` would."""
-    if type(fn) is not FunctionType or str(fn.__module__).startswith(app_code.OURS):
-        return False
-    named = (fn.__globals__.get(name) for name in fn.__code__.co_names)
-    return any(_is_one_of(_THREAD_LOCALS, type(value)) for value in named)
 
 
 def _yields_in_a_with(code: CodeType) -> bool:

@@ -108,7 +108,7 @@ class Driver:
 
     def _issue(self, execution: Execution, command: Command, is_handling: bool) -> Any:
         turn, branch, program = self.turn, execution.branch, execution.program
-        if execution.stray_use or program.dropped or program.errors.provisional:
+        if execution.stray_use or program.children.dropped or program.errors.provisional:
             self._take_note(execution, is_handling)
         if turn.engine.interrupts.struck():
             raise Interrupted
@@ -140,7 +140,7 @@ class Driver:
         program, replayed_for = execution.program, self.turn.lease.replayed_for
         if execution.stray_use:
             raise execution.stray_use
-        if program.dropped:
+        if program.children.dropped:
             children.mark_unwatched(self.turn, program)
         # Once for each class, because code may make a new one of that name in every replay.
         if program.errors.provisional and (

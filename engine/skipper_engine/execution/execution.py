@@ -43,7 +43,7 @@ class Request:
     asker: greenlet.greenlet
     # The context that the code has entered for this call, as with `copy_context().run`, if any.
     context: Context | None
-    # Under gevent: calls a function with what the framework keeps for the asker's "thread".
+    # Under gevent: calls a function with what belongs to the asker's "thread".
     in_its_thread: Callable[..., Any] | None
 
 
@@ -81,8 +81,10 @@ class Execution(context.Context):
         # Why the run must block, if another thread has used this context.
         self.stray_use: Block | None = None
         self._started_at = turn.start.at
-        # Under gevent each greenlet counts as a thread, with its own language and time zone.
-        self._carry = turn.engine.environment.for_another_thread if is_green() else None
+        self._carry = None
+        if is_green() and program.definition:
+            framework = turn.engine.environment.for_another_thread
+            self._carry = greenlets.carrier(framework, program.definition.outline.thread_locals)
         self._code = self._carry(code) if self._carry and turn.inline else code
         self._greenlet: Any = None
         self._is_on_its_greenlet = False
@@ -122,7 +124,7 @@ class Execution(context.Context):
         if self.branch.mode is not Mode.REBUILD:
             # The instance may hold a generator, whose `finally` must find this context stopped.
             with context.entered(self):
-                self.program.fields.values.clear()
+                self.program.fields.let_go()
 
     def ask(self, command: Command) -> Any:
         """Make a durable call. The code gets its answer or Suspend, and no engine error."""
@@ -182,7 +184,7 @@ class Execution(context.Context):
 
     def delay(self, action: Any, name: str | None, args: Any, kwargs: Any) -> Any:
         step = self.ask(DelayAction(action, name, args, kwargs))
-        return futures.ChildFuture(step, action.signature.result, self.program.dropped)
+        return futures.ChildFuture(step, action.signature.result, self.program.children)
 
     def refuse_use(self, problem: str) -> NoReturn:
         if self.is_in_engine:

@@ -9,6 +9,7 @@ from skipper_engine.execution import execution
 from skipper_engine.history.steps import Step
 from skipper_engine.steps import children
 from skipper_engine.steps.calls import AwaitResult, CallEngine
+from skipper_engine.steps.program import KnownChildren
 from skipper_engine.turn.turn import Turn
 
 R = TypeVar("R")
@@ -17,9 +18,9 @@ R = TypeVar("R")
 class ChildFuture(Future[R]):
     """A future that is backed by a child's step in the history."""
 
-    def __init__(self, step: Step, codec: ValueCodec, dropped: list[Step] | None = None) -> None:
-        """Its step is put in `dropped` once the code has let go of the future."""
-        self.step, self.codec, self._dropped = step, codec, dropped
+    def __init__(self, step: Step, codec: ValueCodec, known: KnownChildren | None = None) -> None:
+        """`known` is told once the code has let go of the future."""
+        self.step, self.codec, self._known = step, codec, known
 
     def result(self) -> R:
         return cast(R, self._awaited_by("result()").ask(AwaitResult(self.step, self.codec)))
@@ -27,7 +28,7 @@ class ChildFuture(Future[R]):
     def done(self) -> bool:
         step, here = self.step, context.current()
         if isinstance(here, context.InCondition):
-            here.watched.add(step)
+            here.watch(step)
             return step.settled and step.order <= (here.as_of or step.order)
 
         def look(turn: Turn) -> bool:
@@ -47,10 +48,10 @@ class ChildFuture(Future[R]):
         return f"<future of {self.step}>"
 
     def __del__(self) -> None:
-        if self._dropped is not None:
-            self._dropped.append(self.step)
+        if self._known:
+            self._known.note_dropped(self.step)
 
     def _awaited_by(self, call: str) -> "execution.Execution":
         here = execution.execution_for(f"{call} on a future")
-        here.program.awaited.add(self.step)
+        here.program.children.note_awaited([self.step])
         return here

@@ -137,7 +137,7 @@ def gather(futures: Iterable[Pending[Any]], return_exceptions: bool = False) -> 
     def enough() -> bool:
         return all(step.settled for step in steps) or bool(failed())
 
-    here.program.awaited.update(steps)
+    here.program.children.note_awaited(steps)
     here.ask(AwaitChildren(steps, enough, every=True))
     results = []
     # If any has failed, the earliest raises here, and the rest need not have ended.
@@ -190,7 +190,7 @@ def _as_completed(
     while True:
         for number, future in islice(source, None if limit is None else limit - held):
             step, held = _future(here, future).step, held + 1
-            here.program.awaited.add(step)
+            here.program.children.note_awaited([step])
             if step.settled:
                 heapq.heappush(ended, (step.order, number, step, future))
             else:

@@ -6,14 +6,17 @@ A new one maps and touches fresh memory, which would add a twentieth to a short 
 import operator
 import sys
 import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from contextvars import Context
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import greenlet
 
 from skipper_engine.event_loop import is_green
 
 Greenlet: TypeAlias = greenlet.greenlet
+Function: TypeAlias = Callable[..., Any]
 _spare = threading.local()
 
 
@@ -39,6 +42,37 @@ def this_thread() -> Greenlet:
     while thread.parent is not None:
         thread = thread.parent
     return thread
+
+
+def carrier(
+    framework: Callable[[Function], Function], thread_locals: Sequence[object]
+) -> Callable[[Function], Function]:
+    """Under gevent each greenlet counts as a thread. This lends a function the caller's state."""
+
+    def carry(fn: Function) -> Function:
+        lent, moved = [(local, vars(local).copy()) for local in thread_locals], framework(fn)
+
+        def call(*args: Any) -> Any:
+            with ExitStack() as stack:
+                for local, values in lent:
+                    stack.enter_context(_overlaid(vars(local), values))
+                return moved(*args)
+
+        return call
+
+    return carry
+
+
+@contextmanager
+def _overlaid(own: dict[str, Any], values: dict[str, Any]) -> Iterator[None]:
+    covered = {name: own[name] for name in values if name in own}
+    own.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            own.pop(name, None)
+        own.update(covered)
 
 
 def _new_spare() -> Greenlet:

@@ -46,6 +46,12 @@ class FaultPoints:
     def after_action(self, inside: InAction) -> None:
         pass
 
+    def after_finding_stuck_children(self, run: Run) -> None:
+        """A parent has read which of its children wait for a person, and is yet to act on that."""
+
+    def before_repair(self, run: Run) -> None:
+        """A repair has read the run's row, and is yet to read its history."""
+
     def before_abandon(self, run: Run) -> bool:
         """A turn that was cut short gives its run back. True has it act as if it had died."""
         return False

@@ -186,7 +186,7 @@ class Loop:
         event = self._answering
         if event and event.seq and resting is not None:
             stored = results.receipt(outcome or event.outcome or Outcome.UNKNOWN, resting)
-            turn.inbox.outcomes[event.seq] = stored
+            turn.inbox.answer(event.seq, stored)
 
     def _answer_late(self, turn: Turn) -> None:
         """Answer an event that waited on an immediate transition which newer code has dropped."""

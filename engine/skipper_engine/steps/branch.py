@@ -156,8 +156,13 @@ class Branch:
         return None if self.program.code == self.history.code else self.program.code
 
     def unawaited(self) -> list[Step]:
-        steps = self.history.children.values()
-        return [step for step in steps if step.is_delayed and step not in self.program.awaited]
+        steps, awaited = self.history.children.values(), self.program.children.awaited
+        return [step for step in steps if step.is_delayed and step not in awaited]
+
+    def take_steps(self) -> list[Step]:
+        """The steps since the last point of no return, which this call is the next of."""
+        steps, self.steps = self.steps, []
+        return steps
 
     def install_interjections(self, before: int | None = None) -> None:
         """Install the recorded interjections from before that step, or all that are left."""

@@ -103,7 +103,7 @@ class AwaitResult(Command):
 
     def step(self, turn: Turn, branch: Branch) -> Done | Parked:
         child = self.child
-        branch.program.awaited.add(child)
+        branch.program.children.note_awaited([child])
         ended = joins.AwaitChildren([child], lambda: child.settled, every=True).step(turn, branch)
         if isinstance(ended, Parked) or ended.value is not None:
             return ended

@@ -88,12 +88,10 @@ class StartChild(Command):
         given = matching.Arguments(input, self.definition.signature)
         create = partial(self._create, turn, input)
         step = _spawn(turn, branch, START + self.definition.name, None, given, create)
-        if isinstance(step, Step) and step.child:
-            if self.is_named and step.child != id:
+        if isinstance(step, Step):
+            if self.is_named and step.child not in (None, id):
                 raise misfit(f"it starts {id!r} where the run had started {step.child!r}.")
-            branch.program.children[step.child] = step
-        elif isinstance(step, Step):
-            branch.program.joined.add(id)
+            branch.program.children.note_started(id, step)
         if self.is_named and turn.new_children:
             branch.checkpoint(turn)  # so that a second start of this id finds the first
         return Done(step.child or id if isinstance(step, Step) else step)
@@ -124,9 +122,8 @@ class StartChild(Command):
 
 def mark_unwatched(turn: Turn, program: Program) -> None:
     """Have each new delayed action that nobody can wait for log its own failure."""
-    while program.dropped:
-        step = program.dropped.pop()
-        if (new := turn.new_children.get(step.child or "")) and step not in program.awaited:
+    for step in program.children.take_unwatched():
+        if new := turn.new_children.get(step.child or ""):
             start = replace(Start.read(new[0].start), unwatched=True)
             turn.revise_child(new[0].id, start=start.seal())
 

@@ -33,6 +33,10 @@ class Fields:
             if self.names[name] in stored:
                 self.values[name] = codec.decode(stored[self.names[name]])
 
+    def let_go(self) -> None:
+        """Empty the instance, which frees whatever only it holds."""
+        self.values.clear()
+
     def stored(self) -> dict[str, bytes]:
         stored = {self.names[n]: codec.checked(self.values[n]) for n, codec in self.codecs.items()}
         if sum(map(len, stored.values())) > limits.STATE_BYTES:

@@ -90,6 +90,7 @@ def wait_for(
         cancellation, is_asked_to_stop = branch.cancellation(turn) or cancellation, True
     pending = {step.child: step for step in steps if not step.settled}
     found = turn.lease.patiently(lambda: turn.engine.store.children.stuck(turn.run))
+    turn.engine.faults.after_finding_stuck_children(turn.run)
     stuck = [child for child in found if child.id in pending]
     if stuck and len(stuck) == len(pending):
         raise BlockedByChild(pending[stuck[0].id], stuck, turn.run.reports + 1, bool(cancellation))

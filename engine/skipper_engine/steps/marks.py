@@ -37,9 +37,8 @@ class ClearCompensations(Command):
     """Cancelled is never raised here, so nothing can come between an action and this call."""
 
     def step(self, turn: Turn, branch: Branch) -> Done:
-        cleared = turn.history.cleared
-        positions = [s.position for s in branch.steps if s.arguments and s.position not in cleared]
-        branch.steps.clear()
+        cleared, steps = turn.history.cleared, branch.take_steps()
+        positions = [s.position for s in steps if s.arguments and s.position not in cleared]
         if positions and branch.mode is not Mode.REBUILD:
             branch.program.before_going_live(turn)
             turn.record(Cleared(turn.now(), positions), urgent=True)

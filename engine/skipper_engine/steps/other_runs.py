@@ -99,7 +99,7 @@ def await_run(id: str, workflow: str | None, codec: ValueCodec) -> Command:
         try:
             run = reading.fetch(turn.engine.store, id, workflow)
         except RunNotFound:
-            if id not in branch.program.joined:
+            if id not in branch.program.children.joined:
                 raise
             # A purge says nothing about the business, so it must not fail this run and undo it.
             purged = f"It needs the result of run {id!r}, which has been purged."

@@ -1,6 +1,6 @@
 """A program is a workflow's code as one run has it: a function, a class or a machine."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any
 
@@ -29,14 +29,7 @@ class Program:
         self.fail_on = self.policy.fail_on + (workflow.options.fail_on if workflow else ())
         self.instance: Any = object.__new__(definition.cls) if definition else SimpleNamespace()
         self.fields = Fields({}, {}, self.instance)
-        # The child workflows that the code has started so far, by id.
-        self.children: dict[str, Step] = {}
-        # The ids of those that it started and that were there already, and so aren't its children.
-        self.joined: set[str] = set()
-        # The delayed actions and children whose outcome the code has asked for.
-        self.awaited: set[Step] = set()
-        # The delayed actions whose futures the code has let go of since its last command.
-        self.dropped: list[Step] = []
+        self.children = KnownChildren()
         self.errors = DeliveredErrors()
 
     def load_fields(self, turn: Turn, definition: Definition) -> None:
@@ -55,7 +48,8 @@ class Program:
 
     def follow(self, main: "Program") -> None:
         """Take over the instance and the children of the method, for `on_finished`."""
-        self.instance, self.children = main.instance, main.children
+        self.instance = main.instance
+        self.children.inherit(main.children)
 
     def run(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         """The workflow's method. This runs as workflow code."""
@@ -71,6 +65,41 @@ class Program:
     def own_fields(self) -> dict[str, bytes] | None:
         """What it saves among the state fields. None if nothing may be saved just now."""
         return {}
+
+
+class KnownChildren:
+    """The children that the code has started so far, and what it has done with their futures."""
+
+    def __init__(self) -> None:
+        # The child workflows, by id.
+        self.workflows: dict[str, Step] = {}
+        # The ids of runs that it started and that were there already, and so aren't its children.
+        self.joined: set[str] = set()
+        # The delayed actions and children whose outcome the code has asked for.
+        self.awaited: set[Step] = set()
+        # The delayed actions whose futures the code has let go of since its last command.
+        self.dropped: list[Step] = []
+
+    def inherit(self, earlier: "KnownChildren") -> None:
+        self.workflows = earlier.workflows
+
+    def note_started(self, id: str, step: Step) -> None:
+        if step.child:
+            self.workflows[step.child] = step
+        else:
+            self.joined.add(id)
+
+    def note_awaited(self, steps: Iterable[Step]) -> None:
+        self.awaited.update(steps)
+
+    def note_dropped(self, step: Step) -> None:
+        self.dropped.append(step)
+
+    def take_unwatched(self) -> Iterator[Step]:
+        """Give each delayed action once whose future was dropped with nobody having asked it."""
+        while self.dropped:
+            if (step := self.dropped.pop()) not in self.awaited:
+                yield step
 
 
 class DeliveredErrors:

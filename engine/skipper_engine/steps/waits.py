@@ -132,7 +132,7 @@ def _holds(
             error=stored,
         ) from None
     finally:
-        branch.program.awaited.update(inside.watched)
+        branch.program.children.note_awaited(inside.watched)
 
 
 def install_skipped(turn: Turn, branch: Branch, step: Step | None) -> bool:

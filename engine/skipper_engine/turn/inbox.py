@@ -77,6 +77,10 @@ class Inbox:
         if outcome is not None:
             self.outcomes[self.applied] = outcome
 
+    def answer(self, seq: int, outcome: bytes) -> None:
+        """Give an event that was consumed earlier its outcome."""
+        self.outcomes[seq] = outcome
+
     def note_saved(self) -> None:
         self.outcomes = {}
 
