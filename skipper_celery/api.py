@@ -49,7 +49,7 @@ from skipper_engine.errors import (
     SkipperError,
     StoreError,
 )
-from skipper_engine.execution import as_completed, first, gather
+from skipper_engine.execution import as_completed, first, gather, spawn
 from skipper_engine.logs import add_run_id
 from skipper_engine.machine import (
     Builder,
@@ -168,6 +168,7 @@ __all__ = [
     "signal",
     "sleep",
     "sleep_until",
+    "spawn",
     "state_field",
     "stay",
     "transition_to",

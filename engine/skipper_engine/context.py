@@ -39,6 +39,11 @@ class Context:
     def replaying(self) -> bool:
         return False
 
+    @property
+    def main(self) -> "Context":
+        """In a branch, the context of the workflow's method."""
+        return self
+
     def call(self, action: Any, name: str | None, args: Any, kwargs: Any) -> Any:
         """Call an action, which outside a run is an ordinary function."""
         return action.ordinary(no_mocks)(*args, **kwargs)

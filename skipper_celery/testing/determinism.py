@@ -80,7 +80,7 @@ class Watch(DriverHooks):
         self, code: context.Context, call: tuple[object, ...], key: Key, is_live: bool
     ) -> None:
         if line := _users_line(code.waiting_frame()):
-            current = self._passes[code]
+            current = self._passes[code.main]
             current.calls.append(_Call(call, line, current.take_path(), key, is_live))
 
     def _on_event(self, frame: FrameType, event: str, argument: Any) -> None:
@@ -90,13 +90,15 @@ class Watch(DriverHooks):
     def _on_call(self, frame: FrameType, event: str, _: Any) -> Any:
         # The engine calls some of the user's code only when it is live.
         here = context.current()
-        is_replayed = here in self._passes and not here.is_in_engine and not collector.is_running
+        is_replayed = (
+            here.main in self._passes and not here.is_in_engine and not collector.is_running
+        )
         return self._on_line if is_replayed and is_apps(frame) else None
 
     def _on_line(self, frame: FrameType, event: str, _: Any) -> Any:
         # After a call the line that made it decides, so that is noted again.
         at = frame if event == "line" else frame.f_back if event == "return" else None
-        current = self._passes.get(context.current())
+        current = self._passes.get(context.current().main)
         if current and at and is_apps(at):
             current.path.append(line_of(at))
         return self._on_line

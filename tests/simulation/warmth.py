@@ -75,7 +75,7 @@ class _Stop(DriverHooks):
     def __init__(self, code):
         self._code = code
 
-    def history_ended(self, command):
+    def history_ended(self, code, command):
         self._code.branch.install_interjections()  # as going live would
         self.place = place_of(self._code, self._code.branch.cursor.matches)
         return False

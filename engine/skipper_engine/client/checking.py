@@ -6,7 +6,7 @@ It claims nothing and writes nothing: each replay stops where the run would go l
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, cast
 
 from skipper_engine.codec import failures
 from skipper_engine.context import Context
@@ -15,6 +15,7 @@ from skipper_engine.definitions.workflow import WORKFLOWS, Definition
 from skipper_engine.errors import CodecError, ConfigurationError, DefinitionError, StoreError
 from skipper_engine.execution import compensation, methods
 from skipper_engine.execution.driver import Driver
+from skipper_engine.execution.execution import Execution
 from skipper_engine.history.documents import SignalBody
 from skipper_engine.history.records import WAIT, Attempt, Key, StepOutcome
 from skipper_engine.history.steps import label
@@ -26,8 +27,9 @@ from skipper_engine.status import Status
 from skipper_engine.steps import overruns
 from skipper_engine.steps.branch import Branch, Mode
 from skipper_engine.steps.children import DelayAction
+from skipper_engine.steps.live_wait import LiveWait
 from skipper_engine.steps.matching import NOTHING
-from skipper_engine.steps.waits import LiveWait, WaitUntil, install_skipped
+from skipper_engine.steps.waits import WaitUntil, install_skipped
 from skipper_engine.store.rows import DELAYED, EVENT_MARK, Run
 from skipper_engine.turn.halts import FIX_OR_ROLL_BACK, Block, HistoryEnded, LeaseLost, ReplayAgain
 from skipper_engine.turn.lease import Lease
@@ -151,7 +153,11 @@ class _Check(DriverHooks):
     ) -> None:
         self._matched.add(key)
 
-    def history_ended(self, command: object) -> bool:
+    def history_ended(self, code: Context, command: object | None) -> bool:
+        if command is None:
+            self._branch.program.fields.stored()
+            return False
+        self._branch = cast(Execution, code).branch
         latest, goes_on = self._branch.cursor.latest, False
         if latest and latest.action != WAIT and self._is_inserted(latest.key):
             goes_on = self._skip_new_call(latest.action, latest.key, command)

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, overload
 
 from skipper_engine.client.views import shown_arguments, shown_result, shown_time
 from skipper_engine.clock import to_datetime
-from skipper_engine.codec import failures
+from skipper_engine.codec import blob, failures
 from skipper_engine.codec.failures import Failure
-from skipper_engine.codec.values import event_for_display
+from skipper_engine.codec.values import event_for_display, for_display
 from skipper_engine.definitions.action import ACTIONS
 from skipper_engine.definitions.workflow import WORKFLOWS
 from skipper_engine.errors import CodecError
@@ -19,7 +19,15 @@ from skipper_engine.history import records
 from skipper_engine.history.documents import CancelNotice, Repair, SignalBody, Start
 from skipper_engine.history.log import History
 from skipper_engine.history.records import Attempt, StepOutcome, Wait
-from skipper_engine.history.steps import FAILURES, RAISED, SUCCEEDED, Step, is_inquiry
+from skipper_engine.history.steps import (
+    FAILURES,
+    RAISED,
+    SUCCEEDED,
+    Step,
+    branch_of,
+    is_inquiry,
+    scope_spawned_by,
+)
 from skipper_engine.runs.reading import signal_outcome, signature_of
 from skipper_engine.status import Status
 from skipper_engine.steps.overruns import WORKFLOW as OVERRUN
@@ -33,8 +41,8 @@ _PAGE = 1000
 class HistoryEntry:
     """One thing that happened to a run, such as an attempt of an action, a wait or a signal."""
 
-    # action, undo, checkpoint, middleware, child, call (on a future or a handle), wait, sleep,
-    # signal, event, cancel, repair, version, clear or unknown
+    # action, undo, checkpoint, middleware, child, branch, call (on a future or a handle), wait,
+    # sleep, signal, event, cancel, repair, version, clear or unknown
     kind: str
     name: str | None
     outcome: str | None = None
@@ -57,6 +65,8 @@ class HistoryEntry:
     by: str | None = None
     # The run is ending, and makes this action again only to learn whether it had its effect.
     is_inquiry: bool = False
+    # The branch that it happened in. "2.1" is the first that the method's second one has spawned.
+    branch: str | None = None
 
 
 class _Line(NamedTuple):
@@ -123,7 +133,10 @@ def attempts(log: History) -> Iterator[tuple[Attempt, Callable[[], HistoryEntry]
             # An undo's place begins with the position of the step that it undoes.
             is_undo = record.scope == records.UNDO
             undone = by_position.get(str(record.place).partition("/")[0]) if is_undo else None
-            yield record, partial(_attempt, record, log.steps[key], failed[key] + 1, undone)
+            if record.action in (records.SPAWN, records.END):
+                yield record, partial(_branch, log, record)
+            else:
+                yield record, partial(_attempt, record, log.steps[key], failed[key] + 1, undone)
             failed[key] += record.outcome in FAILURES
             failed[key] *= record.outcome != StepOutcome.RESET
 
@@ -135,15 +148,13 @@ def _lines(log: History, store: Store, run: Run) -> Iterator[_Line]:
     for record in log.records:
         match record:
             case Attempt():
-                is_after_cancel = (
-                    record.outcome == StepOutcome.CANCELLED or record.scope == records.UNDO
-                )
+                is_after_cancel = _is_the_runs_cancel(record) or record.scope == records.UNDO
                 yield _Line(record.began, next(calls), is_after_cancel)
             case Wait() if log.steps[records.key_of(*record[:3])].last is not record:
                 continue
             # Waits for children, and a machine's own, are only marks for replay.
             case Wait() if record.action != records.AWAIT and not record.scope.endswith(".w"):
-                is_after_cancel = record.outcome == StepOutcome.CANCELLED
+                is_after_cancel = _is_the_runs_cancel(record)
                 yield _Line(record.began, partial(_wait, record), is_after_cancel)
             case records.Version():
                 entry = partial(HistoryEntry, "version", record.change, result=record.value)
@@ -153,7 +164,7 @@ def _lines(log: History, store: Store, run: Run) -> Iterator[_Line]:
                 yield _Line(record.at, entry)
             case records.Unknown():
                 yield _Line(None, partial(HistoryEntry, "unknown", record.kind))
-            case records.Interjection():
+            case records.Interjection() | records.Switch() if record.signal:
                 found = next((one for one in messages if one[0] == record.signal), None)
                 if found:
                     messages.remove(found)
@@ -162,6 +173,12 @@ def _lines(log: History, store: Store, run: Run) -> Iterator[_Line]:
             while messages and messages[0][0] <= (record.applied or 0):
                 yield messages.popleft()[1]
     yield from (line._replace(follows_a_cancel=True) for _, line in messages)
+
+
+def _is_the_runs_cancel(record: Attempt | Wait) -> bool:
+    """A cancel of one branch alone has a third item in its value, and a branch's end has none."""
+    is_a_cancel = record.outcome == StepOutcome.CANCELLED and record.value is not None
+    return is_a_cancel and len(for_display(record.value or b"", blob.unpack)) == 2
 
 
 def _inbox(store: Store, run: Run, after: int) -> Iterator[InboxMessage]:
@@ -207,6 +224,25 @@ def _attempt(record: Attempt, step: Step, number: int, undone: Step | None) -> H
         result=shown_result(record.value, signature) if record.outcome in SUCCEEDED else None,
         error=failures.summary(record.value or b"") if record.outcome in FAILURES else None,
         is_inquiry=is_inquiry(step.key),
+        branch=branch_of(record.scope),
+    )
+
+
+def _branch(log: History, record: Attempt) -> HistoryEntry:
+    """The start or the end of a branch."""
+    spawn, outcome = records.key_of(*record[:3]), StepOutcome(record.outcome).name.lower()
+    if record.action == records.END:
+        scope, _, ordinal = record.scope.rpartition(records.BRANCH_MARK)
+        spawn = records.key_of(scope, records.SPAWN, int(ordinal))
+    elif record.outcome == StepOutcome.OK:
+        outcome = "started"
+    return HistoryEntry(
+        "branch",
+        shown_arguments(log.steps[spawn].arguments, None).get("function"),
+        outcome,
+        to_datetime(record.began),
+        error=failures.summary(record.value or b"") if record.outcome in FAILURES else None,
+        branch=branch_of(scope_spawned_by(spawn)),
     )
 
 
@@ -228,6 +264,7 @@ def _wait(record: Wait) -> HistoryEntry:
         to_datetime(record.began),
         None if record.outcome == StepOutcome.OPEN else to_datetime(record.ended),
         shown_time(record.until),
+        branch=branch_of(record.scope),
     )
 
 

@@ -7,11 +7,11 @@ R_co = TypeVar("R_co", covariant=True)
 
 
 class Future(ABC, Generic[R_co]):
-    """A delayed action. Only the code of the run that made it can use it."""
+    """A delayed action or a branch. Only the code of the run that made it can use it."""
 
     @abstractmethod
     def result(self) -> R_co:
-        """Park until it has ended. Raises the action's error, or RunCancelled."""
+        """Park until it has ended. Raises its error, or RunCancelled."""
 
     @abstractmethod
     def done(self) -> bool:
@@ -19,7 +19,7 @@ class Future(ABC, Generic[R_co]):
 
     @abstractmethod
     def cancel(self) -> None:
-        """Drop it if it is queued or backing off. An attempt that is running ends as it will."""
+        """Raise Cancelled in a branch. Drop an action that is waiting, or ask it to stop."""
 
     def __skipper_future__(self) -> "Future[R_co]":
         return self

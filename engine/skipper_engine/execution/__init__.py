@@ -6,3 +6,4 @@ from skipper_engine.execution.execution import Execution, current_execution, exe
 from skipper_engine.execution.executor import claim, execute, execute_leased
 from skipper_engine.execution.futures import ChildFuture
 from skipper_engine.execution.gathering import as_completed, first, gather
+from skipper_engine.execution.spawning import spawn

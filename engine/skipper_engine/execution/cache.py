@@ -57,10 +57,12 @@ class Kept:
         self.turns_until_weighing -= 1
         if self.turns_until_weighing < 0:
             code, program = self.execution, self.execution.program
-            held = [program.instance, program.errors.all, *code.variables.context.values()]
+            family, ended = code.family, program.branches.ended
+            held = [program.instance, program.errors.all, *((s.value, s.raised) for s in ended)]
+            held += [value for each in family for value in each.variables.context.values()]
             most = _OBJECTS_A_TURN * max(len(code.branch.history.records), 100)
-            size, objects = frames.weigh(code.waiting_frame(), held, most)
-            self.weight = _GREENLET_BYTES + size
+            size, objects = frames.weigh([each.waiting_frame() for each in family], held, most)
+            self.weight = _GREENLET_BYTES * len(family) + size
             self.turns_until_weighing = objects // _OBJECTS_A_TURN
 
 
@@ -99,7 +101,8 @@ class CacheEntry:
             return None
         parked, definition = own.execution, turn.engine.workflow(turn.run.workflow)
         is_same_code = parked.program.definition is definition
-        if is_same_code and parked.branch.can_resume and parked.variables.fit_the_caller():
+        fits = all(each.variables.fit_the_caller() for each in parked.family)
+        if is_same_code and parked.branch.can_resume and fits:
             return parked
         self.clear()
         return None
@@ -109,7 +112,7 @@ class CacheEntry:
         length = len(turn.history.records)
         if not self._shortest or length < self._shortest:
             return False
-        if sys.gettrace() or not execution.can_stay_parked:
+        if sys.gettrace() or not all(each.can_stay_parked for each in execution.family):
             return False
         if self.history is not turn.history:
             self.history, self._replays_at = turn.history, length * self._replays_at_growth

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from contextvars import copy_context
+from contextvars import Context, copy_context
 from dataclasses import replace
 from typing import Any, cast
 
@@ -12,7 +12,7 @@ from skipper_engine.execution.cache import CacheEntry
 from skipper_engine.execution.execution import Execution, Request
 from skipper_engine.host.hooks import DriverHooks
 from skipper_engine.steps import children, interjections
-from skipper_engine.steps.branch import Parked
+from skipper_engine.steps.branch import Parked, Yielded
 from skipper_engine.steps.commands import Command, Done
 from skipper_engine.turn.halts import (
     Block,
@@ -26,6 +26,8 @@ from skipper_engine.turn.transitions import Park
 from skipper_engine.turn.turn import Turn
 
 _OVERTAKEN_PARKS = 3
+# In place of an answer: the command is to be issued again once the scheduler says so.
+_YIELDED = object()
 
 
 class Driver:
@@ -45,7 +47,7 @@ class Driver:
         """Run the code to its end, from its start or from where it was parked."""
         turn = self.turn
         execution.variables.borrow()
-        execution.variables.context.run(self._run, execution)
+        execution.variables.context.run(self._run, execution, copy_context())
         if execution.error is not None and turn.engine.interrupts.caused(execution.error):
             raise execution.error
         if turn.engine.interrupts.struck():
@@ -56,38 +58,76 @@ class Driver:
         while parked := step():
             self._park(parked)
 
-    def _run(self, execution: Execution) -> None:
+    def _run(self, main: Execution, callers: Context) -> None:
         # Every switch is made from this one frame, so tracers such as coverage see balanced calls.
-        turn, branch, has_ended = self.turn, execution.branch, False
-        is_warm = execution.request is not None
+        turn, has_ended, is_warm = self.turn, False, main.request is not None
+        running: Execution | None = main
         if self._hooks:
-            self._hooks.code_began(execution)
+            self._hooks.code_began(main)
         try:
-            execution.attach()
-            if request := execution.request:
-                branch.absorb()
-                execution.program.resume(turn)
-            else:
-                request = execution.resume()
-            while request:
-                if is_warm:
-                    execution.variables.renew()
-                request = execution.resume(self._answer(execution, request))
-            self._take_note(execution, is_handling=False)
+            main.attach()
+            if is_warm:
+                self._take_up(main, callers)
+                running = None if main.has_scheduler else main
+            while True:
+                running = running or self._next(main, callers)
+                code = running
+                answer = None
+                if request := code.request:
+                    enter = operator.call if code is main else code.variables.context.run
+                    if is_warm:
+                        enter(code.variables.renew)
+                    answer = enter(self._answer, code, request)
+                if answer is _YIELDED:
+                    running = None
+                elif code.resume(answer) is None:
+                    if code is main:
+                        break
+                    if code.error:  # a branch gives its future any error but an exit
+                        raise code.error
+                    running = None
+            self._take_note(main, is_handling=False)
             has_ended = True
         except BaseException as halt:
-            if isinstance(halt, Released) and self._entry and self._entry.keep(turn, execution):
-                execution.stay_parked()
+            if isinstance(halt, Released) and self._entry and self._entry.keep(turn, main):
+                if main.has_scheduler:
+                    main.scheduler.end_turn(running.branch if running else None)
+                main.stay_parked()
                 raise
+            code = running or main
             if isinstance(halt, Block):
-                branch.save_fields_if_possible(turn)  # before a `finally` can change them
-            execution.unwind()
-            if isinstance(halt, Block) and execution.error and halt.detail.error is None:
-                turn.note_error(execution.error, None)  # the line at which the code was stopped
+                code.branch.save_fields_if_possible(turn)  # before a `finally` can change them
+            main.unwind()
+            if isinstance(halt, Block) and code.error and halt.detail.error is None:
+                turn.note_error(code.error, None)  # the line at which the code was stopped
             raise
         finally:
             if self._hooks:
-                self._hooks.code_stopped(execution, turn.run, branch.scope, turn.history, has_ended)
+                self._hooks.code_stopped(main, turn.run, main.branch.scope, turn.history, has_ended)
+
+    def _take_up(self, main: Execution, callers: Context) -> None:
+        """Go on with code that an earlier turn has left parked."""
+        for other in main.spawned.values():
+            callers.run(other.variables.borrow)
+            other.attach()
+            other.branch.absorb()
+        main.branch.absorb()
+        main.program.resume(self.turn)
+
+    def _next(self, main: Execution, callers: Context) -> Execution:
+        """The code that is to run now that a branch has yielded or ended."""
+        try:
+            while isinstance(branch := main.scheduler.next(self.turn), Parked):
+                self._park(branch)
+        except HistoryEnded:
+            if self._hooks:
+                self._hooks.history_ended(main, None)
+            raise
+        code = main.spawned.get(branch, main)
+        if code.request is None:
+            callers.run(code.variables.borrow)
+            code.attach()
+        return code
 
     def _answer(self, execution: Execution, request: Request) -> Any:
         """Actions see the code's context and the error that it handles, as if on its own stack."""
@@ -118,7 +158,7 @@ class Driver:
                 try:
                     result = command.step(turn, branch)
                 except HistoryEnded:
-                    if not (self._hooks and self._hooks.history_ended(command)):
+                    if not (self._hooks and self._hooks.history_ended(execution, command)):
                         raise
                     branch.rewind()
                     continue
@@ -128,7 +168,11 @@ class Driver:
                 if type(result) is Done:
                     break
                 branch.rewind()
+                if isinstance(result, Yielded):
+                    execution.note_yield(result)
+                    return _YIELDED
                 self._park(cast(Parked, result))
+            execution.check_assignments()
             if branch.has_interjections and command.admits_signals:
                 interjections.after_a_call(turn, branch)
         except (CodecError, DefinitionError) as error:

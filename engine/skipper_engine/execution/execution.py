@@ -21,10 +21,13 @@ from skipper_engine.errors import DefinitionError
 from skipper_engine.event_loop import is_green
 from skipper_engine.execution import futures, greenlets, unwinding
 from skipper_engine.execution.frames import is_in_a_with_block
+from skipper_engine.execution.scheduler import Scheduler
 from skipper_engine.execution.variables import Variables
-from skipper_engine.history.records import Began
+from skipper_engine.history.records import BRANCH_MARK, MAIN, Began
 from skipper_engine.runs import keys
-from skipper_engine.steps.branch import Branch, Mode
+from skipper_engine.steps.assignments import Assignments
+from skipper_engine.steps.branch import Branch, Mode, Yielded
+from skipper_engine.steps.branches import BranchStep
 from skipper_engine.steps.calls import CallAction
 from skipper_engine.steps.children import DelayAction
 from skipper_engine.steps.commands import Command, Internal
@@ -56,7 +59,7 @@ class _Refuse(Command):
 
 
 class Execution(context.Context):
-    """The context of workflow code, with its program and its branch. It holds no turn."""
+    """The context of one branch's code. That of the method has the others. It holds no turn."""
 
     what = "Workflow code"
     is_workflow_code = True
@@ -69,11 +72,20 @@ class Execution(context.Context):
         scope: str,
         code: Callable[[], Any],
         mode: Mode = Mode.LIVE,
+        spawned_by: "tuple[Execution, BranchStep] | None" = None,
     ) -> None:
         self.run_id, self.clock = turn.run.id, turn.engine.clock
         self.program = program
-        self.branch = Branch(turn, program, scope, mode, self.waiting_frame)
-        self.variables = Variables()
+        spawner = spawned_by[0] if spawned_by else None
+        origin = (spawned_by[0].branch, spawned_by[1]) if spawned_by else None
+        self.branch: Branch = Branch(turn, program, scope, mode, self.waiting_frame, origin)
+        self.variables: Variables = spawner.variables.for_a_branch() if spawner else Variables()
+        self._main: Execution | None = spawner.main if spawner else None
+        # For the method's: the executions of its open branches, and which of them are to run.
+        self.spawned: dict[Branch, Execution] = {}
+        self._scheduler: Scheduler | None = None
+        # While it has yielded: what its code is in the middle of assigning.
+        self._assignments: Assignments | None = None
         # What the code waits for. It is None before the code has begun, and once it has ended.
         self.request: Request | None = None
         self.value: Any = None
@@ -85,11 +97,57 @@ class Execution(context.Context):
         if is_green() and program.definition:
             framework = turn.engine.environment.for_another_thread
             self._carry = greenlets.carrier(framework, program.definition.outline.thread_locals)
-        self._code = self._carry(code) if self._carry and turn.inline else code
+        self._code = self._carry(code) if self._carry and (turn.inline or spawner) else code
         self._greenlet: Any = None
         self._is_on_its_greenlet = False
         # How often a call has raised Suspend since the code was told to stop, if it has been.
         self._stops: int | None = None
+
+    @property
+    def main(self) -> "Execution":
+        return self._main or self
+
+    @property
+    def family(self) -> list["Execution"]:
+        """The executions of its open branches, the newest first, and then this one."""
+        return [*reversed(self.spawned.values()), self]
+
+    @property
+    def scheduler(self) -> Scheduler:
+        self._scheduler = self._scheduler or Scheduler(self.branch)
+        return self._scheduler
+
+    @property
+    def has_scheduler(self) -> bool:
+        return self._scheduler is not None
+
+    def add_branch(self, turn: Turn, step: BranchStep, code: Callable[[], Any]) -> None:
+        new = Execution(turn, self.program, MAIN, code, self.branch.mode, (self, step))
+        self.program.branches.note_spawn(step)
+        self.main.spawned[new.branch] = new
+        self.main.scheduler.add(new.branch)
+
+    def cancel_branches(self, scope: str | None, reason: str) -> None:
+        """Cancel the branch with that scope and those below it, or with no scope all of them."""
+        for branch in self.main.spawned:
+            own = branch.cursor.scope
+            if scope in (None, own) or own.startswith(f"{scope}{BRANCH_MARK}"):
+                branch.cancel(reason)
+
+    def note_yield(self, yielded: Yielded) -> None:
+        if self._assignments is None:
+            self._assignments = Assignments(self.waiting_frame(), self.program.instance)
+        self.main.scheduler.note_yield(self.branch, yielded)
+
+    def check_assignments(self) -> None:
+        """Raise if the code is about to overwrite what was changed while it had yielded."""
+        read, self._assignments = self._assignments, None
+        if read and (name := read.overtaken()):
+            raise misuse(
+                f"A statement has read {name} and then waited, and would now overwrite what "
+                f"another branch or a signal has put there. Make the call on a line of its own, "
+                f"and change {name} on the next."
+            )
 
     def attach(self) -> None:
         """Make the caller this code's driver. Under gevent, each turn has another greenlet."""
@@ -103,16 +161,22 @@ class Execution(context.Context):
         self.request = last.asker.switch(answer) if last else self._greenlet.switch(self._run)
         if self.request is None:
             self._detach()
+            self.main.spawned.pop(self.branch, None)
         return self.request
 
     def stay_parked(self) -> None:
         """Let go of the turn's variables, and of its greenlet, which may hold connections."""
         self.variables.give_back()
         self._driver = self._greenlet.parent = greenlets.this_thread()
+        for other in self.spawned.values():
+            if other.request:
+                other.variables.context.run(other.stay_parked)
 
     def unwind(self) -> None:
         """Leave the code for good. Its `finally` blocks run, and their durable calls do not."""
         self._stops = self._stops or 0
+        while self.spawned:
+            self.spawned.popitem()[1].unwind()
         if self._is_on_its_greenlet and not self._greenlet.dead:
             self.attach()
             tracer, asker = sys.gettrace(), self.request and self.request.asker
@@ -120,8 +184,8 @@ class Execution(context.Context):
             if sys.gettrace() is not tracer:  # it took a tracer to get out
                 sys.settrace(tracer)
             self._detach()
-        self.request = None
-        if self.branch.mode is not Mode.REBUILD:
+        self.request = self._assignments = None
+        if self.branch.mode is not Mode.REBUILD and self._main is None:
             # The instance may hold a generator, whose `finally` must find this context stopped.
             with context.entered(self):
                 self.program.fields.let_go()

@@ -26,12 +26,12 @@ _SMALL = (float, complex, bytes, range, type(iter(range(0))), NoneType, date, ti
 _SHARED = (type, ModuleType, CodeType, logging.Logger)
 
 
-def weigh(frame: FrameType | None, held: list[Any], most_objects: int) -> tuple[int, int]:
+def weigh(stacks: list[FrameType | None], held: list[Any], most_objects: int) -> tuple[int, int]:
     """About how many bytes the frames' variables and `held` take, and how many objects it saw.
 
     What the frames' modules hold doesn't count. Past `most_objects` it guesses the rest.
     """
-    frames, size = _users_frames(frame), 0
+    frames, size = [each for top in stacks for each in _users_frames(top)], 0
     modules = {id(each.f_globals): each.f_globals for each in frames}.values()
     seen = {id(value) for names in modules for value in list(names.values())}
     seen |= {id(sys.__stdout__), id(sys.__stderr__)}  # a logger may lead to these

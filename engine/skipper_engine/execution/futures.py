@@ -1,5 +1,6 @@
-"""The future of a delayed action, or of a child workflow."""
+"""The futures that workflow code holds for its steps, such as delayed actions and children."""
 
+from abc import abstractmethod
 from typing import TypeVar, cast
 
 from skipper_engine import context
@@ -8,22 +9,22 @@ from skipper_engine.definitions.future import Future
 from skipper_engine.execution import execution
 from skipper_engine.history.steps import Step
 from skipper_engine.steps import children
-from skipper_engine.steps.calls import AwaitResult, CallEngine
+from skipper_engine.steps.calls import AwaitResult, CallEngine, ReadResult
 from skipper_engine.steps.program import KnownChildren
 from skipper_engine.turn.turn import Turn
 
 R = TypeVar("R")
 
 
-class ChildFuture(Future[R]):
-    """A future that is backed by a child's step in the history."""
+class StepFuture(Future[R]):
+    """A future that is done once its step is settled."""
 
-    def __init__(self, step: Step, codec: ValueCodec, known: KnownChildren | None = None) -> None:
-        """`known` is told once the code has let go of the future."""
-        self.step, self.codec, self._known = step, codec, known
+    def __init__(self, step: Step) -> None:
+        self.step = step
 
-    def result(self) -> R:
-        return cast(R, self._awaited_by("result()").ask(AwaitResult(self.step, self.codec)))
+    @abstractmethod
+    def read(self, here: "execution.Execution") -> R:
+        """Give the result or raise the error, once it is known to have ended."""
 
     def done(self) -> bool:
         step, here = self.step, context.current()
@@ -38,20 +39,35 @@ class ChildFuture(Future[R]):
 
         return bool(self._awaited_by("done()").ask(CallEngine("#done", None, look)))
 
+    def __repr__(self) -> str:
+        return f"<future of {self.step}>"
+
+    def _awaited_by(self, call: str) -> "execution.Execution":
+        here = execution.execution_for(f"{call} on a future")
+        here.program.children.note_awaited([self.step])
+        return here
+
+
+class ChildFuture(StepFuture[R]):
+    """The future of a delayed action, or of a child workflow."""
+
+    def __init__(self, step: Step, codec: ValueCodec, known: KnownChildren | None = None) -> None:
+        """`known` is told once the code has let go of the future."""
+        super().__init__(step)
+        self._codec, self._known = codec, known
+
+    def result(self) -> R:
+        return cast(R, self._awaited_by("result()").ask(AwaitResult(self.step, self._codec)))
+
+    def read(self, here: "execution.Execution") -> R:
+        return cast(R, here.ask(ReadResult(self.step, self._codec)))
+
     def cancel(self) -> None:
         def drop(turn: Turn) -> None:
             children.cancel(turn, [self.step.child or ""], "Its future was cancelled.")
 
         self._awaited_by("cancel()").ask(CallEngine("#cancel", None, drop))
 
-    def __repr__(self) -> str:
-        return f"<future of {self.step}>"
-
     def __del__(self) -> None:
         if self._known:
             self._known.note_dropped(self.step)
-
-    def _awaited_by(self, call: str) -> "execution.Execution":
-        here = execution.execution_for(f"{call} on a future")
-        here.program.children.note_awaited([self.step])
-        return here

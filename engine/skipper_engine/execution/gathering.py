@@ -7,9 +7,8 @@ from typing import Any, Literal, Protocol, TypeAlias, TypeVar, overload
 
 from skipper_engine.definitions.future import Future
 from skipper_engine.execution.execution import Execution, execution_for
-from skipper_engine.execution.futures import ChildFuture
+from skipper_engine.execution.futures import StepFuture
 from skipper_engine.history.steps import SUCCEEDED, Step
-from skipper_engine.steps.calls import ReadResult
 from skipper_engine.steps.joins import AwaitChildren
 
 R = TypeVar("R")
@@ -130,7 +129,7 @@ def gather(futures: Iterable[Pending[Any]], return_exceptions: bool = False) -> 
     given = [future for future in found if future]
     steps = [future.step for future in given]
 
-    def failed() -> list[ChildFuture[Any]]:
+    def failed() -> list[StepFuture[Any]]:
         ended = (f for f in given if f.step.settled and f.step.last.outcome not in SUCCEEDED)
         return [] if return_exceptions else sorted(ended, key=lambda f: f.step.order)
 
@@ -143,10 +142,7 @@ def gather(futures: Iterable[Pending[Any]], return_exceptions: bool = False) -> 
     # If any has failed, the earliest raises here, and the rest need not have ended.
     for one, future in [(f, f) for f in failed()] or zip(listed, found, strict=True):
         try:
-            if future is None:
-                results.append(one.result())
-            else:
-                results.append(here.ask(ReadResult(future.step, future.codec)))
+            results.append(one.result() if future is None else future.read(here))
         except Exception as error:
             if not return_exceptions:
                 raise
@@ -174,17 +170,17 @@ def as_completed(futures: Iterable[F], limit: int | None = None) -> Iterator[F]:
 def _as_completed(
     here: Execution, source: Iterator[tuple[int, F]], limit: int | None
 ) -> Iterator[F]:
-    endings = here.branch.history.ended_children
+    children, branches = here.branch.history.ended_children, here.program.branches.ended
     running: dict[Step, list[tuple[int, F]]] = {}
     ended: list[tuple[int, int, Step, F]] = []
-    seen, held = len(endings), 0
+    seen, held = (len(children), len(branches)), 0
 
     def enough() -> bool:
         nonlocal seen
-        for step in endings[seen:]:
+        for step in (*children[seen[0] :], *branches[seen[1] :]):
             for number, future in running.pop(step, ()):
                 heapq.heappush(ended, (step.order, number, step, future))
-        seen = len(endings)
+        seen = len(children), len(branches)
         return bool(ended)
 
     while True:
@@ -206,7 +202,8 @@ def _as_completed(
 
 def _future(here: Execution, given: object, may_be_foreign: bool = False) -> Any:
     if not hasattr(given, "__skipper_future__"):
-        here.refuse(f"{given!r} is not a future. Make one with act.delay(...), or start a child.")
+        remedy = "Make one with act.delay(...) or sk.spawn(...), or start a child."
+        here.refuse(f"{given!r} is not a future. {remedy}")
     future = given.__skipper_future__()
     if future is None and not may_be_foreign:
         here.refuse(f"{given!r} is not a child of this run. Wait for it with result() or gather.")

@@ -23,6 +23,14 @@ class Variables:
         # Those that have a turn's value which the code may have set as well.
         self._unclear: dict[ContextVar[Any], Any] = {}
 
+    def for_a_branch(self) -> "Variables":
+        """Those that the calling code has set, for a branch to begin with."""
+        own, lent = Variables(), self._unclear | {v: held[0] for v, held in self._borrowed.items()}
+        for variable, value in copy_context().items():
+            if lent.get(variable, self) is not value:
+                own.context.run(variable.set, value)
+        return own
+
     def borrow(self) -> None:
         """Take the caller's value for each variable that the code has not set."""
         self._turns = copy_context()

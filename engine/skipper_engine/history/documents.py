@@ -136,6 +136,8 @@ class CancelNotice(Document):
     force: bool
     # A parent has passed it on by itself, so nobody has read why this run may be blocked.
     unseen: bool | None = None
+    # That parent has something to undo, which it may not have had when it started this run.
+    has_stakes: bool | None = None
 
 
 @dataclass(kw_only=True)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from skipper_engine.codec import blob
 from skipper_engine.history import records
 from skipper_engine.history.records import (
+    END,
     FINISHED,
     FORMAT,
     OF_A_STEP,
@@ -21,6 +22,8 @@ from skipper_engine.history.records import (
     Note,
     Record,
     StepOutcome,
+    Switch,
+    SwitchKind,
     Version,
     Wait,
     key_of,
@@ -71,6 +74,9 @@ class History:
         self.undoable_actions: set[str] = set()
         self.notes: list[Note] = []
         self.interjections: list[Interjection] = []
+        self.switches: list[Switch] = []
+        # By the key of a wait: the place among those of its latest yield or resume.
+        self.latest_switches: dict[Key, int] = {}
         self.code: int | None = None
         self.floor = 1
         self.began: int | None = None
@@ -212,6 +218,10 @@ class History:
                 self.notes.append(record)
             case Interjection():
                 self.interjections.append(record)
+            case Switch():
+                if record.kind in (SwitchKind.YIELD, SwitchKind.RESUME):
+                    self.latest_switches[key_of(*record[:3])] = len(self.switches)
+                self.switches.append(record)
             case Floor() if record.format <= FORMAT:
                 self.floor = record.format
             case Floor():
@@ -237,7 +247,7 @@ class History:
         if isinstance(record, Attempt) and record.code is not None:
             self.code = record.code
         if step:
-            if step.last.outcome in RAISED and not step.late:
+            if step.last.outcome in RAISED and not step.late and record.action != END:
                 self._loosen_after(step)
             step.add(record)
         else:
@@ -258,6 +268,11 @@ class History:
         """Handlers and `finally` blocks have run since its error, and now there may be no error."""
         for step in self.scopes[repaired.key.scope]:
             if step.position > repaired.position:
+                step.make_optional(repaired)
+        # If an error has ended its branch, any code that ran since may have collected that.
+        end = self.steps.get(key_of(repaired.key.scope, END, 0))
+        for step in self.main_steps() if end and end.last.outcome in RAISED else ():
+            if end and step.position > end.position:
                 step.make_optional(repaired)
 
     def _index_child(self, id: str, step: Step, record: Attempt) -> None:

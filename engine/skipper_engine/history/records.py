@@ -15,6 +15,10 @@ MAIN, UNDO, FINISHED = "", "undo", "finished"
 WAIT, CHECKPOINT, MIDDLEWARE = "#wait", "#checkpoint", "#middleware"
 # A wait for children, recorded only if the run parks or is cancelled there. And a child's start.
 AWAIT, START = "#await", "#start "
+# A branch's start and its end, and the wait of a method for its branches, which leaves no step.
+SPAWN, END, JOIN = "#spawn", "#end", "#join"
+# A branch's scope is that of its spawn, then this, and then the spawn's ordinal.
+BRANCH_MARK = "/"
 # The newest format that this release can replay.
 FORMAT = 2
 # It makes a named tuple in half the time that the class does, which counts in a long replay.
@@ -134,6 +138,27 @@ class Interjection(NamedTuple):
     changes: bytes | None = None
 
 
+class SwitchKind(IntEnum):
+    """What has happened among a run's branches."""
+
+    YIELD = 0  # the branch waits at the key, and lets others run
+    RESUME = 1  # it goes on from there; `value` is set if that is with Cancelled
+    SIGNAL = 2  # a signal was applied while all of them waited; `value` has its changes
+    FAIL = 3  # the branch whose spawn is the key has an error that no code can collect any more
+
+
+class Switch(NamedTuple):
+    """One entry in the order in which branches have run, which replay keeps to."""
+
+    scope: str
+    action: str
+    place: int | str
+    kind: int
+    steps: int  # how many the history had by then
+    value: bytes | None = None
+    signal: int | None = None
+
+
 class Floor(NamedTuple):
     """What follows would be misread by a release that doesn't know this format."""
 
@@ -198,7 +223,7 @@ class Unknown(NamedTuple):
 
 
 Mark = Version | Initial | Began | Cleared | Floor
-Record = Attempt | Wait | Interjection | Mark | Ending | Note | Unknown
+Record = Attempt | Wait | Interjection | Switch | Mark | Ending | Note | Unknown
 OF_A_STEP = (Attempt, Wait)
 
 _KINDS: dict[int, Any] = {
@@ -212,6 +237,7 @@ _KINDS: dict[int, Any] = {
     7: Note,
     8: Floor,
     9: Interjection,
+    10: Switch,
 }
 _NUMBERS = {cls: kind for kind, cls in _KINDS.items()}
 _TYPES = {
@@ -228,6 +254,7 @@ _OUTCOMES = {
     Attempt: frozenset(StepOutcome) - {StepOutcome.OPEN, StepOutcome.MET, StepOutcome.ELAPSED},
     Wait: frozenset(range(StepOutcome.CANCELLED, StepOutcome.DROPPED + 1)),
 }
+_SWITCH_KINDS = frozenset(SwitchKind)
 
 
 def flatten(record: Record) -> list[Any]:
@@ -254,6 +281,8 @@ def parse(flat: Any) -> Record:
         raise _damaged()
     if isinstance(record, OF_A_STEP) and record.outcome not in _OUTCOMES[cls]:
         return Unknown(f"outcome {record.outcome} for {record.action}")
+    if cls is Switch and given[3] not in _SWITCH_KINDS:
+        return Unknown(f"switch {given[3]}")
     return record
 
 

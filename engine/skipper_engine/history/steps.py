@@ -5,7 +5,16 @@ from types import MappingProxyType
 from typing import Any
 
 from skipper_engine.codec.call_forms import Form
-from skipper_engine.history.records import START, UNDO, Attempt, Doubt, Key, StepOutcome, Wait
+from skipper_engine.history.records import (
+    BRANCH_MARK,
+    START,
+    UNDO,
+    Attempt,
+    Doubt,
+    Key,
+    StepOutcome,
+    Wait,
+)
 
 SUCCEEDED = frozenset({StepOutcome.OK, StepOutcome.RESOLVED})
 # Workflow code gets the error of these.
@@ -130,7 +139,18 @@ def label(action: str, key: Key) -> str:
     what = action.removeprefix("#")
     if key.scope == UNDO:
         return what if is_inquiry(key) else f"the undo {what}"
-    return f"{what} {key.place!r}" if type(key.place) is str else f"{what} #{int(key.place) + 1}"
+    which = repr(key.place) if type(key.place) is str else f"#{int(key.place) + 1}"
+    branch = branch_of(key.scope)
+    return f"{what} {which} of branch {branch}" if branch else f"{what} {which}"
+
+
+def branch_of(scope: str) -> str | None:
+    """What people call a branch: "2.1" is the first that the method's second one has spawned."""
+    return ".".join(str(int(n) + 1) for n in scope.split(BRANCH_MARK)[1:]) or None
+
+
+def scope_spawned_by(key: Key) -> str:
+    return f"{key.scope}{BRANCH_MARK}{key.place}"
 
 
 def is_inquiry(key: Key) -> bool:

@@ -8,7 +8,10 @@ from skipper_engine.store.rows import Run, Write
 
 
 class DriverHooks:
-    """The driver calls these as it runs workflow code. `code` is that code's context."""
+    """The driver calls these as it runs workflow code. `code` is that code's context.
+
+    It begins and stops as a whole, with the context of the method. Steps have their branch's.
+    """
 
     def code_began(self, code: Context) -> None:
         pass
@@ -18,8 +21,11 @@ class DriverHooks:
     ) -> None:
         """`call` is the action, the call's name and its arguments. History lacked a live one."""
 
-    def history_ended(self, command: object) -> bool:
-        """A check has come to a live command. True has the driver issue that again, and go on."""
+    def history_ended(self, code: Context, command: object | None) -> bool:
+        """A check has come to a live command. True has the driver issue that again, and go on.
+
+        There is no command if all branches wait.
+        """
         return False
 
     def code_stopped(

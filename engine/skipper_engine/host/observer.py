@@ -29,6 +29,9 @@ class Observer:
     def retrying(self, run: Run, action: str) -> None:
         pass
 
+    def spawned(self, run: Run) -> None:
+        pass
+
     def received(self, message: InboxMessage) -> None:
         pass
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from skipper_engine.definitions.functions import check_done, truth_of
 from skipper_engine.errors import NonRetryableError
+from skipper_engine.execution import spawning
 from skipper_engine.history.records import MAIN
 from skipper_engine.logs import log
 from skipper_engine.machine.encoding import Entry, Phase, scope_of
@@ -86,11 +87,14 @@ class EntryRunner:
         # Middleware that has been called is not replayed, and so may come and go.
         if hooks or (scope in branch.history.scopes and phase in (Phase.EXIT, Phase.ENTRY)):
             branch.enter_scope(scope, self._whereabouts if is_past else None, not self.is_live)
-            for hook in hooks:
-                if (returned := hook()) is not None:
-                    self._check_hook(hook, "hook", returned)
+            spawning.joined(self._here, self._call, hooks)
             self._here.ask(_CloseScope())
         entry.end_phase(phase, self._here.clock.now(), was_empty=not hooks)
+
+    def _call(self, hooks: Sequence[Hook]) -> None:
+        for hook in hooks:
+            if (returned := hook()) is not None:
+                self._check_hook(hook, "hook", returned)
 
     def _decide(self) -> None:
         entry = self._entry

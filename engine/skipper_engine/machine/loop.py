@@ -10,7 +10,8 @@ from skipper_engine import context
 from skipper_engine.clock import after, instant, nanos
 from skipper_engine.errors import CodecError
 from skipper_engine.execution.execution import Execution, execution_for
-from skipper_engine.execution.methods import is_bug, program_for
+from skipper_engine.execution.methods import program_for
+from skipper_engine.execution.verdicts import is_bug
 from skipper_engine.history.documents import SignalBody
 from skipper_engine.logs import log
 from skipper_engine.machine import encoding, position, results

@@ -22,6 +22,7 @@ def cancel(
     force: bool,
     by: str | None = None,
     unseen: bool = False,
+    has_stakes: bool = False,
 ) -> WakeUp | None:
     """A second request can add `force` or waive the undos, and can take back neither."""
 
@@ -30,7 +31,13 @@ def cancel(
             raise RunFinished(f"Run {id!r} has already ended as {ending}.")
         text = reason[:_REASON_LENGTH]
         notice = CancelNotice(
-            reason=text, compensate=True, force=False, at=now, seq=seq, unseen=unseen or None
+            reason=text,
+            compensate=True,
+            force=False,
+            at=now,
+            seq=seq,
+            unseen=unseen or None,
+            has_stakes=has_stakes or None,
         )
         is_first = ending is None
         if earlier:

@@ -13,10 +13,11 @@ from skipper_engine.clock import FOREVER, SECOND
 from skipper_engine.codec import blob
 from skipper_engine.errors import Cancelled, CodecError
 from skipper_engine.history.documents import Detail
-from skipper_engine.history.records import MAIN, UNDO, Interjection
+from skipper_engine.history.records import BRANCH_MARK, MAIN, UNDO, Interjection, Key, SwitchKind
 from skipper_engine.history.steps import Step
 from skipper_engine.runs import keys
 from skipper_engine.status import Status
+from skipper_engine.steps.branches import BranchStep
 from skipper_engine.steps.cursor import Cursor
 from skipper_engine.steps.fields import Draft
 from skipper_engine.steps.program import Program
@@ -44,15 +45,24 @@ class Parked:
     transition: Park | StepAside
 
 
+@dataclass(slots=True)
+class Yielded:
+    """What a step gives back to let other branches run. The scheduler has its branch go on."""
+
+    # Where the branch waits. With none, it goes on once the branch that it has spawned waits.
+    key: Key | None
+
+
 class Cancellation(NamedTuple):
     """A cancel, or the run's timeout, that workflow code has yet to hear of."""
 
     reason: str
     at: int
     seq: int | None  # its place among the signals; a timeout has none
+    is_the_runs: bool = True  # or else only this branch is to stop
 
     def stored(self) -> bytes:
-        return blob.pack([self.reason, self.seq is None])
+        return blob.pack([self.reason, self.seq is None] + [True] * (not self.is_the_runs))
 
 
 class Branch:
@@ -65,25 +75,33 @@ class Branch:
         scope: str,
         mode: Mode = Mode.LIVE,
         frame: Callable[[], FrameType | None] = lambda: None,
+        spawned_by: "tuple[Branch, BranchStep] | None" = None,
     ) -> None:
         """`frame` gives the innermost frame of its code, which a step's own stack doesn't have."""
         self.program, self.scope, self.mode, self.frame = program, scope, mode, frame
         self.history = turn.history
-        has_journal = scope == MAIN and turn.history.notes
-        self.cursor = Cursor(turn.history, scope, (lambda: "its events") if has_journal else None)
-        self.time: int | None = None
-        self.cancelled: Cancelled | None = None
+        parent, own = spawned_by or (None, None)
+        self.is_spawned = parent is not None
+        self._is_the_method = scope == MAIN and parent is None
+        left_for = (lambda: "its events") if self._is_the_method and turn.history.notes else None
+        self.cursor = Cursor(turn.history, own.scope if own else scope, left_for)
+        self.time: int | None = parent.time if parent else None
+        # The run's cancel comes once, so it spares a branch that is spawned to clean up after it.
+        self.cancelled: Cancelled | None = parent.cancelled if parent else None
+        # A cancel of this branch alone that is yet to land, and whether one of any kind has.
+        self._own_cancellation: Cancellation | None = None
+        self._was_cancelled = False
         # The code is making the present call while it handles an error.
         self.is_handling = False
         # It is replaying a transition of a machine that is over.
-        self.is_in_the_past = False
+        self.is_in_the_past: bool = parent is not None and parent.is_in_the_past
         # The input that the next generation starts with, and as of when if that is not now.
         self.next_generation: tuple[bytes, int | None] | None = None
-        # The steps since the last point of no return.
-        self.steps: list[Step] = []
+        # The steps of all branches since the last point of no return.
+        self._steps: list[Step] = parent._steps if parent else []
         # Whether signals may be applied between its calls, or have been.
         names = program.definition.interjecting if program.definition else []
-        self.has_interjections = scope == MAIN and bool(names or turn.history.interjections)
+        self.has_interjections = self._is_the_method and bool(names or turn.history.interjections)
         # How many of the history's interjections are in the fields.
         self._interjected = 0
         self._generation = keys.Generation(turn.run.uid, turn.run.generation)
@@ -103,12 +121,21 @@ class Branch:
 
     @property
     def replaying(self) -> bool:
-        return self.mode is not Mode.LIVE or self.cursor.behind
+        return self.mode is not Mode.LIVE or self.cursor.behind or self.program.branches.behind
+
+    @property
+    def has_company(self) -> bool:
+        """Whether other branches are open. Then it yields at its waits, and delays its actions."""
+        return bool(self.program.branches.open)
+
+    def is_above(self, scope: str) -> bool:
+        """Whether it has spawned the branch with that scope, itself or through others."""
+        return not self.is_spawned or scope.startswith(self.cursor.scope + BRANCH_MARK)
 
     def absorb(self) -> None:
         """Take in what others have recorded while it was parked."""
         self.cursor.absorb()
-        self.has_interjections |= self.scope == MAIN and bool(self.history.interjections)
+        self.has_interjections |= self._is_the_method and bool(self.history.interjections)
 
     def begin_command(self, is_handling: bool) -> None:
         self.is_handling = is_handling
@@ -134,7 +161,9 @@ class Branch:
 
     def passed(self, step: Step, at: int | None = None) -> None:
         """The code is given this step's answer, and its time moves on to the step's end."""
-        self.steps.append(step)
+        self._steps.append(step)
+        if self.history.switches:
+            self.pass_switches(before=step.position)
         ended = at or step.raised_at or step.last.ended
         if not step.late and ended > (self.time or -1):
             self.time = ended
@@ -161,8 +190,15 @@ class Branch:
 
     def take_steps(self) -> list[Step]:
         """The steps since the last point of no return, which this call is the next of."""
-        steps, self.steps = self.steps, []
+        steps = self._steps[:]
+        self._steps.clear()
         return steps
+
+    def pass_switches(self, before: int | None = None) -> None:
+        """Code may no longer spawn branches that it once did. What signals did then has to stay."""
+        while not self.has_company and (switch := self.program.branches.take_switch(before)):
+            if switch.kind == SwitchKind.SIGNAL:
+                self.program.fields.install(switch.value)
 
     def install_interjections(self, before: int | None = None) -> None:
         """Install the recorded interjections from before that step, or all that are left."""
@@ -199,16 +235,29 @@ class Branch:
     def reach_the_present(self) -> None:
         if self.has_interjections:
             self.install_interjections()
-        self._is_live = True
+        if not self.history.switches:
+            self._is_live = True
+            return
+        if not self.cursor.may_be_behind:
+            self.pass_switches()
+        self._is_live = not self.program.branches.behind
+
+    def cancel(self, reason: str) -> None:
+        """Have Cancelled raised in this branch alone, ahead of any signal or deadline."""
+        self._own_cancellation = Cancellation(reason, 0, 0, is_the_runs=False)
 
     def cancellation(self, turn: Turn, seen: int = 0) -> Cancellation | None:
         """The cancel or timeout that is to land. `seen` is a time that another clock has shown."""
-        if self.scope != MAIN or self.cancelled:
-            return None
+        if self.scope != MAIN or (self._was_cancelled and self.is_handling):
+            return None  # a second cancel must not cut short the cleanup after the first
+        return (None if self.cancelled else self._the_runs(turn, seen)) or self._own_cancellation
+
+    def _the_runs(self, turn: Turn, seen: int) -> Cancellation | None:
         notice, deadline = turn.cancel, turn.start.deadline
         # A timeout that one worker's clock has seen pass stays passed, whatever this one says.
+        is_seen = turn.run.heeded or self.program.branches.cancelled
         if deadline is not None and deadline <= (
-            notice.at if notice else FOREVER if turn.run.heeded else max(turn.now(), seen)
+            notice.at if notice else FOREVER if is_seen else max(turn.now(), seen)
         ):
             # Time running out on a child that has hit a bug must not undo anything.
             self._timeout_is_held = notice is None and turn.has_a_blocked_child()
@@ -217,9 +266,17 @@ class Branch:
         return Cancellation(notice.reason, notice.at, notice.seq) if notice else None
 
     def cancelled_at(self, step: Step) -> Cancelled:
-        reason, timed_out = blob.unpack(step.last.value or b"")[:2]
-        self.cancelled = Cancelled(reason, timed_out)
-        return self.cancelled
+        return self.cancelled_by(step.last.value or b"")
+
+    def cancelled_by(self, stored: bytes) -> Cancelled:
+        """The error that the code is given for a cancellation that has landed."""
+        reason, timed_out, *is_its_own = blob.unpack(stored)
+        cancelled = Cancelled(reason, timed_out)
+        self._own_cancellation, self._was_cancelled = None, True
+        if not is_its_own:
+            self.cancelled = cancelled
+            self.program.branches.note_cancel(cancelled)
+        return cancelled
 
     def save_fields(self, turn: Turn) -> None:
         own = self.program.own_fields() if self._is_live else None

@@ -18,17 +18,22 @@ from skipper_engine.errors import CodecError, DefinitionError
 from skipper_engine.history.records import CHECKPOINT, MIDDLEWARE, Key, StepOutcome
 from skipper_engine.history.steps import SUCCEEDED, Step, label
 from skipper_engine.host.action_context import InCheckpoint
-from skipper_engine.steps import joins, matching
+from skipper_engine.steps import children, joins, matching, yields
 from skipper_engine.steps.attempts import settle
 from skipper_engine.steps.branch import Branch, Parked
-from skipper_engine.steps.commands import Command, Done
+from skipper_engine.steps.commands import Answer, Command, Done
 from skipper_engine.steps.fields import Attributes, Draft
 from skipper_engine.steps.live_call import Call
+from skipper_engine.steps.yields import OpenYield
 from skipper_engine.turn.halts import FIX_OR_ROLL_BACK, Block
 from skipper_engine.turn.turn import Turn
 
 _ONCE = Retry(attempts=1)
 _PLAIN = ValueCodec("result")
+
+
+class YieldedCall(OpenYield):
+    is_a_call = True
 
 
 @dataclass(slots=True)
@@ -43,7 +48,7 @@ class CallAction(Command):
     _arguments: bytes | None = None
     admits_signals = True
 
-    def step(self, turn: Turn, branch: Branch) -> Done | Parked:
+    def step(self, turn: Turn, branch: Branch) -> Answer:
         action, name, signature = self.action, self.name, self.action.signature
         arguments = self._arguments = self._arguments or signature.encode(self.args, self.kwargs)
         given = matching.Arguments(arguments, signature, action.may_change)
@@ -51,6 +56,9 @@ class CallAction(Command):
         if step is None and name is not None and branch.is_in_the_past:
             matching.pass_over(branch, action.name, key, signature.hints.get("return", Any))
             return Done()
+        is_new = step is None or step.last.outcome == StepOutcome.RESET
+        if branch.has_company if is_new else branch.program.branches.latest(key):
+            return self._beside_others(turn, branch, key, is_new, arguments)
         if step and step.child:  # older code delayed it
             return AwaitResult(step, signature.result).step(turn, branch)
         if step is None or not step.settled:
@@ -60,6 +68,24 @@ class CallAction(Command):
                 return parked
             step = turn.history.steps[key]
         return answer(branch, step, signature.result.decode)
+
+    def _beside_others(
+        self, turn: Turn, branch: Branch, key: Key, is_new: bool, arguments: bytes
+    ) -> Answer:
+        """Among branches the action is delayed, so that the others can go on while it runs."""
+        if is_new:
+            delayed = children.DelayAction(self.action, self.name, self.args, self.kwargs)
+            create = partial(delayed.create, turn, branch.program.definition, arguments)
+            children.start(turn, branch, self.action.name, key, arguments, create)
+        step = turn.history.steps[key]
+        branch.program.children.note_awaited([step])
+        if step.settled and (recalled := yields.recalled(branch, key)):
+            return recalled
+        if step.settled and not branch.program.branches.has_yielded(key):
+            return answer(branch, step, self.action.signature.result.decode)
+        waiting = YieldedCall(key, str(step), lambda: step.settled, [step]).begin(turn, branch)
+        children.save_if_many(turn, branch)
+        return waiting
 
     def _call(self, turn: Turn, branch: Branch, key: Key, step: Step | None, stored: bytes) -> Call:
         action, args, kwargs = self.action, self.args, self.kwargs
@@ -101,11 +127,11 @@ class AwaitResult(Command):
     codec: ValueCodec
     admits_signals = True
 
-    def step(self, turn: Turn, branch: Branch) -> Done | Parked:
+    def step(self, turn: Turn, branch: Branch) -> Answer:
         child = self.child
         branch.program.children.note_awaited([child])
         ended = joins.AwaitChildren([child], lambda: child.settled, every=True).step(turn, branch)
-        if isinstance(ended, Parked) or ended.value is not None:
+        if not isinstance(ended, Done) or ended.value is not None:
             return ended
         return answer(branch, child, self.codec.decode)
 

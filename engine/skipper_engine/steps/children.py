@@ -42,17 +42,17 @@ class DelayAction(Command):
         action = self.action
         arguments = action.signature.encode(self.args, self.kwargs)
         given = matching.Arguments(arguments, action.signature, action.may_change)
-        create = partial(self._create, turn, branch.program.definition, arguments)
-        return Done(_spawn(turn, branch, action.name, self.name, given, create))
+        create = partial(self.create, turn, branch.program.definition, arguments)
+        return Done(_start_once(turn, branch, action.name, self.name, given, create))
 
-    def _create(
+    def create(
         self, turn: Turn, caller: Definition | None, arguments: bytes, key: Key, made: Attempt
     ) -> Attempt:
         action = self.action
         action.check_usable()
         action.check_findable()
         form = action.signature.form(self.args, self.kwargs)
-        start = Start(
+        own = Start(
             input=arguments,
             at=made.began,
             key=keys.idempotency_key(turn.run, key),
@@ -64,8 +64,8 @@ class DelayAction(Command):
         )
         queue = action.route(arguments) or turn.run.queue
         again = f".{len(turn.history.records)}" if key in turn.history.steps else ""
-        id = keys.child_id(turn.run.id, f"{start.key}{again}")
-        run = creating.new_run(turn.engine, id, DELAYED + action.name, queue, start)
+        id = keys.child_id(turn.run.id, f"{own.key}{again}")
+        run = creating.new_run(turn.engine, id, DELAYED + action.name, queue, own)
         turn.add_child(creating.with_wake_up(turn.engine, run))
         return made._replace(undoable=action.undo is not None, child=id, form=form)
 
@@ -87,7 +87,7 @@ class StartChild(Command):
         input, id = self.encode(), self.id
         given = matching.Arguments(input, self.definition.signature)
         create = partial(self._create, turn, input)
-        step = _spawn(turn, branch, START + self.definition.name, None, given, create)
+        step = _start_once(turn, branch, START + self.definition.name, None, given, create)
         if isinstance(step, Step):
             if self.is_named and step.child not in (None, id):
                 raise misfit(f"it starts {id!r} where the run had started {step.child!r}.")
@@ -124,8 +124,8 @@ def mark_unwatched(turn: Turn, program: Program) -> None:
     """Have each new delayed action that nobody can wait for log its own failure."""
     for step in program.children.take_unwatched():
         if new := turn.new_children.get(step.child or ""):
-            start = replace(Start.read(new[0].start), unwatched=True)
-            turn.revise_child(new[0].id, start=start.seal())
+            own = replace(Start.read(new[0].start), unwatched=True)
+            turn.revise_child(new[0].id, start=own.seal())
 
 
 def absorb(turn: Turn) -> None:
@@ -153,15 +153,24 @@ def cancel(
 def cancel_one(turn: Turn, id: str, reason: str, undo: bool = True, force: bool = False) -> None:
     with suppress(RunFinished):
         notice = turn.cancel
+        own = {step.position} if (step := turn.history.children.get(id)) else set()
         is_seen = turn.was_blocked and notice is not None and not notice.unseen
         with impatient():
             due = cancelling.cancel(
-                turn.engine.store, id, None, turn.now(), reason, undo, force, unseen=not is_seen
+                turn.engine.store,
+                id,
+                None,
+                turn.now(),
+                reason,
+                undo,
+                force,
+                unseen=not is_seen,
+                has_stakes=bool(turn.start.has_stakes or turn.history.undoable - own),
             )
         turn.engine.waker.wake([due] if due else [])
 
 
-def _spawn(
+def _start_once(
     turn: Turn,
     branch: Branch,
     action: str,
@@ -173,26 +182,10 @@ def _spawn(
     if step is None and name is not None and branch.is_in_the_past:
         matching.pass_over(branch, action, key, Any)
         return Step(key, -1, Attempt(key.scope, action, key.place, StepOutcome.DROPPED, 0, 0), None)
-    is_retried = step is not None and step.last.outcome == StepOutcome.RESET
-    if step is None or is_retried:
-        if name is None:
-            branch.cursor.catch_up(f"starts {label(action, key)}")
-        branch.go_live(turn, adds_record=True)
-        made = Attempt(key.scope, action, key.place, StepOutcome.STARTED.value, turn.now(), 0)
-        late, code = branch.cursor.behind, branch.new_code()
-        made = made._replace(arguments=arguments.stored, late=late, code=code)
-        made = made._replace(handling=branch.is_handling)
-        if not (branch.cursor.has_unmatched_steps or is_retried) and (
-            cancellation := branch.cancellation(turn)
-        ):
-            made = made._replace(outcome=StepOutcome.CANCELLED.value, value=cancellation.stored())
-        else:
-            made = create(key, made)
-        turn.record(made, urgent=True)
-        step = turn.history.steps[key]
-        if len(turn.new_children) >= _BATCH or turn.history.is_heavy:
-            branch.checkpoint(turn)
-    elif not step.settled and step.child is None:
+    if step is None or step.last.outcome == StepOutcome.RESET:
+        step = start(turn, branch, action, key, arguments.stored, create)
+        save_if_many(turn, branch)
+    elif (not step.settled and step.child is None) or branch.program.branches.latest(key):
         raise misfit(f"it delays {step}, which the run was in the middle of calling.")
     branch.passed(step, at=step.began)
     if step.last.outcome == StepOutcome.CANCELLED:
@@ -200,6 +193,37 @@ def _spawn(
     if step.child is None and step.is_workflow and step.last.outcome in RAISED:
         return branch.program.errors.deliver(failures.decode(step.error or b""), step)
     return step
+
+
+def start(
+    turn: Turn,
+    branch: Branch,
+    action: str,
+    key: Key,
+    arguments: bytes | None,
+    create: Callable[[Key, Attempt], Attempt],
+) -> Step:
+    """Record the start of a child or a branch, or else the cancel that lands here."""
+    is_retried = key in turn.history.steps
+    if key.action:
+        branch.cursor.catch_up(f"starts {label(action, key)}")
+    branch.go_live(turn, adds_record=True)
+    made = Attempt(key.scope, action, key.place, StepOutcome.STARTED.value, turn.now(), 0)
+    late, code = branch.cursor.behind, branch.new_code()
+    made = made._replace(arguments=arguments, late=late, code=code, handling=branch.is_handling)
+    if not (branch.cursor.has_unmatched_steps or is_retried) and (
+        cancellation := branch.cancellation(turn)
+    ):
+        made = made._replace(outcome=StepOutcome.CANCELLED.value, value=cancellation.stored())
+    else:
+        made = create(key, made)
+    turn.record(made, urgent=True)
+    return turn.history.steps[key]
+
+
+def save_if_many(turn: Turn, branch: Branch) -> None:
+    if len(turn.new_children) >= _BATCH or turn.history.is_heavy:
+        branch.checkpoint(turn)
 
 
 def end_of(turn: Turn, step: Step, child: Child) -> Attempt:

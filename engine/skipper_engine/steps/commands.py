@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from skipper_engine.steps.branch import Branch, Parked
+from skipper_engine.steps.branch import Branch, Parked, Yielded
 from skipper_engine.turn.turn import Turn
 
 
@@ -15,17 +15,20 @@ class Done:
     value: Any = None
 
 
+Answer = Done | Parked | Yielded
+
+
 class Command:
     """One durable call, as data.
 
-    After a park the driver issues it again, in the same turn or in a later one. So it holds no
+    After a park or a yield the driver issues it again, in this turn or a later one. So it holds no
     turn, and its step starts from history each time. A step that can't go on raises Block.
     """
 
     # Whether signals with `between_actions=True` are applied as it returns.
     admits_signals = False
 
-    def step(self, turn: Turn, branch: Branch) -> Done | Parked:
+    def step(self, turn: Turn, branch: Branch) -> Answer:
         """Answer it from history, or else live."""
         raise NotImplementedError
 

@@ -1,12 +1,14 @@
 """The wait of an event loop. It applies signals like any other, and ends at the next event."""
 
+from typing import cast
+
 from skipper_engine.errors import Cancelled
 from skipper_engine.history.documents import Detail
 from skipper_engine.history.records import WAIT, Key, StepOutcome
 from skipper_engine.history.steps import Step
 from skipper_engine.status import Status
 from skipper_engine.steps.branch import Branch, Parked
-from skipper_engine.steps.waits import LiveWait
+from skipper_engine.steps.live_wait import LiveWait
 from skipper_engine.store.rows import InboxMessage
 from skipper_engine.turn.turn import Turn
 
@@ -24,7 +26,7 @@ def receive(
         branch.go_live(turn, adds_record=False)
         wait = EventWait(turn, branch, key, step, until, timing)
         if parked := wait.run():
-            return parked
+            return cast(Parked, parked)  # a machine has no branches between its entries
         step, event = turn.history.steps.get(key), wait.event
     if step:
         branch.program.fields.install(step.last.changes)
@@ -64,7 +66,7 @@ class EventWait(LiveWait):
         if (
             message
             and message.is_event
-            and self._comes_first(message, self._branch.cancellation(turn))
+            and self.comes_first(message, self._branch.cancellation(turn))
         ):
             self.event = message
         return self.event is not None

@@ -4,14 +4,10 @@ They are applied as a durable call returns, so that the code's next line and the
 arguments see them. Each leaves a record that names that call, and replay installs it there.
 """
 
-import dis
-from functools import lru_cache
-from types import CodeType, FrameType
-
-from skipper_engine import app_code
 from skipper_engine.history.documents import SignalOutcome
 from skipper_engine.history.records import MAIN, Interjection, Key
 from skipper_engine.steps import signals
+from skipper_engine.steps.assignments import half_assigned
 from skipper_engine.steps.branch import Branch
 from skipper_engine.steps.commands import Command, Done
 from skipper_engine.steps.fields import Draft
@@ -46,13 +42,15 @@ def after_a_call(turn: Turn, branch: Branch) -> None:
 def apply_new(turn: Turn, branch: Branch) -> None:
     definition, fields = branch.program.definition, branch.program.fields
     names = definition.interjecting if definition and branch.scope == MAIN else []
-    while names and not turn.cancel and (message := turn.inbox.find(names)):
+    # Among branches the scheduler applies them, so that they have a place in its order.
+    while names and not (turn.cancel or branch.has_company) and (message := turn.inbox.find(names)):
         branch.go_live(turn, adds_record=True)
         draft = Draft(fields, None)
         outcome = signals.apply(turn, branch, draft, message)
         draft.close()
         changed = fields.read(draft.changes)
-        if changed and not _half_assigned(branch.frame()).isdisjoint(changed):
+        # Or the assignment would overwrite the signal's change.
+        if changed and not half_assigned(branch.frame()).isdisjoint(changed):
             return
         if turn.engine.interrupts.struck():
             raise Interrupted
@@ -66,30 +64,3 @@ def apply_new(turn: Turn, branch: Branch) -> None:
 
 def _latest_key(branch: Branch) -> Key:
     return branch.cursor.latest.key if branch.cursor.latest else _THE_START
-
-
-def _half_assigned(frame: FrameType | None) -> set[str]:
-    """The attributes that the calling code has read and will set, as in `self.total += act()`.
-
-    A signal's change to one of them would be overwritten, so that signal has to wait.
-    """
-    while frame and app_code.package_of(frame) in app_code.OURS:
-        frame = frame.f_back
-    found: set[str] = set()
-    while frame and app_code.package_of(frame) != "skipper_engine":
-        found |= _half_assigned_at(frame.f_code, frame.f_lasti)
-        frame = frame.f_back
-    return found
-
-
-@lru_cache(maxsize=1024)
-def _half_assigned_at(code: CodeType, offset: int) -> frozenset[str]:
-    steps = [(step, step.positions or dis.Positions()) for step in dis.get_instructions(code)]
-    later = [(step, at) for step, at in steps if step.offset > offset]
-    store = next((n for n, (step, _) in enumerate(later) if step.opname[:5] == "STORE"), None)
-    if store is None or later[store][0].opname != "STORE_ATTR":
-        return frozenset()
-    # The statement begins with what it assigns to, so it holds all that is read from there on.
-    name, begins = later[store][0].argval, later[store][1].lineno or 0
-    read = (s.argval for s, at in steps if s.offset < offset and (at.lineno or 0) >= begins)
-    return frozenset({name} if name in read else ())

@@ -1,4 +1,4 @@
-"""Waiting for children.
+"""Waiting for children and branches.
 
 Children's ends are recorded in order, so whatever is asked of that order needs no record of its
 own: replay finds the same winner.
@@ -11,9 +11,11 @@ from skipper_engine.history.documents import Detail
 from skipper_engine.history.records import AWAIT, StepOutcome, Wait
 from skipper_engine.history.steps import Step
 from skipper_engine.status import Status
-from skipper_engine.steps import children, doubts
+from skipper_engine.steps import children, doubts, yields
 from skipper_engine.steps.branch import Branch, Cancellation, Parked
-from skipper_engine.steps.commands import Command, Done
+from skipper_engine.steps.commands import Answer, Command, Done
+from skipper_engine.steps.yields import OpenYield
+from skipper_engine.store.rows import Child
 from skipper_engine.turn.halts import THE_CANCEL_WAITS, BlockedByChild
 from skipper_engine.turn.turn import Turn
 
@@ -27,8 +29,11 @@ class AwaitChildren(Command):
     every: bool
     admits_signals = True
 
-    def step(self, turn: Turn, branch: Branch) -> Done | Parked:
+    def step(self, turn: Turn, branch: Branch) -> Answer:
         key, step = branch.cursor.take(AWAIT, None)
+        if turn.history.switches and (recalled := yields.recalled(branch, key)):
+            return recalled
+        has_yielded = branch.program.branches.has_yielded(key)
 
         def mark(outcome: StepOutcome, value: bytes | None = None) -> None:
             record = Wait(key.scope, AWAIT, key.place, outcome.value, turn.now(), 0, value)
@@ -39,14 +44,23 @@ class AwaitChildren(Command):
             if not is_late and key not in turn.history.steps:
                 mark(StepOutcome.OPEN)
 
-        if not (step and step.settled) and not self.enough():
+        is_open = not (step and step.settled)
+        must_yield = is_open and (has_yielded or self._meets_a_cancel(turn, branch))
+        if must_yield or (is_open and not self.enough()):
             is_late = branch.cursor.has_unmatched_steps and all(
                 s.late or s.settled for s in self.steps
             )
             if not is_late:
                 branch.cursor.catch_up("waits for a result")
+            if not has_yielded:
+                branch.go_live(turn, adds_record=False)
+            if must_yield or branch.has_company:
+                before_parking()
+                steps = list(self.steps)
+                waiting = OpenYield(key, in_words(steps), self.enough, steps, self.every)
+                return waiting.begin(turn, branch)
+            if not is_late:
                 turn.in_flight.rule_out()
-            branch.go_live(turn, adds_record=False)
             stop = wait_for(turn, branch, self.steps, self.enough, self.every, before_parking)
             if isinstance(stop, Parked):
                 return stop
@@ -57,6 +71,34 @@ class AwaitChildren(Command):
             branch.passed(step)
             return Done(branch.cancelled_at(step))
         return Done()
+
+    def _meets_a_cancel(self, turn: Turn, branch: Branch) -> bool:
+        """Whether a cancel has ended one of the branches first, and is now to land here."""
+        if not branch.program.branches.ended or branch.replaying:
+            return False
+        return bool(branch.cancellation(turn)) and any(map(yields.was_stopped, self.steps))
+
+
+def in_words(steps: Collection[Step]) -> str:
+    pending = [step for step in steps if not step.settled]
+    if len(pending) == 1:
+        return str(pending[0])
+    return f"{len(pending)} {'children' if any(step.child for step in pending) else 'branches'}"
+
+
+def ask_to_stop(turn: Turn, branch: Branch, running: Iterable[Step], reason: str) -> None:
+    branch.checkpoint(turn)  # they may not be stored yet
+    # The new run of a retried action doesn't know what its last one left in doubt.
+    ids = {step.child or "" for step in running if not step.doubt}
+    children.cancel(turn, ids, reason, undo=not turn.waives_undos)
+    turn.lease.refresh()
+
+
+def stuck_among(turn: Turn, ids: Collection[str | None]) -> list[Child]:
+    """Those of these children that wait for a person."""
+    found = turn.lease.patiently(lambda: turn.engine.store.children.stuck(turn.run))
+    turn.engine.faults.after_finding_stuck_children(turn.run)
+    return [child for child in found if child.id in ids]
 
 
 def wait_for(
@@ -83,20 +125,16 @@ def wait_for(
         before_parking()
         if is_asked_to_stop or not cancellation:
             break
-        branch.checkpoint(turn)  # they may not be stored yet
-        # The new run of a retried action doesn't know what its last one left in doubt.
-        children.cancel(turn, {s.child or "" for s in running if not s.doubt}, cancellation.reason)
-        turn.lease.refresh()
+        ask_to_stop(turn, branch, running, cancellation.reason)
         cancellation, is_asked_to_stop = branch.cancellation(turn) or cancellation, True
     pending = {step.child: step for step in steps if not step.settled}
-    found = turn.lease.patiently(lambda: turn.engine.store.children.stuck(turn.run))
-    turn.engine.faults.after_finding_stuck_children(turn.run)
-    stuck = [child for child in found if child.id in pending]
+    stuck = stuck_among(turn, pending)
     if stuck and len(stuck) == len(pending):
         raise BlockedByChild(pending[stuck[0].id], stuck, turn.run.reports + 1, bool(cancellation))
-    what = str(next(iter(pending.values()))) if len(pending) == 1 else f"{len(pending)} children"
     needed = len(pending) - len(stuck) if every and not cancellation else 1
-    detail = Detail(reason=cancellation and THE_CANCEL_WAITS, waiting_for=what)
+    detail = Detail(
+        reason=cancellation and THE_CANCEL_WAITS, waiting_for=in_words(pending.values())
+    )
     return branch.parked(
         turn, Status.WAITING, None, detail, cancellable=not cancellation, reports=needed
     )

@@ -56,5 +56,7 @@ class StartOver(Command):
         definition = branch.program.definition
         if branch.scope != MAIN or definition is None:
             raise DefinitionError("on_finished can't call continue_as_new: the run has ended.")
+        if branch.is_spawned:
+            raise DefinitionError("Only the workflow's method can call continue_as_new, no branch.")
         branch.continue_as_new(definition.signature.encode(self.args, self.kwargs))
         return Done(ContinueAsNew())

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any, cast
 
 from skipper_engine import context
@@ -14,14 +14,15 @@ from skipper_engine.definitions import error_kinds
 from skipper_engine.definitions.workflow import Definition
 from skipper_engine.errors import CodecError, RunFinished, RunNotFound, SkipperError, StoreError
 from skipper_engine.history.documents import Detail, SignalBody
-from skipper_engine.history.records import Attempt, StepOutcome
+from skipper_engine.history.records import Attempt, Key, StepOutcome
 from skipper_engine.history.steps import label
 from skipper_engine.host.action_context import InAction
 from skipper_engine.runs import cancelling, reading
 from skipper_engine.status import FINAL, Status
-from skipper_engine.steps import calls, matching
+from skipper_engine.steps import calls, matching, yields
 from skipper_engine.steps.branch import Branch, Parked
-from skipper_engine.steps.commands import Command, Done
+from skipper_engine.steps.commands import Answer, Command, Done
+from skipper_engine.steps.yields import OpenYield
 from skipper_engine.store.lock_waits import impatient
 from skipper_engine.store.rows import EVENT_MARK, Delivery, Run
 from skipper_engine.turn.halts import Block
@@ -131,22 +132,37 @@ class Poll(Command):
     look: Callable[[Turn, Branch], bytes | None]
     decode: Callable[[bytes], Any]
 
-    def step(self, turn: Turn, branch: Branch) -> Done | Parked:
+    def step(self, turn: Turn, branch: Branch) -> Answer:
         key, step = matching.take(branch, self.what, None, matching.Arguments(self.arguments))
+        if recalled := yields.recalled(branch, key):
+            return recalled
+        has_yielded = branch.program.branches.has_yielded(key)
         if step is None or not step.settled:
             branch.cursor.catch_up(f"waits for {label(self.what, key)}")
-            branch.go_live(turn, adds_record=True)
-            seen = turn.lease.patiently(partial(self._seen, turn, branch))
-            if seen is None and (cancellation := branch.cancellation(turn)):
-                seen = StepOutcome.CANCELLED, cancellation.stored()
-            if seen is None:
-                waited = turn.now() - (branch.time or turn.start.at)
-                until = turn.now() + min(max(waited // 10, _POLLS[0]), _POLLS[1])
+        if has_yielded or step is None or not step.settled:
+            waited = turn.now() - (branch.time or turn.start.at)
+            until = turn.now() + min(max(waited // 10, _POLLS[0]), _POLLS[1])
+            # One look is enough for a turn.
+            is_over = cache(partial(self._settle, turn, branch, key))
+            if has_yielded or (not is_over() and branch.has_company):
+                return _YieldedPoll(key, label(self.what, key), is_over, until).begin(turn, branch)
+            if not is_over():
                 detail = Detail(waiting_for=label(self.what, key))
                 return branch.parked(turn, Status.WAITING, until, detail)
+        return calls.answer(branch, turn.history.steps[key], self.decode)
+
+    def _settle(self, turn: Turn, branch: Branch, key: Key) -> bool:
+        """Look once, and record the outcome if there is one."""
+        if (step := turn.history.steps.get(key)) and step.settled:
+            return True
+        branch.go_live(turn, adds_record=True)
+        seen = turn.lease.patiently(partial(self._seen, turn, branch))
+        if seen is None and (cancellation := branch.cancellation(turn)):
+            seen = StepOutcome.CANCELLED, cancellation.stored()
+        if seen is not None:
             made = Attempt(key.scope, self.what, key.place, seen[0].value, turn.now(), 0, seen[1])
             turn.record(made._replace(arguments=self.arguments), urgent=True)
-        return calls.answer(branch, turn.history.steps[key], self.decode)
+        return seen is not None
 
     def _seen(self, turn: Turn, branch: Branch) -> tuple[StepOutcome, bytes] | None:
         try:
@@ -160,3 +176,9 @@ class Poll(Command):
             outcome = StepOutcome.FAILED if is_deliberate else StepOutcome.UNEXPECTED
             return outcome, failures.encode(error)
         return None if stored is None else (StepOutcome.OK, stored)
+
+
+class _YieldedPoll(OpenYield):
+    def __init__(self, key: Key, what: str, is_over: Callable[[], bool], until: int) -> None:
+        super().__init__(key, what, is_over)
+        self.until = until

@@ -10,12 +10,13 @@ from skipper_engine.definitions.workflow import WORKFLOWS, Definition
 from skipper_engine.history.documents import State
 from skipper_engine.history.records import Initial
 from skipper_engine.history.steps import Step
+from skipper_engine.steps.branches import Branches
 from skipper_engine.steps.fields import Fields
 from skipper_engine.turn.turn import Turn
 
 
 class Program:
-    """The instance, its fields, and what the code knows of its children and its errors.
+    """The instance, its fields, and what the code knows of its children, branches and errors.
 
     Undos and delayed actions run with no workflow code, and so have no definition.
     """
@@ -30,6 +31,7 @@ class Program:
         self.instance: Any = object.__new__(definition.cls) if definition else SimpleNamespace()
         self.fields = Fields({}, {}, self.instance)
         self.children = KnownChildren()
+        self.branches = Branches(turn.history)
         self.errors = DeliveredErrors()
 
     def load_fields(self, turn: Turn, definition: Definition) -> None:

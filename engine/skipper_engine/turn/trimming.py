@@ -1,7 +1,16 @@
 """Reading a history without the values that only a replay needs, which may not fit in memory."""
 
 from skipper_engine.definitions.action import ACTIONS
-from skipper_engine.history.records import FINISHED, UNDO, Attempt, Note, Record, StepOutcome, Wait
+from skipper_engine.history.records import (
+    FINISHED,
+    UNDO,
+    Attempt,
+    Note,
+    Record,
+    StepOutcome,
+    Switch,
+    Wait,
+)
 
 
 def trim_for_ending(record: Record) -> Record:
@@ -10,6 +19,8 @@ def trim_for_ending(record: Record) -> Record:
         return record._replace(value=None, arguments=None, changes=None)
     if isinstance(record, Wait) and record.scope != FINISHED:
         return record._replace(changes=None)
+    if isinstance(record, Switch):
+        return record._replace(value=None)
     return record._replace(body=[]) if isinstance(record, Note) else record
 
 

@@ -18,6 +18,7 @@ from skipper_engine.history.records import (
     Note,
     Record,
     StepOutcome,
+    Switch,
 )
 from skipper_engine.logs import log
 from skipper_engine.status import Status
@@ -102,7 +103,8 @@ class Turn:
     @property
     def has_stakes(self) -> bool:
         """Whether a cancel would undo anything, here or in the parent of a delayed action."""
-        return bool(self.history.undoable or self.start.has_stakes)
+        is_passed_on = (notice := self.cancel) is not None and notice.has_stakes
+        return bool(self.history.undoable or self.start.has_stakes or is_passed_on)
 
     def paused_workflow(self) -> str | None:
         """The workflow whose pause holds this run. It only asks when the pauses have changed."""
@@ -133,7 +135,7 @@ class Turn:
         """An urgent record is durable before the next action, in either checkpoint mode."""
         self.history.add(record)
         self._urgent |= urgent
-        if isinstance(record, Note | Interjection):
+        if isinstance(record, Note | Interjection | Switch):
             self.note_progress()
         elif isinstance(record, OF_A_STEP) and record.outcome not in _NO_PROGRESS:
             self.note_progress(record.began if isinstance(record, Attempt) else None)
