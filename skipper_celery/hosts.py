@@ -12,6 +12,7 @@ from celery import Celery, current_task
 from skipper_celery.frameworks import Framework
 from skipper_celery.settings import Settings
 from skipper_engine import context
+from skipper_engine.client import Watcher
 from skipper_engine.errors import ConfigurationError
 from skipper_engine.host import Engine
 from skipper_engine.store import Store
@@ -33,6 +34,10 @@ class Host(Protocol):
 
     @property
     def framework(self) -> Framework: ...
+
+    @property
+    def watcher(self) -> Watcher | None:
+        """It has none if a caller that waits has to do the work, or the polling, itself."""
 
     def wait_for(self, done: Callable[[], bool], timeout: int | None) -> bool: ...
 
@@ -214,11 +219,6 @@ def current(preferred: Host | None = None) -> Host:
             "or in a test use skipper_celery.testing.Harness."
         )
     return host
-
-
-def poll_pause(waited: float) -> float:
-    """Return a tenth of the time so far: quick runs are seen quickly, and slow ones cost little."""
-    return min(max(waited / 10, 0.002), 0.25)
 
 
 def new_run_id() -> str:

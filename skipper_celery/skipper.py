@@ -23,6 +23,7 @@ from skipper_celery.worker import lease_board, plugin, spawning
 from skipper_celery.worker.interrupts import CeleryInterrupts
 from skipper_celery.worker.waker import CeleryWaker
 from skipper_engine import context
+from skipper_engine.client import Watcher, poll_pause
 from skipper_engine.clock import SECOND, Duration, positive_nanos
 from skipper_engine.definitions import CheckpointMode, FailOn, Retry
 from skipper_engine.errors import ConfigurationError
@@ -160,8 +161,15 @@ class Skipper(Operations):
         if self._engine is None or self._built_for != wanted:
             with self._lock:
                 if self._engine is None or self._built_for != wanted:
-                    self._engine, self._built_for = self._build_engine(), wanted
+                    engine = self._build_engine()
+                    self._watcher = Watcher(engine.store)
+                    self._engine, self._built_for = engine, wanted
         return self._engine
+
+    @property
+    def watcher(self) -> Watcher | None:
+        is_alone = self.engine.store.database.in_callers_hands or self.app.conf.task_always_eager
+        return None if is_alone else self._watcher
 
     def wait_for(self, done: Callable[[], bool], timeout: int | None) -> bool:
         began, eager = time.monotonic(), self.app.conf.task_always_eager
@@ -174,7 +182,7 @@ class Skipper(Operations):
             left = math.inf if timeout is None else timeout / SECOND - waited
             if left <= 0:
                 return False
-            time.sleep(min(hosts.poll_pause(waited), left))
+            time.sleep(min(poll_pause(waited), left))
 
     def _join_peers(self) -> None:
         self.peers = hosts.current_peers()

@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Callable, MutableMapping
 from dataclasses import replace
 from datetime import datetime
-from typing import Any, NoReturn, TypeVar, cast
+from typing import Any, NoReturn, TypeVar, cast, overload
 
 from skipper_engine import context
 from skipper_engine.client.timeline import HistoryEntry, signal_entry
@@ -132,6 +132,35 @@ def original_key() -> str:
 def attempt() -> int:
     """This attempt's number, from 1. One that a crash cut short is repeated under its number."""
     return _action("attempt").attempt
+
+
+def progress(value: Any) -> None:
+    """Report how far this action has got. It raises Cancelled once the action is to stop."""
+    _action("progress").output.progress(value)
+
+
+@overload
+def last_progress(default: None = None) -> Any: ...
+
+
+@overload
+def last_progress(default: T) -> T: ...
+
+
+def last_progress(default: Any = None) -> Any:
+    """The latest progress of this call, also from an earlier attempt; or else the default."""
+    return _action("last_progress").output.last_progress(default)
+
+
+def emit(value: Any) -> None:
+    """Append a value to the run's stream, from workflow code or from an action."""
+    here = context.current()
+    if isinstance(here, InAction):
+        here.output.emit(value)
+    elif here.run_id is None:
+        raise DefinitionError("emit() is only for workflow code, or an action that it has called.")
+    else:
+        execution_for("emit").ask(marks.Emit(value))
 
 
 def connection() -> Any:

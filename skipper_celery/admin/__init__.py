@@ -1,4 +1,4 @@
-"""This package is the admin site. It mounts in Django and in Flask, and `serve` runs it alone."""
+"""This package is the admin site. It mounts in Django, in Flask or as a WSGI app, or runs alone."""
 
 try:
     import jinja2  # noqa: F401
@@ -10,7 +10,8 @@ except ModuleNotFoundError as missing:
         name=missing.name,
     ) from None
 
+from skipper_celery.admin.mounting import wsgi_app
 from skipper_celery.admin.request import User
 from skipper_celery.admin.server import serve
 
-__all__ = ["User", "serve"]
+__all__ = ["User", "serve", "wsgi_app"]

@@ -54,6 +54,8 @@ def find_runs(visit: Visit) -> tuple[RunPage, int]:
 def history_of(handle: AnyHandle, machine: MachineHistory | None, name: str) -> Sequence[Any]:
     if name == "timeline":
         return handle.timeline()
+    if name == "stream":
+        return handle.emitted()
     if name == "unused_signals":
         return handle.unused_signals()
     if machine is None or name not in MACHINE_HISTORIES:

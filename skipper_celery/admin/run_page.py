@@ -45,6 +45,7 @@ def show(
     unused = readable(handle.unused_signals)
     unused_count = len(unused) if isinstance(unused, list) else 0
     tabs = ["timeline", *(reading.MACHINE_HISTORIES if machine else ())]
+    tabs += ["stream"] if tab == "stream" or len(handle.emitted()) else []
     tabs += ["unused_signals"] if unused_count or tab == "unused_signals" else []
     about_machine: dict[str, Any] = {"machine": None}
     if machine:

@@ -22,7 +22,7 @@ logger = logging.getLogger("skipper.admin")
 
 _STATIC = {"admin.css": "text/css", "admin.js": "text/javascript", "icon.svg": "image/svg+xml"}
 _COMMAND = "<any(signal, send, cancel, retry, resolve, discard):command>"
-_HISTORY = "<any(timeline, unused_signals, transitions, events, states, hooks):history>"
+_HISTORY = "<any(timeline, stream, unused_signals, transitions, events, states, hooks):history>"
 
 
 def _static(visit: Visit, name: str) -> Response:

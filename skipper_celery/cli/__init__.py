@@ -9,7 +9,7 @@ import click
 APP = "skipper.app"
 
 _MODULES = {
-    "inspect": ("list", "show", "unused", "query", "diagram"),
+    "inspect": ("list", "show", "stream", "unused", "query", "diagram"),
     "send": ("start", "signal", "send"),
     "repair": ("cancel", "retry", "resolve", "discard"),
     "manage": ("pause", "resume", "purge", "migrate", "doctor", "admin", "demo"),

@@ -1,5 +1,7 @@
-"""These commands only read: `list`, `show`, `unused`, `query` and `diagram`."""
+"""These commands only read: `list`, `show`, `stream`, `unused`, `query` and `diagram`."""
 
+import json
+from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import islice
 from typing import Any
@@ -9,6 +11,7 @@ import click
 from skipper_celery.cli import base, output, parameters, show
 from skipper_celery.cli.base import Exit
 from skipper_celery.operating import explanations, parse_arguments
+from skipper_celery.operating.plain import plain
 from skipper_celery.skipper import Skipper
 from skipper_engine.client import RunInfo
 from skipper_engine.codec import failures
@@ -60,6 +63,17 @@ def show_run(skipper: Skipper, id: str, last: int | None, verbose: bool, as_json
         )
     else:
         show.print_run(show.read(skipper.handle(id), last or 100), datetime.now(UTC), verbose)
+
+
+@base.command("stream")
+@click.argument("id")
+@click.option("--after", type=click.IntRange(0), default=0, help="The number to go on from.")
+@click.option("-f", "--follow", is_flag=True, help="Wait for more, until the run has ended.")
+def stream(skipper: Skipper, id: str, after: int, follow: bool) -> None:
+    """Print what a run has emitted, as a line of JSON for each item."""
+    with suppress(TimeoutError):
+        for item in skipper.handle(id).stream(after, timeout=None if follow else 0):
+            click.echo(json.dumps(plain(item)))
 
 
 @base.command("unused")

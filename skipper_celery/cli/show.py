@@ -61,6 +61,8 @@ def print_run(details: RunDetails, now: datetime, verbose: bool) -> None:
         "Status": run.status,
         "State": run.state,
         "Reason": run.reason,
+        "Cancel": explanations.about_cancel(run),
+        "Progress": run.progress is not None and brief(run.progress, most),
         "Step": run.step,
         "Failing since": _moment(run.retrying_since, now),
         "Waits for": run.waiting_for,
@@ -107,6 +109,8 @@ def _row(entry: HistoryEntry, most: int | None) -> tuple[str, ...]:
 def _details(entry: HistoryEntry, most: int | None) -> Iterator[str]:
     if remark := explanations.about_entry(entry):
         yield remark
+    if entry.branch:
+        yield f"branch {entry.branch}"
     if entry.by:
         yield f"by {entry.by}"
     if entry.signal:

@@ -1,16 +1,21 @@
-"""This module offers a handle's calls as coroutines. Their database work is done in a thread."""
+"""This module offers a handle's calls as coroutines. Their database work is done in a thread.
 
-import asyncio
-import time
-from collections.abc import Callable
+With an async session or connection, it is done on that instead.
+"""
+
+from collections.abc import AsyncIterator, Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast
 
 from skipper_celery import hosts
+from skipper_celery.client import waiting
 from skipper_celery.client.protocols import Runs, Starts
 from skipper_celery.client.receipts import Receipt
-from skipper_engine.client import HistoryEntry, RunInfo
-from skipper_engine.clock import SECOND, Duration, nanos
+from skipper_celery.client.waiting import in_thread
+from skipper_engine.client import HistoryEntry, Interest, RunInfo, StreamItem
+from skipper_engine.clock import Duration
+from skipper_engine.errors import RunBlocked
+from skipper_engine.runs import reading
 
 if TYPE_CHECKING:
     from skipper_celery.client.handles import Handle
@@ -31,10 +36,19 @@ class AsyncReceipt(Generic[R_co]):
         self.number = receipt.number
 
     async def status(self) -> str:
-        return await in_thread(lambda: self.sync.status)
+        return await self.sync._sender.read(lambda: self.sync.status)
 
-    async def result(self, timeout: Duration | None = None) -> R_co:
-        return await _waited(self.sync.result, timeout)
+    async def result(self, timeout: Duration | None = None, *, withdraw: bool = False) -> R_co:
+        receipt = self.sync
+        if withdraw and timeout is None:
+            return await in_thread(receipt.result, withdraw=True)  # which says what is wrong
+        host = hosts.current(receipt._host)
+        try:
+            return await waiting.result_of(host, receipt._interest(), receipt.result, timeout)
+        except (TimeoutError, RunBlocked):
+            if not withdraw:
+                raise
+        return await in_thread(receipt.result, 0, withdraw=True)
 
 
 class AsyncHandle(Generic[W_co]):
@@ -52,7 +66,7 @@ class AsyncHandle(Generic[W_co]):
 
     async def start(self: Starts[V, P], *args: P.args, **kwargs: P.kwargs) -> "AsyncHandle[V]":
         this = cast(AsyncHandle[V], self)
-        await in_thread(this.sync.start, *args, **kwargs)
+        await this._write(this.sync.start, *args, **kwargs)
         return this
 
     async def start_inline(
@@ -63,7 +77,14 @@ class AsyncHandle(Generic[W_co]):
         return this
 
     async def result(self: "AsyncHandle[Runs[..., R]]", timeout: Duration | None = None) -> R:
-        return cast(R, await _waited(self.sync.result, timeout))
+        host, interest = self.sync._host("result"), Interest(self.id, reading.has_stopped)
+        return cast(R, await waiting.result_of(host, interest, self.sync.result, timeout))
+
+    def stream(
+        self, after: int | str | None = 0, *, timeout: Duration | None = None
+    ) -> AsyncIterator[StreamItem]:
+        host, reader = self.sync._reader(after)
+        return waiting.async_stream(host, reader, timeout)
 
     async def signal(
         self: "AsyncHandle[V]",
@@ -72,7 +93,7 @@ class AsyncHandle(Generic[W_co]):
         *args: P.args,
         **kwargs: P.kwargs,
     ) -> AsyncReceipt[R]:
-        return AsyncReceipt(await in_thread(self.sync.signal, method, *args, **kwargs))
+        return AsyncReceipt(await self._write(self.sync.signal, method, *args, **kwargs))
 
     async def query(
         self: "AsyncHandle[V]",
@@ -81,24 +102,24 @@ class AsyncHandle(Generic[W_co]):
         *args: P.args,
         **kwargs: P.kwargs,
     ) -> R:
-        return cast(R, await in_thread(self.sync.query, method, *args, **kwargs))
+        return cast(R, await self._read(self.sync.query, method, *args, **kwargs))
 
     async def cancel(
         self, reason: str = "", compensate: bool = True, *, force: bool = False
     ) -> None:
-        await in_thread(self.sync.cancel, reason, compensate, force=force)
+        await self._write(self.sync.cancel, reason, compensate, force=force)
 
     async def describe(self) -> RunInfo:
-        return cast(RunInfo, await in_thread(self.sync.describe))
+        return cast(RunInfo, await self._read(self.sync.describe))
 
     async def history(self) -> list[HistoryEntry]:
-        return cast(list[HistoryEntry], await in_thread(self.sync.history))
+        return cast(list[HistoryEntry], await self._read(self.sync.history))
 
     async def fields(self) -> dict[str, Any]:
-        return cast(dict[str, Any], await in_thread(self.sync.fields))
+        return cast(dict[str, Any], await self._read(self.sync.fields))
 
     async def unused_signals(self) -> list[HistoryEntry]:
-        return cast(list[HistoryEntry], await in_thread(self.sync.unused_signals))
+        return cast(list[HistoryEntry], await self._read(self.sync.unused_signals))
 
     async def retry(self, *, step: str | None = None) -> None:
         await in_thread(self.sync.retry, step=step)
@@ -115,20 +136,12 @@ class AsyncHandle(Generic[W_co]):
     def by(self, who: str) -> Self:
         return type(self)(self.sync.by(who))
 
+    def using(self, session_or_connection: Any) -> Self:
+        return type(self)(self.sync.using(session_or_connection))
 
-async def in_thread(call: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
-    return await hosts.nearest().framework.in_thread(partial(call, *args, **kwargs))
+    async def _write(self, call: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
+        work = partial(call, *args, **kwargs)
+        return cast(R, await self.sync._sender.write(self.sync._preferred, work))
 
-
-async def _waited(result: Callable[[float], R], timeout: Duration | None) -> R:
-    """Poll for a result from the loop, so that the wait holds no thread and can be cancelled."""
-    began = time.monotonic()
-    limit = float("inf") if timeout is None else nanos("timeout", timeout) / SECOND
-    while True:
-        try:
-            return await in_thread(result, 0)
-        except TimeoutError:
-            waited = time.monotonic() - began
-            if waited >= limit or hosts.harnesses:
-                raise
-        await asyncio.sleep(min(hosts.poll_pause(waited), limit - waited))
+    async def _read(self, call: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
+        return cast(R, await self.sync._sender.read(partial(call, *args, **kwargs)))

@@ -1,6 +1,6 @@
 """A handle names one run, and is how everything outside the run deals with it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from datetime import datetime
 from typing import (
@@ -15,6 +15,7 @@ from typing import (
 )
 
 from skipper_celery import hosts
+from skipper_celery.client import waiting
 from skipper_celery.client.aio import AsyncHandle
 from skipper_celery.client.protocols import Runs, Starts
 from skipper_celery.client.receipts import Receipt
@@ -23,8 +24,12 @@ from skipper_celery.hosts import Host
 from skipper_engine import context
 from skipper_engine.client import (
     HistoryEntry,
+    Interest,
+    Reader,
     RunInfo,
     Signer,
+    StoredItems,
+    StreamItem,
     Timeline,
     repairs,
     starting,
@@ -40,7 +45,6 @@ from skipper_engine.history import SignalBody
 from skipper_engine.host import Engine
 from skipper_engine.limits import checked_name
 from skipper_engine.runs import StartOptions, cancelling, reading
-from skipper_engine.status import FINAL
 from skipper_engine.steps import SendSignal, StartChild, await_run, cancel_run, read_run
 from skipper_engine.store import Run
 
@@ -107,17 +111,26 @@ class Handle(Generic[W_co]):
 
         def is_over() -> bool:
             nonlocal run
-            seen = reading.header(host.engine.store, self.id)
-            if (seen.uid, seen.revision) != (run.uid, run.revision) and _is_over(seen):
-                run = reading.fetch(host.engine.store, self.id, self._workflow)
-            return _is_over(run)
+            run = reading.fetch(host.engine.store, self.id, self._workflow)
+            return reading.has_stopped(run)
 
-        limit = None if timeout is None else nanos("timeout", timeout)
-        if not _is_over(run) and not host.wait_for(is_over, limit):
-            now = views.describe(reading.fetch(host.engine.store, self.id, self._workflow))
+        interest = Interest(self.id, reading.has_stopped)
+        if timeout is not None:
+            nanos("timeout", timeout)
+        if not reading.has_stopped(run) and not waiting.wait_for(host, interest, is_over, timeout):
+            now = views.describe(run)
             why = now.reason or (now.waiting_for and f"It waits for {now.waiting_for}.")
             raise TimeoutError(f"Run {self.id!r} is still {now.status}. {why or ''}".rstrip())
         return cast(R, reading.result(run))
+
+    def stream(
+        self, after: int | str | None = 0, *, timeout: Duration | None = None
+    ) -> Iterator[StreamItem]:
+        """Give the items after that number as the run emits them, until it has ended.
+
+        Raises TimeoutError if it has waited that long for the next one.
+        """
+        return waiting.stream(*self._reader(after), timeout)
 
     @overload
     def signal(
@@ -196,7 +209,8 @@ class Handle(Generic[W_co]):
         return other
 
     def describe(self) -> RunInfo:
-        return views.describe(self._fetch(self._host("describe")))
+        store = self._sender.reads(self._host("describe").engine)
+        return views.describe(reading.fetch(store, self.id, self._workflow, with_progress=True))
 
     def history(self) -> list[HistoryEntry]:
         return list(self.timeline())
@@ -205,6 +219,11 @@ class Handle(Generic[W_co]):
         """Return the history for paging. It is decoded only where it is indexed or sliced."""
         host = self._host("history")
         return Timeline(host.engine.store, self._fetch(host))
+
+    def emitted(self) -> Sequence[StreamItem]:
+        """Return the stream so far, for paging. Unlike `stream`, this never waits."""
+        host = self._host("emitted")
+        return StoredItems(host.engine.store, self._fetch(host).id)
 
     def unused_signals(self) -> list[HistoryEntry]:
         """Return the signals and events that the run has not applied, even if it has ended."""
@@ -250,6 +269,11 @@ class Handle(Generic[W_co]):
     def _host(self, call: str) -> Host:
         context.current().allow_io(f"{call}() on a run's handle")
         return hosts.current(self._preferred)
+
+    def _reader(self, after: int | str | None) -> tuple[Host, Reader]:
+        host = self._host("stream")
+        self._sender.refuse_uncommitted(host.engine, "stream()")
+        return host, Reader(self.id, self._workflow, after)
 
     def _for_repair(self, call: str) -> Engine:
         """Return the engine, unless a repair would wait for the caller's own lock on the row."""
@@ -316,10 +340,6 @@ class Handle(Generic[W_co]):
             store, wake = self._sender.open(engine)
             wake(starting.start(engine, store.runs, definition, self.id, options, input))
         return self
-
-
-def _is_over(run: Any) -> bool:
-    return run.status in FINAL or reading.needs_a_person(run)
 
 
 def start_options(

@@ -4,9 +4,10 @@ from enum import Enum
 from functools import partial
 from typing import Any, Generic, Self, TypeVar, cast, overload
 
-from skipper_celery.client.aio import AsyncHandle, AsyncReceipt, in_thread
+from skipper_celery.client.aio import AsyncHandle, AsyncReceipt
 from skipper_celery.client.handles import Handle
 from skipper_celery.client.receipts import Receipt
+from skipper_celery.client.waiting import in_thread
 from skipper_engine.client import MachineHistory, Snapshot, current_state, machine_history
 from skipper_engine.errors import DefinitionError
 from skipper_engine.machine import Event, EventResult, MachineDefinition, Position
@@ -30,7 +31,7 @@ class AsyncMachineHandle(AsyncHandle[M_co], Generic[M_co, S, E, I]):
     ) -> "AsyncMachineHandle[M_co, S, E, None]": ...
 
     async def start(self, *args: Any, **kwargs: Any) -> Any:
-        await in_thread(self.sync.start, *args, **kwargs)
+        await self._write(self.sync.start, *args, **kwargs)
         return self
 
     @overload  # type: ignore[override]
@@ -46,19 +47,19 @@ class AsyncMachineHandle(AsyncHandle[M_co], Generic[M_co, S, E, I]):
         return self
 
     async def send(self, event: E) -> AsyncReceipt[EventResult[S]]:
-        return AsyncReceipt(await in_thread(self.sync.send, event))
+        return AsyncReceipt(await self._write(self.sync.send, event))
 
     async def state(self) -> S:
-        return cast(S, await in_thread(self.sync.state))
+        return cast(S, await self._read(self.sync.state))
 
     async def is_terminal(self) -> bool:
-        return bool(await in_thread(self.sync.is_terminal))
+        return bool(await self._read(self.sync.is_terminal))
 
     async def snapshot(self) -> Snapshot[S, E]:
-        return cast(Snapshot[S, E], await in_thread(self.sync.snapshot))
+        return cast(Snapshot[S, E], await self._read(self.sync.snapshot))
 
     async def mermaid(self) -> str:
-        return str(await in_thread(self.sync.mermaid))
+        return str(await self._read(self.sync.mermaid))
 
 
 class MachineHandle(Handle[M_co], Generic[M_co, S, E, I]):

@@ -3,16 +3,19 @@
 from typing import TYPE_CHECKING, Generic, TypeVar, cast
 
 from skipper_celery import hosts
+from skipper_celery.client import waiting
 from skipper_celery.client.sender import Sender
 from skipper_celery.hosts import Host
 from skipper_engine import context
-from skipper_engine.clock import Duration, nanos
+from skipper_engine.client import Interest
+from skipper_engine.clock import Duration
 from skipper_engine.definitions import Definition
 from skipper_engine.errors import RunBlocked
 from skipper_engine.execution import current_execution
+from skipper_engine.history import SignalOutcome
 from skipper_engine.runs import reading
 from skipper_engine.steps import await_receipt
-from skipper_engine.store import Delivery, Tables
+from skipper_engine.store import Delivery, Pulse, Tables
 
 if TYPE_CHECKING:
     from skipper_celery.client.aio import AsyncReceipt
@@ -50,44 +53,36 @@ class Receipt(Generic[R_co]):
 
     @property
     def status(self) -> str:
-        """The signal is pending, applied, rejected or discarded.
+        """The signal is pending, applied, rejected, discarded or withdrawn.
 
         If the run ended first, it is unused or interrupted.
         """
         context.current().allow_io("status on a receipt")
         return self._read(self._sender.reads(hosts.current(self._host).engine)).outcome.outcome
 
-    def result(self, timeout: Duration | None = None) -> R_co:
+    def result(self, timeout: Duration | None = None, *, withdraw: bool = False) -> R_co:
         """Wait for the handler's value. A query after this sees what the handler changed.
 
         Raises the handler's Rejected, RunFinished if the signal went unused, RunBlocked if
-        only a person can help, or TimeoutError.
+        only a person can help, or TimeoutError. With `withdraw`, a TimeoutError means that the
+        signal is never applied.
         """
         if here := current_execution():
-            if timeout is not None:
+            if timeout is not None or withdraw:
                 here.refuse("In workflow code a receipt's result() takes no timeout.")
             return cast(
                 R_co, here.ask(await_receipt(self._definition, self.run_id, self._delivery))
             )
+        if withdraw and timeout is None:
+            raise ValueError("withdraw=True needs a timeout, after which the signal is taken back.")
         context.current().allow_io("result() on a receipt")
         host = hosts.current(self._host)
         self._sender.refuse_uncommitted(host.engine, "A receipt's result()")
-        seen = self._read(host.engine.store)
-
-        def is_over() -> bool:
-            nonlocal seen
-            seen = self._read(host.engine.store)
-            return seen.is_over
-
-        if not seen.is_over:
-            host.wait_for(is_over, None if timeout is None else nanos("timeout", timeout))
-        if seen.outcome.outcome == "pending":
-            run = reading.fetch(host.engine.store, self.run_id, None)
-            error = RunBlocked if seen.is_over else TimeoutError
-            raise error(
-                f"Run {self.run_id!r} has not applied {seen.message.label} yet. "
-                f"It is {run.status}. {reading.detail_of(run).reason or ''}".rstrip()
-            )
+        seen = self._wait(host, timeout)
+        if withdraw and seen.outcome.outcome == "pending":
+            seen = self._withdraw(host)
+        if seen.outcome.outcome == "pending" or (withdraw and seen.outcome.outcome == "withdrawn"):
+            raise self._unanswered(host, seen, withdraw)
         stored = reading.stored_signal_result(self.run_id, seen)
         return cast(R_co, reading.decode_signal_result(self._definition, seen.message.name, stored))
 
@@ -96,3 +91,44 @@ class Receipt(Generic[R_co]):
 
     def _read(self, store: Tables) -> reading.ReceiptState:
         return reading.receipt_state(store, self.run_id, self._delivery.uid, self.number)
+
+    def _interest(self) -> Interest:
+        last: Pulse | None = None
+
+        def has_changed(pulse: Pulse) -> bool:
+            nonlocal last
+            earlier, last = last, pulse._replace(length=0)
+            return earlier != last
+
+        return Interest(self.run_id, has_changed)
+
+    def _wait(self, host: Host, timeout: Duration | None) -> reading.ReceiptState:
+        seen = self._read(host.engine.store)
+
+        def is_over() -> bool:
+            nonlocal seen
+            seen = self._read(host.engine.store)
+            return seen.is_over
+
+        if not seen.is_over:
+            waiting.wait_for(host, self._interest(), is_over, timeout)
+        return seen
+
+    def _withdraw(self, host: Host) -> reading.ReceiptState:
+        engine, outcome = host.engine, SignalOutcome(outcome="withdrawn").seal()
+        place = self.run_id, self._delivery.uid, self.number
+        if engine.store.inboxes.withdraw(*place, outcome, engine.clock.now()):
+            engine.observer.withdrawn(self._definition.name)
+        # A machine that has taken its event can't give it back, so the answer is waited for.
+        return self._wait(host, None)
+
+    def _unanswered(self, host: Host, seen: reading.ReceiptState, withdraw: bool) -> Exception:
+        run, what = reading.fetch(host.engine.store, self.run_id, None), seen.message.label
+        error: type[Exception] = RunBlocked if seen.is_over else TimeoutError
+        problem = f"has not applied {what} yet"
+        if seen.outcome.outcome == "withdrawn":
+            error, problem = TimeoutError, f"did not apply {what} in time, so that is withdrawn"
+        elif withdraw:
+            error, problem = RunBlocked, f"is in the middle of {what}, which can't be withdrawn"
+        why = reading.detail_of(run).reason or ""
+        return error(f"Run {self.run_id!r} {problem}. It is {run.status}. {why}".rstrip())

@@ -30,3 +30,12 @@ def about_entry(entry: HistoryEntry) -> str:
     if entry.kind == "cancel" and entry.outcome == "too late":
         return "nothing was left to stop, so the run completed and nothing was undone"
     return ""
+
+
+def about_cancel(run: RunInfo) -> str:
+    """Say that a cancel is pending, which the status alone doesn't show."""
+    if (cancel := run.pending_cancel) is None:
+        return ""
+    how = " by force" * cancel.force + ", with no undos" * (not cancel.compensate)
+    why = f" The reason: {cancel.reason}" if cancel.reason else ""
+    return f"A cancel is pending{how}, since {cancel.at:%Y-%m-%d %H:%M:%S} UTC.{why}"

@@ -31,6 +31,9 @@ class Instruments:
         self.blocked = counter("skipper.runs.blocked", "{run}", "Runs that became blocked.")
         self.recovered = counter("skipper.runs.recovered", "{run}", "Turns after a lost lease.")
         self.retried = counter("skipper.actions.retried", "{attempt}", "Attempts to be repeated.")
+        self.spawned = counter("skipper.branches.spawned", "{branch}", "Branches that began.")
+        self.emitted = counter("skipper.items.emitted", "{item}", "Items sent to streams.")
+        self.withdrawn = counter("skipper.signals.withdrawn", "{signal}", "Signals taken back.")
         self.duration, self.lateness = (
             meter.create_histogram(name, "s", what, explicit_bucket_boundaries_advisory=_SECONDS)
             for name, what in {

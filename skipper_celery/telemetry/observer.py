@@ -97,6 +97,15 @@ class OpenTelemetry(Observer):
     def retrying(self, run: Run, action: str) -> None:
         self._count.retried.add(1, {"workflow": run.workflow, "action": action})
 
+    def spawned(self, run: Run) -> None:
+        self._count.spawned.add(1, {"workflow": run.workflow})
+
+    def emitted(self, run: Run) -> None:
+        self._count.emitted.add(1, {"workflow": run.workflow})
+
+    def withdrawn(self, workflow: str) -> None:
+        self._count.withdrawn.add(1, {"workflow": workflow})
+
     def received(self, message: InboxMessage) -> None:
         sender = trace.get_current_span(_context_in(SignalBody, message.body)).get_span_context()
         if sender.is_valid:

@@ -31,6 +31,8 @@ class Harness:
     reads the clock or chance.
     """
 
+    watcher = None
+
     def __init__(
         self, database_url: str | None = None, now: datetime | None = None, *, strict: bool = False
     ) -> None:

@@ -233,7 +233,9 @@ def test_the_printed_sql_makes_the_tables(request, skipper, run, kind):
         for statement in filter(str.strip, script.split(";")):
             connection.exec_driver_sql(statement)
     assert store.database.has_tables() and differences(store) == []
-    assert "CREATE" not in run("migrate", "--sql", "--since", "0001")
+    assert "skipper_tags" not in (upgrade := run("migrate", "--sql", "--since", "0001"))
+    assert "skipper_feeds" in upgrade
+    assert "CREATE" not in run("migrate", "--sql", "--since", "0002")
 
 
 @pytest.mark.slow

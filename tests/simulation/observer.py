@@ -16,7 +16,7 @@ from tests.simulation.processes import held_lease
 from tests.simulation.troubles import TYPO
 from tests.simulation.workflows import ship
 
-_RUNS = f"SELECT {', '.join(f.name for f in fields(Run)[:-1])} FROM skipper_runs ORDER BY id"
+_RUNS = f"SELECT {', '.join(f.name for f in fields(Run)[:-2])} FROM skipper_runs ORDER BY id"
 _MAIL = f"SELECT {', '.join(InboxMessage._fields)} FROM skipper_inbox WHERE uid = ? ORDER BY seq"
 _SEGMENTS = "SELECT history FROM skipper_segments WHERE uid = ? AND generation = ? ORDER BY number"
 

@@ -133,8 +133,9 @@ class _Heartbeat(Heartbeat):
         finally:
             held_lease.reset(token)
 
-    def _spawn(self, work):
-        self._engine.clock.world.count("turns that were set aside")
+    def spawn(self, name, work):
+        if name == "skipper-handover":
+            self._engine.clock.world.count("turns that were set aside")
         self._engine.clock.spawn(work)
 
     def wait_for_the_background(self):

@@ -53,15 +53,15 @@ tenant = threading.local()
 
 
 @sk.action
-def whose() -> str | None:
+def current_lodger() -> str | None:
     return getattr(tenant, "name", None)
 
 
 @sk.workflow
 def lodger(name: str) -> list[str | None]:
     tenant.name = name
-    seen = [whose()]
+    seen = [current_lodger()]
     sk.sleep(0.01)
-    seen.append(whose())
+    seen.append(current_lodger())
     del tenant.name
-    return [*seen, whose()]
+    return [*seen, current_lodger()]

@@ -8,5 +8,7 @@ from skipper_engine.client.machine_snapshot import Snapshot, current_state
 from skipper_engine.client.overview import OVERDUE, Group, Overview
 from skipper_engine.client.repairs import NO_STEP, Signer
 from skipper_engine.client.run_lists import RunList, RunPage
+from skipper_engine.client.streams import Reader, StoredItems, StreamItem
 from skipper_engine.client.timeline import HistoryEntry, Timeline, unused_signals
-from skipper_engine.client.views import RunInfo
+from skipper_engine.client.views import PendingCancel, RunInfo
+from skipper_engine.client.watcher import Interest, Sighting, Watcher, poll_pause

@@ -13,13 +13,24 @@ from skipper_engine.codec.signatures import Signature
 from skipper_engine.codec.values import for_display
 from skipper_engine.definitions.workflow import WORKFLOWS
 from skipper_engine.errors import CodecError, DefinitionError
-from skipper_engine.history.documents import Detail, Start, State
+from skipper_engine.history.documents import CancelNotice, Detail, FeedValue, Start, State
 from skipper_engine.machine.position import Position
 from skipper_engine.runs.reading import detail_of, signature_of, step_of
 from skipper_engine.status import FINAL, Status
 from skipper_engine.store.rows import HELD, Run
+from skipper_engine.turn.output import PROGRESS
 
 _MAY_BE_LARGE = ("state", "input", "result", "tags")
+
+
+@dataclass(frozen=True)
+class PendingCancel:
+    """A cancel that was accepted, of a run that has yet to end."""
+
+    reason: str
+    at: datetime
+    compensate: bool
+    force: bool
 
 
 @dataclass(frozen=True)
@@ -53,6 +64,9 @@ class RunInfo:
     created_at: datetime
     updated_at: datetime
     finished_at: datetime | None
+    # The latest value that any of its actions has given to `progress`.
+    progress: Any = None
+    pending_cancel: PendingCancel | None = None
 
     def completed_by(self, load: Callable[[], "RunInfo"]) -> Self:
         """Leaves the attributes that may be large to `load`, which their first use calls."""
@@ -113,7 +127,22 @@ def describe(run: Run) -> RunInfo:
         created_at=to_datetime(run.created_at),
         updated_at=to_datetime(run.updated_at),
         finished_at=to_datetime(run.updated_at) if run.status in FINAL else None,
+        progress=run.progress and for_display(run.progress, _decode_progress),
+        pending_cancel=_pending_cancel(run),
     )
+
+
+def _decode_progress(stored: bytes) -> Any:
+    return for_display(FeedValue.read(stored).value, PROGRESS.decode)
+
+
+def _pending_cancel(run: Run) -> PendingCancel | None:
+    if run.cancel and run.status not in FINAL:
+        with suppress(CodecError):  # the run blocks, and says so
+            notice = CancelNotice.read(run.cancel)
+            at = to_datetime(notice.at)
+            return PendingCancel(notice.reason, at, notice.compensate, notice.force)
+    return None
 
 
 def fields(run: Run) -> dict[str, Any]:

@@ -8,7 +8,8 @@ from functools import cached_property
 from typing import Any, Optional
 
 from skipper_engine import limits
-from skipper_engine.codec import call_forms, storable, tags
+from skipper_engine.codec import abridging, call_forms, storable, tags
+from skipper_engine.codec.abridging import Abridged
 from skipper_engine.codec.blob import pack, unpack
 from skipper_engine.codec.bounds import no_range
 from skipper_engine.codec.call_forms import Arguments, Form
@@ -219,6 +220,42 @@ class Signature:
             elif name in new and parameter.default is parameter.empty:
                 found += [] if pack(new[name]) in gone else [name]
         return found
+
+    def abridge(self, stored: bytes) -> Abridged | None:
+        """Gives the arguments with previews for the large ones, or None if they have none."""
+        if len(stored) <= abridging.LARGE_BYTES or _POSITIONAL in (trees := self._trees(stored)):
+            return None
+        return abridging.abridge(stored, trees, self._var_keyword)
+
+    def restore(self, abridged: Abridged, given: bytes) -> bytes:
+        """Puts the given call's arguments in the place of the previews whose digests they fit."""
+        old, new = self._trees(abridged.stored), self._trees(given)
+        now = {name: holder[name] for holder, name in abridging.slots(new, self._var_keyword)}
+        then = list(abridging.slots(old, self._var_keyword))
+        renamed = now.keys() - {name for _, name in then}
+        for holder, name in then:
+            if digests := abridged.digests.get(name):
+                candidates = [name] if name in now else renamed
+                fitting = (now[n] for n in candidates if self._has_digests(n, now[n], digests))
+                holder[name] = next(fitting, holder[name])
+        return pack(old)
+
+    def _has_digests(self, name: str, tree: Any, digests: dict[str, bytes]) -> bool:
+        today = abridging.digests_of(tree)
+        if any(digests.get(path, digest) != digest for path, digest in today.items()):
+            return False
+        if not (added := today.keys() - digests.keys()):
+            return True
+        # A class's new field makes no difference where it has its default.
+        less, keywords = abridging.without(tree, added), self._var_keyword or name
+        if name in self._keywords or name == keywords:
+            return self._is_same(name, {name: less}, {name: tree})
+        return self._same_key(keywords, name, {name: less}, {name: tree})
+
+    @cached_property
+    def _var_keyword(self) -> str | None:
+        parameters = self.python.parameters.values()
+        return next((one.name for one in parameters if one.kind is one.VAR_KEYWORD), None)
 
     def _unbound_differences(self, old: dict[str, Any], new: dict[str, Any]) -> list[str]:
         """Compares calls of which one is stored as written. Positions get names where they can."""

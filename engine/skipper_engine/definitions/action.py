@@ -17,6 +17,7 @@ from typing import (
 
 from skipper_engine import context, event_loop
 from skipper_engine.clock import Duration, positive_nanos
+from skipper_engine.codec.abridging import Abridged
 from skipper_engine.codec.hints import function_behind, signature_of
 from skipper_engine.codec.signatures import Signature
 from skipper_engine.definitions.error_kinds import FailOn, fail_on_of
@@ -173,6 +174,10 @@ class Action(Generic[P, R]):
     def route(self, arguments: bytes | None = None) -> str | None:
         """The queue of its delayed calls, if it has one of its own."""
         return self.queue
+
+    def abridge(self, arguments: bytes) -> Abridged | None:
+        """What history is to keep of large arguments. Only undos ever read them from there."""
+        return None if self.undo or self.undoes else self.signature.abridge(arguments)
 
     def time_limit(self) -> int | None:
         return self.timeout

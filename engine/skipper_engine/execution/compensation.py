@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from skipper_engine.clock import SECOND
 from skipper_engine.codec import failures
 from skipper_engine.definitions.action import ACTIONS, Action
+from skipper_engine.errors import CodecError
 from skipper_engine.history.documents import Detail
 from skipper_engine.history.log import History
 from skipper_engine.history.records import FINISHED, UNDO, Attempt, Ending, Key, StepOutcome, key_of
@@ -151,6 +152,8 @@ def _undo_all(turn: Turn, branch: Branch, target: UndoTarget) -> Parked | None:
 def _undo(
     turn: Turn, branch: Branch, target: UndoTarget, step: Step, by_hand: ManualUndos
 ) -> Parked | None:
+    if step.digests:
+        return _ask_for_an_undo_by_hand(turn, branch, target, step)
     if _needs_an_inquiry(turn, step) and (parked := _inquire(turn, branch, target, step)):
         return parked
     answer = turn.history.steps.get(target.key(step, INQUIRY), step)
@@ -161,6 +164,23 @@ def _undo(
     if is_new and (unclear := by_hand.objection(step) or _objection(turn, target, step)):
         _record(turn, call, StepOutcome.STUCK, failures.encode(unclear))
     return settle(turn, branch, call)
+
+
+def _ask_for_an_undo_by_hand(
+    turn: Turn, branch: Branch, target: UndoTarget, step: Step
+) -> Parked | None:
+    """Its action had no undo when it was called, so its large arguments were not kept."""
+    call, own = _undo_of(turn, target, step, step), turn.history.steps.get(target.key(step))
+    if own is None or own.last.outcome == StepOutcome.RESET:
+        _record(turn, call, StepOutcome.STUCK, failures.encode(_not_kept(step)))
+    return settle(turn, branch, call)
+
+
+def _not_kept(step: Step) -> CodecError:
+    return CodecError(
+        f"{step} had no undo when it was called, so its large arguments were not kept. "
+        "Undo it by hand, and then call resolve()"
+    )
 
 
 def _objection(turn: Turn, target: UndoTarget, step: Step) -> UnclearUndo | None:
@@ -306,6 +326,8 @@ def _took_effect(step: Step) -> bool:
 def _prepare(
     turn: Turn, step: Step, answer: Step, action: Action[..., Any], undo: Action[..., Any]
 ) -> Callable[[], Any]:
+    if step.digests:
+        raise _not_kept(step)
     succeeded = answer.last.outcome in SUCCEEDED
     result = action.signature.result.decode(answer.last.value or b"") if succeeded else None
     stored = step.arguments or b""

@@ -60,6 +60,9 @@ def finish(turn: Turn) -> None:
             unexpected=(step is not None and step.last.outcome == StepOutcome.UNEXPECTED) or None,
             overrun=step.overrun if step else None,
         )
-    turn.commit(Finish(ending, detail=detail))
+    # Its row would otherwise keep the large arguments that its history has not.
+    is_abridged = turn.start.key and step and step.digests and step.arguments
+    start = replace(turn.start, input=step.arguments or b"") if step and is_abridged else None
+    turn.commit(Finish(ending, detail=detail, start=start))
     if ending.status == Status.FAILED:
         alerts.delayed_action_failed(turn)

@@ -26,6 +26,7 @@ from skipper_engine.turn.halts import (
     LeaseLost,
     Released,
     ReplayAgain,
+    SignalWithdrawn,
     misuse,
     unknown_here,
 )
@@ -112,7 +113,7 @@ def _take(turn: Turn, entry: CacheEntry) -> bool:
                 turn.commit(StepAside())  # the news may be that the child is stuck no longer
                 return False
         return True
-    except ReplayAgain:
+    except (ReplayAgain, SignalWithdrawn):
         return True
     except Released:
         pass

@@ -20,7 +20,7 @@ from itertools import islice
 from skipper_engine.clock import FOREVER
 from skipper_engine.codec import failures
 from skipper_engine.execution import verdicts
-from skipper_engine.history.documents import Detail, SignalOutcome
+from skipper_engine.history.documents import Detail
 from skipper_engine.history.records import MAIN, Key, SwitchKind, key_of
 from skipper_engine.history.steps import Step
 from skipper_engine.status import Status
@@ -208,10 +208,7 @@ class Scheduler:
                 return False
         if turn.engine.interrupts.struck():
             raise Interrupted
-        if in_turn:
-            turn.inbox.consume(outcome)
-        else:
-            turn.inbox.consume_early(message, outcome or SignalOutcome(outcome="applied").seal())
+        turn.consume(outcome, early=None if in_turn else message)
         self._branches.record(turn, SwitchKind.SIGNAL, _NOWHERE, draft.changes, message.seq)
         fields.install(draft.changes)
         return True

@@ -49,7 +49,7 @@ def _entries(cls: Any) -> dict[str, tuple[Any, Any, bool]]:
 
 @dataclass(kw_only=True)
 class Start(Document):
-    """What a generation begins from. It never changes."""
+    """What a generation begins from. It doesn't change while the run is open."""
 
     what = "input"
     input: bytes
@@ -151,6 +151,14 @@ class SignalBody(Document):
 
 
 @dataclass(kw_only=True)
+class FeedValue(Document):
+    """An item of a stream, or an action's progress."""
+
+    what = "item"
+    value: bytes
+
+
+@dataclass(kw_only=True)
 class Repair(Document):
     """The note that says who repaired a run."""
 
@@ -167,6 +175,6 @@ class SignalOutcome(Document):
     """What became of a signal, for its receipt."""
 
     what = "signal outcome"
-    outcome: str  # "applied", "rejected" or "discarded"
+    outcome: str  # "applied", "rejected", "discarded" or "withdrawn"
     value: bytes | None = None
     error: bytes | None = None

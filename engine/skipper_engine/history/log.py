@@ -99,6 +99,10 @@ class History:
         return bool(self._tail)
 
     @property
+    def has_unsaved_attempts(self) -> bool:
+        return self.unsaved > 0 and Attempt in map(type, self.records[-self.unsaved :])
+
+    @property
     def size(self) -> int:
         """About how many bytes its records take, uncompressed."""
         return self.sealed_bytes + self._unsaved_bytes

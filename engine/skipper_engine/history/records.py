@@ -97,6 +97,8 @@ class Attempt(NamedTuple):
     too_late: bool = False
     # Its transaction met a conflict or an outage, so it is not one of the policy's attempts.
     excused: bool = False
+    # If `arguments` has only previews of the large ones: their digests, as `abridging` has them.
+    digests: dict | None = None  # type: ignore[type-arg]
 
     @property
     def ended(self) -> int:

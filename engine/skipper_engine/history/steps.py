@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from types import MappingProxyType
-from typing import Any
+from typing import Any, cast
 
+from skipper_engine.codec.abridging import WHOLE, Digests, fingerprint
 from skipper_engine.codec.call_forms import Form
 from skipper_engine.history.records import (
     BRANCH_MARK,
@@ -50,6 +51,7 @@ class Step:
     # Rises with each record of any step, so it tells which of two ended first.
     order = 0
     arguments: bytes | None = None
+    digests: Digests | None = None
     form: Form = MappingProxyType({})
     undos: Sequence[Any] = ()
     error: bytes | None = None
@@ -90,6 +92,7 @@ class Step:
             return
         if record.arguments:
             self.arguments, self.form = record.arguments, record.form or Step.form
+            self.digests = record.digests
         if record.undos:
             self.undos = [*self.undos, *(undo for undo in record.undos if undo not in self.undos)]
         if record.child or outcome == StepOutcome.RESET:
@@ -112,6 +115,19 @@ class Step:
             self.error = record.value
         elif outcome == StepOutcome.RESET:
             self.failures = self.excused = 0
+
+    @property
+    def fingerprint(self) -> bytes | None:
+        """Stands for its arguments as they were packed, whether or not all of them were kept."""
+        if self.digests:
+            return cast(bytes, self.digests.get(WHOLE))
+        return self.arguments and fingerprint(self.arguments)
+
+    def was_given(self, arguments: bytes | None) -> bool:
+        """Whether those are the very bytes of its arguments."""
+        if self.digests and arguments:
+            return self.fingerprint == fingerprint(arguments)
+        return self.arguments == arguments
 
     def rank(self, order: int) -> None:
         self.order = order

@@ -7,7 +7,7 @@ from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
 from hashlib import blake2b
-from typing import Any
+from typing import Any, Protocol
 
 from skipper_engine.clock import Clock
 from skipper_engine.context import Context, Mocks, entered
@@ -16,6 +16,16 @@ from skipper_engine.definitions.policies import Retry
 from skipper_engine.errors import CodecError, DefinitionError
 from skipper_engine.store.app_transactions import Caller
 from skipper_engine.store.store import Store
+
+
+class Reporter(Protocol):
+    """Takes an attempt's progress and items. `ActionOutput` is the real one."""
+
+    def progress(self, value: Any) -> None: ...
+
+    def last_progress(self, default: Any) -> Any: ...
+
+    def emit(self, value: Any) -> None: ...
 
 
 @dataclass(eq=False, kw_only=True)
@@ -37,6 +47,7 @@ class InAction(Context):
     is_undone: bool
     # In a run that began under format 1, providers already hold its key for the actions it calls.
     lends_its_key: bool
+    output: "Reporter"
     transaction: Caller | None = None
     # These block the run, whatever the action does with them.
     refusals: list[DefinitionError] = field(default_factory=list)

@@ -32,6 +32,12 @@ class Observer:
     def spawned(self, run: Run) -> None:
         pass
 
+    def emitted(self, run: Run) -> None:
+        """An item is on its way to a stream. After a crash it may be one that is there already."""
+
+    def withdrawn(self, workflow: str) -> None:
+        pass
+
     def received(self, message: InboxMessage) -> None:
         pass
 

@@ -59,7 +59,7 @@ class Journal:
         if entry is self._unwritten:
             notes += encoding.start_notes(entry, self.dictionary)
             if entry.seq is not None:
-                turn.inbox.consume(None)
+                turn.consume(None)
         if entry.progress != self._written:
             notes += encoding.progress_notes(entry, self.dictionary)
         for note in notes:

@@ -108,7 +108,7 @@ class Rounds:
                 "Move its deadline on in each round, or leave the state.",
             )
         steps = self._steps(entries)
-        calls = tuple((step.last.action, step.arguments) for step in steps)
+        calls = tuple((step.last.action, step.fingerprint) for step in steps)
         if deadline.is_computed:
             return _Round(
                 [calls or self._attributes()],

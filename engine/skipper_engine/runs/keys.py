@@ -29,6 +29,11 @@ def uuid4(run: Run | Generation, scope: str, ordinal: int) -> UUID:
     return UUID(bytes=_digest(run, "uuid4", scope, ordinal), version=4)
 
 
+def origin(run: Generation, scope: str, after: Key | None, ordinal: int) -> bytes:
+    """What tells an item that workflow code emits after that call from every other."""
+    return _digest(run, "emit", scope, after, ordinal)
+
+
 def child_id(parent_id: str, unique: str) -> str:
     return f"{parent_id[:160]}/{unique.replace('-', '')}"
 

@@ -22,12 +22,12 @@ from skipper_engine.errors import (
 from skipper_engine.history.documents import Detail, SignalOutcome, Start, State
 from skipper_engine.status import FINAL, Status
 from skipper_engine.store.inboxes import not_found
-from skipper_engine.store.rows import DELAYED, EVENT_MARK, InboxMessage, Run, RunHeader
+from skipper_engine.store.rows import DELAYED, EVENT_MARK, InboxMessage, Pulse, Run, RunHeader
 from skipper_engine.store.store import Tables
 
 
-def fetch(store: Tables, id: str, workflow: str | None) -> Run:
-    run = store.runs.get(id)
+def fetch(store: Tables, id: str, workflow: str | None, with_progress: bool = False) -> Run:
+    run = store.runs.get(id, with_progress)
     if run is None or workflow not in (None, run.workflow):
         raise not_found(id, workflow, run.workflow if run else None)
     return run
@@ -66,8 +66,13 @@ def step_of(run: Run, detail: Detail) -> str | None:
     return f"{run.action}@{place}".lstrip("#")
 
 
-def needs_a_person(run: Run | RunHeader) -> bool:
+def needs_a_person(run: Run | RunHeader | Pulse) -> bool:
     return run.status == Status.BLOCKED and run.due_at is None
+
+
+def has_stopped(run: Run | Pulse) -> bool:
+    """Whether there is no use in waiting for its result."""
+    return run.status in FINAL or needs_a_person(run)
 
 
 def query(

@@ -12,7 +12,7 @@ from skipper_engine.clock import SECOND, Overdue, after, in_words, roughly
 from skipper_engine.codec import descriptions, failures
 from skipper_engine.context import current, entered
 from skipper_engine.definitions.functions import check_done
-from skipper_engine.errors import CodecError, DefinitionError, StoreError
+from skipper_engine.errors import Cancelled, CodecError, DefinitionError, RetryableError, StoreError
 from skipper_engine.history.documents import Detail
 from skipper_engine.history.records import UNDO, Attempt, StepOutcome
 from skipper_engine.history.steps import RAISED, STUCK, Step, is_inquiry
@@ -25,6 +25,7 @@ from skipper_engine.steps import (
     interjections,
     overruns,
     retry_rules,
+    stopping,
     transactional,
 )
 from skipper_engine.steps.branch import Branch, Cancellation, Parked
@@ -35,6 +36,7 @@ from skipper_engine.store import outages
 from skipper_engine.store.rows import HELD
 from skipper_engine.turn import alerts
 from skipper_engine.turn.halts import RETRY_OR_RESOLVE, THE_CANCEL_WAITS, Block, LeaseLost
+from skipper_engine.turn.output import ActionOutput, StopCause, Terms
 from skipper_engine.turn.turn import Turn
 
 _LONGEST_HOLD = 3600 * SECOND
@@ -164,7 +166,7 @@ class AttemptLoop:
 
     def _attempt(self, number: int) -> None:
         call, turn = self._call, self._turn
-        fn, inside, began = call.prepare(), self._context(number), turn.now()
+        fn, (inside, output), began = call.prepare(), self._context(number), turn.now()
         self._inside = inside
 
         if (
@@ -181,13 +183,19 @@ class AttemptLoop:
                     if call.transactional:
                         plain = partial(self._to_its_end, fn)
                         succeeded = partial(self._succeeded, began)
-                        return transactional.attempt(turn, inside, plain, call.timeout, succeeded)
+                        return transactional.attempt(
+                            turn, inside, output, plain, call.timeout, succeeded
+                        )
                     value = self._invoke(fn)
                 finally:
+                    if left := output.close():
+                        turn.add_to_feed(left)
                     turn.engine.faults.after_action(inside)
         except Overdue as overdue:
             return self._timed_out(overdue, number, began)
         except BaseException as error:
+            if output.cause and _is_a_stop(error):
+                return self._stopped(output.cause, number, began)
             ours = isinstance(error, StoreError | LeaseLost) or turn.engine.interrupts.caused(error)
             if ours or not isinstance(error, Exception):
                 self._interrupted(error)
@@ -196,6 +204,14 @@ class AttemptLoop:
             turn.record(self._succeeded(began, value))
         except (CodecError, DefinitionError) as error:
             self._record(StepOutcome.UNSTORABLE, began, failures.encode(error))
+
+    def _stopped(self, cause: StopCause, number: int, began: int) -> None:
+        if cause is StopCause.TIMEOUT:
+            return self._timed_out(Overdue(), number, began)
+        self._turn.lease.refresh()  # which raises if the run has a new owner
+        error = failures.encode(RetryableError("A cancel has stopped the attempt halfway."))
+        doubt = int(stopping.doubt_after(self._call))
+        self._record(StepOutcome.RETRY, began, error, until=began, doubt=doubt, excused=True)
 
     def _timed_out(self, overdue: Overdue, number: int, began: int) -> None:
         call, overrun = self._call, overruns.begin(self._turn, overdue.outcome)
@@ -211,7 +227,7 @@ class AttemptLoop:
         stored = call.result.encode(value) if call.result else NOTHING
         return self._made(StepOutcome.OK, began, stored, call.changes())
 
-    def _context(self, number: int) -> InAction:
+    def _context(self, number: int) -> tuple[InAction, ActionOutput]:
         call, engine, start = self._call, self._turn.engine, self._turn.start
         run, own = call.acts_for or (self._turn.run, call.key)
         # A delayed action acts for its parent, and has the key that its parent gave it.
@@ -220,7 +236,12 @@ class AttemptLoop:
         key = (lambda: given) if given else partial(keys.idempotency_key, run, own)
         original = partial(keys.idempotency_key, run, call.undoes) if call.undoes else None
         began_in_format_1 = self._step is not None and self._step.began_in_format_1
-        return call.context(
+        turn, step = self._turn, self._step
+        uid = (given and turn.run.parent) or turn.run.uid
+        cancel_for = partial(stopping.cancel_for, turn, self._branch, call, step)
+        how = number, call.timeout, call.transactional, step is not None
+        output = ActionOutput(engine, Terms(turn.run, uid, key, *how, cancel_for))
+        inside = call.context(
             run_id=run_id,
             clock=engine.clock,
             store=engine.store,
@@ -232,7 +253,9 @@ class AttemptLoop:
             original_key=original,
             is_undone=call.undoable or call.key.scope == UNDO,
             lends_its_key=start.format is None or began_in_format_1,
+            output=output,
         )
+        return inside, output
 
     def _invoke(self, fn: Callable[[], Any]) -> Any:
         if timeout := self._call.timeout:
@@ -260,6 +283,7 @@ class AttemptLoop:
             check_done(call.action, value)  # nothing else would notice, since it isn't stored
         if not inspect.iscoroutine(value):
             return value
+        value = cast(ActionOutput, cast(InAction, current()).output).stoppable(value)
         limited = _within(call.timeout, value) if call.timeout else value
         return self._turn.engine.environment.run_coroutine(limited, call.transactional)
 
@@ -308,7 +332,11 @@ class AttemptLoop:
         self, outcome: StepOutcome, began: int, value: bytes | None, changes: bytes | None = None
     ) -> Attempt:
         call, step = self._call, self._step
-        has_arguments = not (step and step.arguments == call.arguments)
+        # A person who is to repair the call needs to see all of it.
+        is_for_a_person = outcome in STUCK or outcome == StepOutcome.UNEXPECTED
+        abridged = None if is_for_a_person else call.abridged
+        is_known = step and step.was_given(call.arguments) and (abridged or not step.digests)
+        arguments, digests = (None, None) if is_known else abridged or (call.arguments, None)
         return Attempt(
             call.key.scope,
             call.action,
@@ -317,7 +345,7 @@ class AttemptLoop:
             began,
             max(0, self._turn.now() - began),
             value,
-            call.arguments if has_arguments else None,
+            arguments,
             call.undoable,
             self._late,
             None,
@@ -325,12 +353,20 @@ class AttemptLoop:
             None,
             None,
             self._branch.new_code(),
-            call.form if has_arguments else None,
+            None if is_known else call.form,
             self._branch.is_handling,
             None,
             None,
             (self._inside and self._inside.undos[:]) or None,
+            digests=digests,
         )
+
+
+def _is_a_stop(error: BaseException) -> bool:
+    """An async action's task group wraps what `progress` raises."""
+    if isinstance(error, BaseExceptionGroup):
+        return error.subgroup(Cancelled) is not None
+    return isinstance(error, Cancelled)
 
 
 async def _within(timeout: int, coroutine: Coroutine[Any, Any, Any]) -> Any:

@@ -106,6 +106,7 @@ class Branch:
         self._interjected = 0
         self._generation = keys.Generation(turn.run.uid, turn.run.generation)
         self._draws: dict[tuple[str, str], int] = {}
+        self._emitted: tuple[object, int] = None, 0
         # Past the end of history the fields are newer than the saved ones.
         self._is_live = False
         self._timeout_is_held = False
@@ -177,6 +178,12 @@ class Branch:
     def draw_random(self) -> float:
         return keys.random(self._generation, self.cursor.scope, self._draw("random"))
 
+    def draw_origin(self) -> bytes:
+        """Items are counted from the latest call, so that an edit elsewhere shifts none of them."""
+        place = self.cursor.scope, self.cursor.latest.key if self.cursor.latest else None
+        self._emitted = place, self._emitted[1] + 1 if self._emitted[0] == place else 0
+        return keys.origin(self._generation, *place, self._emitted[1])
+
     def continue_as_new(self, input: bytes, at: int | None = None) -> None:
         self.next_generation = input, at
 
@@ -246,10 +253,15 @@ class Branch:
         """Have Cancelled raised in this branch alone, ahead of any signal or deadline."""
         self._own_cancellation = Cancellation(reason, 0, 0, is_the_runs=False)
 
+    @property
+    def may_be_cancelled(self) -> bool:
+        """A second cancel must not cut short the cleanup after the first."""
+        return self.scope == MAIN and not (self._was_cancelled and self.is_handling)
+
     def cancellation(self, turn: Turn, seen: int = 0) -> Cancellation | None:
         """The cancel or timeout that is to land. `seen` is a time that another clock has shown."""
-        if self.scope != MAIN or (self._was_cancelled and self.is_handling):
-            return None  # a second cancel must not cut short the cleanup after the first
+        if not self.may_be_cancelled:
+            return None
         return (None if self.cancelled else self._the_runs(turn, seen)) or self._own_cancellation
 
     def _the_runs(self, turn: Turn, seen: int) -> Cancellation | None:

@@ -33,6 +33,8 @@ _PLAIN = ValueCodec("result")
 
 
 class YieldedCall(OpenYield):
+    """The wait of a branch for an action that it has called."""
+
     is_a_call = True
 
 
@@ -92,9 +94,7 @@ class CallAction(Command):
         if action.undoes:
             action.check_name(filter(None, map(ACTIONS.get, turn.history.undoable_actions)))
         are_atoms = action.signature.is_in_order(args, kwargs) and all(map(is_atom, args))
-        form = (
-            step.form if step and step.arguments == stored else action.signature.form(args, kwargs)
-        )
+        form = step.form if step and step.was_given(stored) else action.signature.form(args, kwargs)
         return call_of(turn, branch, action, key, stored, form, args if are_atoms else None)
 
 
@@ -238,6 +238,8 @@ def call_of(
 ) -> Call:
     """`atoms` are the arguments themselves, if nothing could change them."""
     action.check_usable()
+    if abridged := action.abridge(arguments):
+        turn.require_format()
     is_weighty = action.undo is not None or action.transactional
     return Call(
         key,
@@ -247,6 +249,7 @@ def call_of(
         action.retry or turn.engine.policy.retry,
         immediate=is_weighty or _is_immediate(turn, branch, action.checkpoint_mode),
         arguments=arguments,
+        abridged=abridged,
         timeout=action.time_limit(),
         undoable=action.undo is not None,
         transactional=action.transactional,

@@ -67,6 +67,9 @@ class DelayAction(Command):
         id = keys.child_id(turn.run.id, f"{own.key}{again}")
         run = creating.new_run(turn.engine, id, DELAYED + action.name, queue, own)
         turn.add_child(creating.with_wake_up(turn.engine, run))
+        if abridged := action.abridge(arguments):
+            turn.require_format()
+            made = made._replace(arguments=abridged.stored, digests=abridged.digests)
         return made._replace(undoable=action.undo is not None, child=id, form=form)
 
 

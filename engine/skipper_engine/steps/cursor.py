@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 
+from skipper_engine.codec.abridging import fingerprint
 from skipper_engine.errors import DefinitionError
 from skipper_engine.history.log import History
 from skipper_engine.history.records import AWAIT, WAIT, Key, StepOutcome, key_of
@@ -129,8 +130,8 @@ class Cursor:
             return key, step  # the two have been compared
         if step is None and not (self._unnamed or self._named or self._stored):
             return key, None  # new ground, with no record left to compare it with
-        if name is None and arguments is not None and not (step and step.arguments == arguments):
-            self._check_shift(key, step, arguments)
+        if name is None and arguments is not None and not (step and step.was_given(arguments)):
+            self._check_shift(key, step, fingerprint(arguments))
         elif step and name is not None:
             self._check_name(key, step, action)
         if step:
@@ -207,14 +208,14 @@ class Cursor:
     def _check_shift(self, key: Key, step: Step | None, arguments: bytes) -> None:
         """Other arguments are an edit, unless they are those of another call's record."""
         asked, stored = self._asked[key.action], self._stored[key.action]
-        if arguments in stored or (step and step.arguments in asked):
+        if arguments in stored or (step and step.fingerprint in asked):
             raise misfit(
                 f"calls of {key.action} were added, removed or reordered, as the arguments of "
                 f"{label(key.action, key)} show. Put the change behind sk.version()."
             )
         if step:
             asked.add(arguments)
-            stored.add(step.arguments)
+            stored.add(step.fingerprint)
 
     def _check_name(self, key: Key, step: Step, action: str) -> None:
         if step.last.action != action:
@@ -229,7 +230,7 @@ class Cursor:
         else:
             unused = chain(self._named.values() if self.behind else ())
         for old in unused:
-            if old.arguments == arguments and old.last.action == action:
+            if old.last.action == action and old.was_given(arguments):
                 raise misfit(
                     f"{label(action, key)} would repeat {old}, which had the same arguments. "
                     "Keep the call as it was, or put the change behind sk.version()."

@@ -4,7 +4,6 @@ They are applied as a durable call returns, so that the code's next line and the
 arguments see them. Each leaves a record that names that call, and replay installs it there.
 """
 
-from skipper_engine.history.documents import SignalOutcome
 from skipper_engine.history.records import MAIN, Interjection, Key
 from skipper_engine.steps import signals
 from skipper_engine.steps.assignments import half_assigned
@@ -54,7 +53,7 @@ def apply_new(turn: Turn, branch: Branch) -> None:
             return
         if turn.engine.interrupts.struck():
             raise Interrupted
-        turn.inbox.consume_early(message, outcome or SignalOutcome(outcome="applied").seal())
+        turn.consume(outcome, early=message)
         steps = len(turn.history.steps)
         turn.record(
             Interjection(*_latest_key(branch), steps, message.seq, draft.changes), urgent=True

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from skipper_engine.codec.abridging import Abridged
 from skipper_engine.codec.values import ValueCodec
 from skipper_engine.definitions.error_kinds import BUGS, Classes
 from skipper_engine.definitions.policies import Retry
@@ -24,6 +25,7 @@ class Call:
     retry: Retry
     immediate: bool
     arguments: bytes | None = None
+    abridged: Abridged | None = None
     timeout: int | None = None
     undoable: bool = False
     undoes: Key | None = None

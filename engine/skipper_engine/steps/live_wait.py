@@ -159,7 +159,7 @@ class LiveWait:
             raise
         if self._turn.engine.interrupts.struck():
             raise Interrupted
-        self._turn.inbox.consume(outcome)
+        self._turn.consume(outcome)
         self._turn.note_progress()
         return True
 

@@ -1,14 +1,17 @@
-"""Commands that only leave a mark: a version, the point of no return, a new start."""
+"""Commands that only leave a mark: a version, an item, the point of no return, a new start."""
 
 from dataclasses import dataclass
 from typing import Any
 
 from skipper_engine.definitions.members import VersionGate
 from skipper_engine.errors import DefinitionError
+from skipper_engine.history.documents import FeedValue
 from skipper_engine.history.records import MAIN, Cleared, Version
 from skipper_engine.steps.branch import Branch, Mode
 from skipper_engine.steps.commands import Command, Done
+from skipper_engine.store.rows import Emitted
 from skipper_engine.turn.halts import ContinueAsNew
+from skipper_engine.turn.output import ITEM
 from skipper_engine.turn.turn import Turn
 
 
@@ -31,6 +34,24 @@ class ChooseVersion(Command):
         value = gate.check(1 if branch.cursor.may_be_behind else self.highest)
         turn.record(Version(change, value))
         return Done(value)
+
+
+@dataclass
+class Emit(Command):
+    """`emit`. The item goes with the next commit, so one from before any record is stored."""
+
+    value: Any
+
+    def step(self, turn: Turn, branch: Branch) -> Done:
+        origin = branch.draw_origin()
+        if branch.mode is Mode.LIVE and not branch.cursor.behind:
+            body = FeedValue(value=ITEM.encode(self.value)).seal()
+            branch.program.before_going_live(turn)
+            turn.add_to_feed(Emitted(origin, body))
+            turn.engine.observer.emitted(turn.run)
+            if turn.has_a_long_feed:
+                branch.checkpoint(turn)
+        return Done()
 
 
 class ClearCompensations(Command):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from skipper_engine import app_code
 from skipper_engine.codec import blob
+from skipper_engine.codec.abridging import Abridged
 from skipper_engine.codec.signatures import Signature
 from skipper_engine.history.records import Key
 from skipper_engine.history.steps import SUCCEEDED, Step, label
@@ -29,11 +30,14 @@ class Arguments(NamedTuple):
     equals: Callable[[bytes], bool] | None = None
 
     def differences(self, step: Step) -> list[str]:
-        if step.arguments == self.stored or step.arguments is None:
+        if step.was_given(self.stored) or step.arguments is None:
             return []
         if self.signature is None or self.stored is None:
             return [] if self.equals and self.equals(step.arguments) else ["its arguments"]
-        found = self.signature.differences(step.arguments, step.form, self.stored)
+        old = step.arguments
+        if step.digests:
+            old = self.signature.restore(Abridged(old, step.digests), self.stored)
+        found = self.signature.differences(old, step.form, self.stored)
         return [name for name in found if name not in self.may_change]
 
     def fit(self, step: Step) -> bool:

@@ -12,8 +12,9 @@ from skipper_engine.history.records import Attempt, StepOutcome
 from skipper_engine.host.action_context import InAction
 from skipper_engine.logs import log
 from skipper_engine.store import conflicts, outages
-from skipper_engine.store.rows import Write
+from skipper_engine.store.rows import Columns, Write
 from skipper_engine.turn.halts import LeaseLost
+from skipper_engine.turn.output import ActionOutput
 from skipper_engine.turn.turn import Turn
 
 _OVERTAKEN = "The run's row changed under the action's snapshot. The next attempt locks it first."
@@ -26,6 +27,7 @@ class RolledBack(Again):
 def attempt(
     turn: Turn,
     inside: InAction,
+    output: ActionOutput,
     fn: Callable[[], Any],
     timeout: int | None,
     record_of: Callable[[Any], Attempt],
@@ -48,8 +50,10 @@ def attempt(
             shared.prepare()
             if timeout and turn.now() - began > timeout:
                 raise Overdue
+            feed = output.before_its_commit()
             packed, writing = turn.history.packed_with(record), True
-            write = Write({"history": packed.tail, "updated_at": turn.now()}, packed.segments)
+            columns: Columns = {"history": packed.tail, "updated_at": turn.now()}
+            write = Write(columns, packed.segments, feed=feed)
             if not shared.runs.write_with_an_action(turn.run, write):
                 raise LeaseLost
             engine.faults.before_action_commit(inside)

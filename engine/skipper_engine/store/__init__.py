@@ -23,6 +23,7 @@ from skipper_engine.store.rows import (
     Delivery,
     Fence,
     InboxMessage,
+    Pulse,
     Run,
     WakeUp,
     Write,

@@ -179,7 +179,8 @@ def _unscoped(source: Any) -> Any:
     source = source() if isinstance(source, scoped_session) else source
     if not isinstance(source, Session):
         raise TypeError(
-            f"using() takes a SQLAlchemy Session or Connection, not {type(source).__name__}."
+            f"using() takes a SQLAlchemy Session or Connection, or an async one, "
+            f"not {type(source).__name__}."
         )
     return source
 

@@ -8,9 +8,19 @@ import sqlalchemy as sa
 from skipper_engine.store.database import Database
 from skipper_engine.store.queries import OUTLINE, Queries
 from skipper_engine.store.rows import Run
-from skipper_engine.store.schema import inbox, pauses, repairs, runs, segments, tags
+from skipper_engine.store.schema import (
+    attempts,
+    feeds,
+    inbox,
+    items,
+    pauses,
+    repairs,
+    runs,
+    segments,
+    tags,
+)
 
-_BY_UID = (segments, inbox, repairs)
+_BY_UID = (segments, inbox, repairs, items, attempts, feeds)
 # No index has a parent's children in order, so each page sorts them. Large pages keep that rare.
 _CHILDREN_AT_ONCE = 10_000
 

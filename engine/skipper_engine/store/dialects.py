@@ -306,7 +306,7 @@ class SQLite(Dialect):
                     raw.isolation_level = level
 
     def join(self, connection: sa.Connection) -> bool:
-        raw = _driver(connection)
+        raw: Any = connection.connection.driver_connection  # aiosqlite's adapter hides these
         if not raw.in_transaction:
             if raw.isolation_level is None or getattr(raw, "autocommit", None) is True:
                 return False

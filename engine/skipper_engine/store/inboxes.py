@@ -19,7 +19,7 @@ from skipper_engine.store.schema import THIS_RUN, inbox, runs
 
 _LOCK = (
     sa.select(*runs.c["id", "uid", "workflow", "queue", "status", "ending", "cancel"])
-    .add_columns(*runs.c["leased", "due_at", "sent_at", "inbox", "applied"])
+    .add_columns(*runs.c["leased", "due_at", "sent_at", "inbox", "applied", "stalls"])
     .where(THIS_RUN)
     .with_for_update()
 )
@@ -29,6 +29,15 @@ _TOUCH = _UPDATE.values(inbox=runs.c.inbox)
 _THIS_INBOX = inbox.c.uid == sa.bindparam("uid")
 _ONCE = sa.select(inbox.c.seq).where(_THIS_INBOX, inbox.c.once == sa.bindparam("once"))
 _ONCE_LATEST = _ONCE.with_for_update(read=True)  # a caller's snapshot may be older than the key
+_WITHDRAW = inbox.update().where(
+    inbox.c.uid == sa.bindparam("_uid"),
+    inbox.c.seq == sa.bindparam("_seq"),
+    inbox.c.outcome.is_(None),
+)
+_COUNT_WITHDRAWAL = _UPDATE.values(withdrawn=runs.c.withdrawn + 1)
+_ANSWERED = sa.select(inbox.c.seq).where(
+    _THIS_INBOX, inbox.c.seq > sa.bindparam("after"), inbox.c.outcome.is_not(None)
+)
 _READ = (
     sa.select(*(inbox.c[name] for name in InboxMessage._fields))
     .where(_THIS_INBOX, inbox.c.seq > sa.bindparam("after"))
@@ -87,6 +96,27 @@ class Inboxes(Queries[Database | Joined]):
             return Delivery(run.uid, first, None)
 
         return self._transaction(id, work)
+
+    def withdraw(self, id: str, uid: bytes, seq: int, outcome: bytes, now: int) -> bool:
+        """Give a signal that outcome, unless the run has ended or has saved that it took it."""
+
+        def work(connection: sa.Connection) -> bool:
+            run = self._lock(connection, id, None)
+            if run.uid != uid or run.status in FINAL or seq <= run.applied:
+                return False
+            # Its key is free again, or sending it once more would do nothing.
+            values = {"_uid": uid, "_seq": seq, "outcome": outcome, "once": None}
+            if is_withdrawn := connection.execute(_WITHDRAW, values).rowcount == 1:
+                # A run that backs off may be blocked by this very signal.
+                due = {"due_at": now, "sent_at": None} if run.stalls and not run.leased else {}
+                connection.execute(_COUNT_WITHDRAWAL, self._key(id) | due)
+            return is_withdrawn
+
+        return self._transaction(id, work)
+
+    def answered(self, uid: bytes, after: int) -> list[int]:
+        """Gives the numbers of the later signals that have an outcome."""
+        return [seq for (seq,) in self._all(_ANSWERED, {"uid": uid, "after": after})]
 
     def cancel(
         self,

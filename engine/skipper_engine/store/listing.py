@@ -10,7 +10,7 @@ from skipper_engine.status import Status
 from skipper_engine.store.database import Database
 from skipper_engine.store.queries import OUTLINE, Queries
 from skipper_engine.store.rows import LEFT_OUT, Run
-from skipper_engine.store.schema import runs, tags
+from skipper_engine.store.schema import PROGRESS, runs, tags
 
 _ORDER = ("created_at", "workflow", "id")
 # A list brings along the payloads that are this small, which spares a query for each run.
@@ -58,7 +58,8 @@ class Listing(Queries[Database]):
         windows = sa.union_all(*(_first(part, most).select() for part in parts)).subquery()
         ids = _first(windows.select(), most)
         columns = (_if_small(c.name) if c.name in payloads else c for c in OUTLINE)
-        query = sa.select(*columns).join_from(ids, runs, self._here(runs) & (runs.c.id == ids.c.id))
+        query = sa.select(*columns, sa.literal_column("0"), PROGRESS if payloads else sa.null())
+        query = query.join_from(ids, runs, self._here(runs) & (runs.c.id == ids.c.id))
         return [Run(*row) for row in self._all(query.order_by(*_newest_first(ids.c)))]
 
     def payload(self, run: Run, name: str) -> bytes | None:

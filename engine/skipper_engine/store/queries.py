@@ -12,8 +12,8 @@ from skipper_engine.store.schema import PAUSES, THIS_RUN, runs
 
 D = TypeVar("D", bound=Database | Joined)
 
-# In the order of the fields of `Run`, whose last is `PAUSES`.
-COLUMNS = [runs.c[field.name] for field in fields(Run)[:-1]]
+# In the order of the fields of `Run`, whose last are `PAUSES` and `PROGRESS`.
+COLUMNS = [runs.c[field.name] for field in fields(Run)[:-2]]
 PAYLOADS = ("start", "state", "history", "detail")
 # A run without those.
 OUTLINE = [sa.null().label(c.name) if c.name in PAYLOADS else c for c in COLUMNS]

@@ -1,5 +1,6 @@
 """The rows that the store gives, and the writes that it takes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple, TypedDict
@@ -55,8 +56,10 @@ class Run:
     state: bytes | None = None
     history: bytes | None = None
     detail: bytes | None = None
-    # Not a column, but `PAUSES` as it was when the row was read.
+    withdrawn: int = 0
+    # No columns, but `PAUSES` as of the read, and `PROGRESS` if that was asked for.
     pauses: int = 0
+    progress: bytes | None = None
 
     def wake_up(self) -> "WakeUp":
         return WakeUp(self.id, self.queue, self.due_at or 0, workflow=self.workflow)
@@ -71,7 +74,7 @@ class Run:
     def note_news(self, seen: "RunHeader") -> None:
         """Take over the columns that others write while the run is leased."""
         self.inbox, self.reports, self.cancel = seen.inbox, seen.reports, seen.cancel
-        self.pauses = seen.pauses
+        self.pauses, self.withdrawn = seen.pauses, seen.withdrawn
 
     def begin_leased(self, lease: int) -> None:
         """Make a new run one that this process owns from its insert, so that it needs no claim."""
@@ -122,6 +125,7 @@ class RunHeader(NamedTuple):
     cancel: bytes | None
     leased: bool
     lost: int
+    withdrawn: int
     pauses: int
 
 
@@ -197,6 +201,51 @@ class Delivery(NamedTuple):
     wake: WakeUp | None
 
 
+class Pulse(NamedTuple):
+    """As much of a run as tells those who wait for it whether to look again."""
+
+    id: str
+    uid: bytes
+    workflow: str
+    status: str
+    due_at: int | None
+    revision: int
+    withdrawn: int
+    # That of its stream.
+    length: int
+
+
+class Item(NamedTuple):
+    """One row of `skipper_items`."""
+
+    number: int
+    caller: bytes | None
+    attempt: int | None
+    body: bytes
+
+
+class Emitted(NamedTuple):
+    """An item from workflow code. It is passed over if the stream has one with its origin."""
+
+    origin: bytes
+    body: bytes
+
+
+class Output(NamedTuple):
+    """What an attempt has for the feed of the run `uid`. Storing it twice changes nothing."""
+
+    uid: bytes
+    caller: bytes
+    token: bytes
+    attempt: int
+    # Its latest items, and how many it has emitted in all.
+    bodies: list[bytes]
+    emitted: int
+    # Its latest progress, and how often it has reported any.
+    progress: bytes | None
+    reported: int
+
+
 @dataclass(slots=True)
 class Write:
     """All that one commit changes about a run."""
@@ -215,6 +264,10 @@ class Write:
     heeds: bool = False
     # No signal could change it, so of all news only a cancel or a child's end holds it up.
     passes_signals: bool = False
+    # For the feed, in their order.
+    feed: Sequence[Emitted | Output] = ()
+    # If it applies signals: the run's `withdrawn` when they were last known to be wanted.
+    withdrawn: int | None = None
     # Filled in by the store, if the report wakes the parent.
     woken: WakeUp | None = None
 
@@ -223,6 +276,5 @@ class Write:
 
     @property
     def touches_other_rows(self) -> bool:
-        return any(
-            (self.segments, self.outcomes, self.forget, self.new_runs, self.report, self.signed)
-        )
+        own = self.segments or self.outcomes or self.forget or self.feed
+        return bool(own or self.new_runs or self.report or self.signed)

@@ -13,14 +13,17 @@ from skipper_engine.store import audit
 from skipper_engine.store.children import Report
 from skipper_engine.store.compiled import Compiled
 from skipper_engine.store.database import Database, Joined
+from skipper_engine.store.feeds import Feed
 from skipper_engine.store.inserts import Inserts
 from skipper_engine.store.lock_waits import WithinAMoment
 from skipper_engine.store.mysql_chunks import Parcel, parcel
 from skipper_engine.store.queries import COLUMNS, GET, Queries, only_run
-from skipper_engine.store.rows import Columns, Run, RunHeader, Write
-from skipper_engine.store.schema import PAUSES, THIS_RUN, inbox, runs, segments
+from skipper_engine.store.rows import Columns, Output, Run, RunHeader, Write
+from skipper_engine.store.schema import PAUSES, PROGRESS, THIS_RUN, inbox, runs, segments
 
 _HEADER = sa.select(*(runs.c[name] for name in RunHeader._fields[:-1]), PAUSES).where(THIS_RUN)
+
+_GET_WITH_PROGRESS = GET.add_columns(PROGRESS)
 
 _IS_AT_REST = ~runs.c.leased & (runs.c.lost == 0)
 _LOST = runs.c.lost + sa.case((runs.c.leased, 1), else_=0)
@@ -74,8 +77,12 @@ _WITH_ONLY_SIGNALS = _UNCHANGED.where(
     runs.c.cancel.is_not_distinct_from(sa.bindparam("_cancel", type_=runs.c.cancel.type)),
     runs.c.reports == sa.bindparam("_reports"),
 )
-_WRITE, _WRITE_IF_NO_NEWS = Compiled(runs, _UNCHANGED.values), Compiled(runs, _WITH_NO_NEWS.values)
-_WRITE_IF_ONLY_SIGNALS = Compiled(runs, _WITH_ONLY_SIGNALS.values)
+_NONE_WITHDRAWN = runs.c.withdrawn == sa.bindparam("_withdrawn")
+# Each is a pair, whose second is for a write that applies signals.
+_WRITE, _WRITE_IF_NO_NEWS, _WRITE_IF_ONLY_SIGNALS = (
+    (Compiled(runs, update.values), Compiled(runs, update.where(_NONE_WITHDRAWN).values))
+    for update in (_UNCHANGED, _WITH_NO_NEWS, _WITH_ONLY_SIGNALS)
+)
 _RELEASE = _OWNED.where(runs.c.leased).values(leased=False, revision=runs.c.revision + 1)
 _ABANDON = _RELEASE.values(lost=runs.c.lost + 1)
 _RELEASE_IN_DOUBT = _RELEASE.values(lost=sa.case((runs.c.lost == 0, 1), else_=runs.c.lost))
@@ -103,8 +110,9 @@ class Runs(Queries[Database | Joined]):
         self._inserts = Inserts(database, namespace)
         self.insert, self.insert_many = self._inserts.insert, self._inserts.insert_many
 
-    def get(self, id: str) -> Run | None:
-        return self._database.statement(lambda c: only_run(c.execute(GET, self._key(id))))
+    def get(self, id: str, with_progress: bool = False) -> Run | None:
+        query = _GET_WITH_PROGRESS if with_progress else GET
+        return self._database.statement(lambda c: only_run(c.execute(query, self._key(id))))
 
     def header(self, id: str) -> RunHeader | None:
         row = self._database.statement(lambda c: c.execute(_HEADER, self._key(id)).first())
@@ -194,7 +202,12 @@ class Runs(Queries[Database | Joined]):
         self._database.statement(lambda c: c.execute(update, values))
 
     def _write(
-        self, run: Run, write: Write, row: Parcel, update: Compiled, connection: sa.Connection
+        self,
+        run: Run,
+        write: Write,
+        row: Parcel,
+        updates: tuple[Compiled, Compiled],
+        connection: sa.Connection,
     ) -> bool:
         values = {**row.values, "revision": run.revision + 1}
         if write.heeds and run.cancel:
@@ -204,7 +217,7 @@ class Runs(Queries[Database | Joined]):
             values["report"] = report.number
         if write.segments:
             values["segments"] = run.segments + len(write.segments)
-        if not update.execute(
+        if not updates[write.withdrawn is not None].execute(
             connection,
             values,
             **self._fence(run),
@@ -213,6 +226,7 @@ class Runs(Queries[Database | Joined]):
             _reports=run.reports,
             _pauses=run.pauses,
             _cancel=run.cancel,
+            _withdrawn=write.withdrawn,
         ):
             return False
         row.complete(connection, runs, namespace=self._namespace, id=run.id)
@@ -239,6 +253,9 @@ class Runs(Queries[Database | Joined]):
                 .where(inbox.c.uid == run.uid, inbox.c.seq <= last, inbox.c.once.is_(None))
                 .where(inbox.c.sent_at < sent_before)
             )
+        if write.feed:
+            uid = next((one.uid for one in write.feed if isinstance(one, Output)), run.uid)
+            Feed(connection, self._database.dialect, uid).append(write.feed)
         return True
 
     def _parcel(self, values: dict[str, Any]) -> Parcel:

@@ -56,6 +56,8 @@ runs = sa.Table(
     sa.Column("state", Blob),
     sa.Column("history", Blob),
     sa.Column("detail", Blob),
+    # How many signals their senders have taken back. A write that applies any checks it.
+    sa.Column("withdrawn", sa.BigInteger, nullable=False, server_default="0"),
     sa.Index(
         "skipper_runs_due",
         "namespace",
@@ -119,6 +121,58 @@ inbox = sa.Table(
     ),
     mysql_engine="InnoDB",
 )
+
+# A run's feed is its stream and its progress. Whoever writes to it locks this row first.
+feeds = sa.Table(
+    "skipper_feeds",
+    metadata,
+    sa.Column("uid", Uid, primary_key=True),
+    # The number of the stream's last item.
+    sa.Column("length", sa.BigInteger, nullable=False),
+    # The latest that any of its actions has reported.
+    sa.Column("progress", Blob),
+    mysql_engine="InnoDB",
+)
+
+items = sa.Table(
+    "skipper_items",
+    metadata,
+    sa.Column("uid", Uid, primary_key=True),
+    sa.Column("number", sa.BigInteger, primary_key=True),
+    # For workflow code: a digest of the place in the run that emitted it, which replay gets again.
+    sa.Column("origin", Uid),
+    # For an action: as in `attempts`.
+    sa.Column("caller", Uid),
+    sa.Column("attempt", sa.Integer),
+    sa.Column("body", Blob, nullable=False),
+    sa.Index(
+        "skipper_items_origin",
+        "uid",
+        "origin",
+        postgresql_where=sa.text("origin IS NOT NULL"),
+        sqlite_where=sa.text("origin IS NOT NULL"),
+    ),
+    mysql_engine="InnoDB",
+)
+
+# The attempts that have written to a feed.
+attempts = sa.Table(
+    "skipper_attempts",
+    metadata,
+    sa.Column("uid", Uid, primary_key=True),
+    # A digest of the call's idempotency key.
+    sa.Column("caller", Uid, primary_key=True),
+    # It rises also for an attempt that is repeated after a crash, which the token tells apart.
+    sa.Column("attempt", sa.Integer, primary_key=True),
+    sa.Column("token", Uid, nullable=False),
+    # How many of its items and reports are stored, so that a write can be repeated or overtaken.
+    sa.Column("emitted", sa.BigInteger, nullable=False),
+    sa.Column("reported", sa.BigInteger, nullable=False),
+    sa.Column("progress", Blob),
+    mysql_engine="InnoDB",
+)
+
+PROGRESS = sa.select(feeds.c.progress).where(feeds.c.uid == runs.c.uid).scalar_subquery()
 
 tags = sa.Table(
     "skipper_tags",

@@ -3,6 +3,7 @@
 from skipper_engine.store.children import Children
 from skipper_engine.store.database import Database, Joined
 from skipper_engine.store.deleting import Deleting
+from skipper_engine.store.feeds import Feeds
 from skipper_engine.store.inboxes import Inboxes
 from skipper_engine.store.listing import Listing
 from skipper_engine.store.pauses import Pauses
@@ -27,6 +28,7 @@ class Store(Tables):
         self.database = database
         self.namespace = namespace
         self.children = Children(database, namespace)
+        self.feeds = Feeds(database, namespace)
         self.schedule = Schedule(database, namespace)
         self.listing = Listing(database, namespace)
         self.deleting = Deleting(database, namespace)

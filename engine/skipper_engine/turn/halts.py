@@ -36,6 +36,10 @@ class ReplayAgain(Exception):
     """The code has only now made the class of an error that it was given, so it starts over."""
 
 
+class SignalWithdrawn(Exception):
+    """A signal that the turn has applied and not saved is withdrawn, so the code starts over."""
+
+
 class Interrupted(Exception):
     """The host is shutting down."""
 

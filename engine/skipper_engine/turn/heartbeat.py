@@ -78,7 +78,7 @@ class Heartbeat:
         if not self.has_room:
             return False
         self._in_background[lease] = unsaved
-        self._spawn(run)
+        self.spawn("skipper-handover", run)
         return True
 
     def take_the_unsaved(self) -> dict[Lease, Any]:
@@ -94,8 +94,8 @@ class Heartbeat:
         for lease in list(self._in_background):
             log.warning("Run %r was not saved, so its last action may run again.", lease.run.id)
 
-    def _spawn(self, work: Callable[[], None]) -> None:
-        threading.Thread(target=work, name="skipper-handover", daemon=True).start()
+    def spawn(self, name: str, work: Callable[[], None]) -> None:
+        threading.Thread(target=work, name=name, daemon=True).start()
 
     def before_fork(self) -> None:
         pass

@@ -24,12 +24,17 @@ class Inbox:
         self._found: deque[InboxMessage] = deque()
         self._searched = 0
         self._used_early: set[int] = set()
+        # The signals that it has used since the last write, and those that others have answered.
+        self._unsaved: set[int] = set()
+        self._withdrawn: set[int] = set()
+        self._withdrawals = run.withdrawn
         # These two go out with the next write.
         self.applied = run.applied
         self.outcomes: dict[int, bytes] = {}
 
     def peek(self) -> InboxMessage | None:
         """The oldest unapplied signal, among those that the run's counter is known to cover."""
+        self._read_withdrawals()
         while self._page or self._turn_page():
             if self._is_unapplied(self._page[0]):
                 return self._page[0]
@@ -39,6 +44,7 @@ class Inbox:
     def find(self, names: Collection[str]) -> InboxMessage | None:
         """The oldest unapplied signal that has one of these names."""
         inbox = self._run.inbox
+        self._read_withdrawals()
         while not (self._found and self._is_unapplied(self._found[0])):
             after = max(self._searched, self.applied)
             if self._found:
@@ -54,6 +60,7 @@ class Inbox:
         """Use a signal that may have others ahead of it. Its outcome marks it as applied."""
         self._engine.observer.received(message)
         self._used_early.add(message.seq)
+        self._unsaved.add(message.seq)
         self.outcomes[message.seq] = outcome
         self.peek()
 
@@ -74,6 +81,7 @@ class Inbox:
         message = self._page.popleft()
         self._engine.observer.received(message)
         self.applied = message.seq
+        self._unsaved.add(message.seq)
         if outcome is not None:
             self.outcomes[self.applied] = outcome
 
@@ -83,12 +91,32 @@ class Inbox:
 
     def note_saved(self) -> None:
         self.outcomes = {}
+        self._unsaved.clear()
+
+    @property
+    def withdrawals(self) -> int | None:
+        """The count that must still hold for the signals that it has used to be saved, if any."""
+        return self._withdrawals if self._unsaved else None
+
+    def has_used_a_withdrawn_one(self) -> bool:
+        self._read_withdrawals()
+        return not self._unsaved.isdisjoint(self._withdrawn)
+
+    def _read_withdrawals(self) -> None:
+        run = self._run
+        if self._withdrawals != run.withdrawn:
+            read = partial(self._engine.store.inboxes.answered, run.uid, run.applied)
+            self._withdrawn.update(self._lease.patiently(read))
+            # After a clash it stays behind, so that no write of this turn can get through.
+            if self._unsaved.isdisjoint(self._withdrawn):
+                self._withdrawals = run.withdrawn
 
     def _is_unapplied(self, message: InboxMessage) -> bool:
         return (
             message.outcome is None
             and message.seq > self.applied
             and message.seq not in self._used_early
+            and message.seq not in self._withdrawn
         )
 
     def _read_page(self, after: int, names: Collection[str] | None = None) -> list[InboxMessage]:

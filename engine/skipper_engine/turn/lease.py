@@ -39,6 +39,7 @@ class Lease:
     def write(self, write: Write, *, if_no_news: bool) -> bool:
         """Commit the write. Gives False, and writes nothing, if `if_no_news` and news has come.
 
+        It does the same if it applies signals, and any signal has been withdrawn since.
         Either way `run` then has the counters and the cancel request as they are now.
         """
         run, policy = self.run, self.engine.policy
@@ -52,6 +53,8 @@ class Lease:
                 break  # an earlier try took effect, and its reply was lost
             if seen.revision != run.revision:
                 raise LeaseLost
+            if write.withdrawn not in (None, seen.withdrawn):
+                return False
             if if_no_news and not (write.passes_signals and known == (run.cancel, run.reports)):
                 return False
             # Or else a storm of signals would always get to the row first.

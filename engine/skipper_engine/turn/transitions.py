@@ -127,6 +127,8 @@ class Finish(Transition):
     ending: Ending
     if_no_news: bool = False
     detail: Detail | None = None
+    # What the row is to keep in place of its start.
+    start: Start | None = None
 
     def write(self, turn: Turn) -> Write:
         ending, status = self.ending, Status(self.ending.status)
@@ -134,8 +136,11 @@ class Finish(Transition):
         told.update(reason=ending.reason, result=ending.value, error=ending.error)
         detail = Detail(**told)
         report = ChildReport.COMPLETED if status == Status.COMPLETED else ChildReport.ENDED_BADLY
+        columns = _released(turn, status, None, detail) | {"ending": None}
+        if self.start:
+            columns["start"] = self.start.seal()
         return Write(
-            _released(turn, status, None, detail) | {"ending": None},
+            columns,
             new_runs=[(follower, {})] if (follower := _follower(turn)) else [],
             report=_report(turn.run, report),
             passes_signals=True,

@@ -2,11 +2,11 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
 
 from skipper_engine import limits
 from skipper_engine.errors import StoreUnavailable
-from skipper_engine.history.documents import CancelNotice, Start, State
+from skipper_engine.history.documents import CancelNotice, SignalOutcome, Start, State
 from skipper_engine.history.log import History, Packed
 from skipper_engine.history.records import (
     FORMAT,
@@ -22,14 +22,15 @@ from skipper_engine.history.records import (
 )
 from skipper_engine.logs import log
 from skipper_engine.status import Status
-from skipper_engine.store.rows import Child, Run, WakeUp, Write
+from skipper_engine.store.rows import Child, Emitted, InboxMessage, Output, Run, WakeUp, Write
 from skipper_engine.turn import loading
 from skipper_engine.turn.error_origin import ErrorOrigin
-from skipper_engine.turn.halts import from_a_newer_release
+from skipper_engine.turn.halts import SignalWithdrawn, from_a_newer_release
 from skipper_engine.turn.in_flight import InFlight
 from skipper_engine.turn.inbox import Inbox
 from skipper_engine.turn.lease import Lease
 
+_MOST_FEED_ENTRIES = 100
 _NO_PROGRESS = (StepOutcome.LOST, StepOutcome.OPEN)
 
 
@@ -47,6 +48,11 @@ class Transition:
 
     def write(self, turn: "Turn") -> Write:
         raise NotImplementedError
+
+
+class _AsItStands(Transition):
+    def write(self, turn: "Turn") -> Write:
+        return Write({})
 
 
 class Turn:
@@ -73,6 +79,9 @@ class Turn:
         self.error_origin: ErrorOrigin | None = None
         self._wake_ups: list[WakeUp] = []
         self._state: bytes | None = None
+        self._feed: list[Emitted | Output] = []
+        # What was unsaved before the first signal that is unsaved, in case that is withdrawn.
+        self._before_signals: Write | None = None
         self._urgent = False
         self._slice_began: int | None = None
         self._pauses_seen = self._reports_read = 0
@@ -140,6 +149,24 @@ class Turn:
         elif isinstance(record, OF_A_STEP) and record.outcome not in _NO_PROGRESS:
             self.note_progress(record.began if isinstance(record, Attempt) else None)
 
+    def add_to_feed(self, entry: Emitted | Output) -> None:
+        """It is stored with the records so far, and before the next action."""
+        self._feed.append(entry)
+        self._urgent = True
+
+    @property
+    def has_a_long_feed(self) -> bool:
+        return len(self._feed) >= _MOST_FEED_ENTRIES
+
+    def consume(self, outcome: bytes | None, early: InboxMessage | None = None) -> None:
+        """Take the next signal, or an `early` one. The caller records what it did after this."""
+        if self.inbox.withdrawals is None and self.history.has_unsaved_attempts:
+            self._before_signals = self.prepare(_AsItStands())[0]
+        if early:
+            self.inbox.consume_early(early, outcome or SignalOutcome(outcome="applied").seal())
+        else:
+            self.inbox.consume(outcome)
+
     def require_format(self) -> None:
         """Keep older workers off the run, before it does what they would get wrong."""
         if self.history.floor < FORMAT:
@@ -194,10 +221,15 @@ class Turn:
 
     def commit(self, transition: Transition) -> bool:
         """Commit it. Gives False, with nothing changed, if it has to heed news that came first."""
-        write, packed = self.prepare(transition)
         try:
-            if not self.lease.write(write, if_no_news=transition.if_no_news):
-                return False
+            while True:
+                if self.inbox.withdrawals is not None and self.inbox.has_used_a_withdrawn_one():
+                    self._start_over()
+                write, packed = self.prepare(transition)
+                if self.lease.write(write, if_no_news=transition.if_no_news):
+                    break
+                if transition.if_no_news:
+                    return False
         except StoreUnavailable:
             self.was_committing = True
             self.has_progressed |= transition.is_progress and not transition.ends_the_method
@@ -210,15 +242,25 @@ class Turn:
             self.note_saved(packed)
         self.inbox.note_saved()
         self._state, self._urgent, self.has_progressed = None, False, False
-        self.new_children = {}
-        written = [*(new for new, _ in write.new_runs), *([] if self.run.leased else [self.run])]
-        self._wake_ups += [write.woken] if write.woken else []
-        self._wake_ups += [run.wake_up() for run in written if run.due_at and run.sent_at]
+        self.new_children, self._feed, self._before_signals = {}, [], None
+        self._note_wake_ups(write)
         if self.run.leased:
             if self.inline and self.slice_is_over():
                 self._slice_began = None
             self.send_wake_ups()
         return True
+
+    def _note_wake_ups(self, write: Write) -> None:
+        written = [*(new for new, _ in write.new_runs), *([] if self.run.leased else [self.run])]
+        self._wake_ups += [write.woken] if write.woken else []
+        self._wake_ups += [run.wake_up() for run in written if run.due_at and run.sent_at]
+
+    def _start_over(self) -> NoReturn:
+        """No action has seen the withdrawn signal. Those from before it need not run again."""
+        if write := self._before_signals:
+            self.lease.write(write, if_no_news=False)
+            self._note_wake_ups(write)
+        raise SignalWithdrawn
 
     def prepare(self, transition: Transition) -> tuple[Write, Packed | None]:
         """The transition's write, with all that is unsaved. This changes nothing."""
@@ -250,12 +292,14 @@ class Turn:
         write = Write(
             columns,
             packed.segments if packed else [],
-            self.inbox.outcomes,
+            dict(self.inbox.outcomes),
             own.forget,
             [*self.new_children.values(), *own.new_runs],
             own.report,
             heeds=heeds,
             passes_signals=own.passes_signals,
+            feed=self._feed[:],
+            withdrawn=self.inbox.withdrawals,
         )
         return write, packed
 

@@ -1,0 +1,65 @@
+"""This module offers the site as a WSGI app, and reads what an app's `authorize` answers."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Literal
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
+
+from werkzeug import Request, Response
+from werkzeug.exceptions import HTTPException
+
+from skipper_celery.admin import site
+from skipper_celery.admin.request import User
+from skipper_celery.client.sender import committing_alone
+from skipper_celery.operating.operations import Operations
+from skipper_engine.errors import ConfigurationError
+from skipper_engine.limits import MIB
+
+
+def wsgi_app(
+    skipper: Operations,
+    *,
+    authorize: Callable[[Request], str | User | Literal[False] | None] = lambda request: None,
+) -> WSGIApplication:
+    """Return the site as a WSGI app, which an ASGI app can mount through an adapter.
+
+    `authorize` is given each request, and returns the user's name or a `User`. Anything falsy
+    refuses them, and without it everyone is refused.
+    """
+    check_authorize(authorize)
+
+    def respond(request: Request) -> Response:
+        try:
+            user = user_of(authorize(request))
+        except HTTPException as answer:  # such as a redirect to a login page
+            return Response.force_type(answer.get_response(), request.environ)
+        with committing_alone():
+            return site.respond(skipper, request, request.path.removeprefix("/"), user)
+
+    def app(environ: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
+        with Request(environ) as request:
+            request.max_content_length = 16 * MIB
+            return respond(request)(environ, start)
+
+    return app
+
+
+def check_authorize(authorize: object) -> None:
+    if not callable(authorize) or inspect.iscoroutinefunction(authorize):
+        raise ConfigurationError(f"authorize must be a plain function, not {authorize!r}.")
+
+
+def user_of(answer: object) -> User | None:
+    """Read `authorize`'s answer. Truth won't do: a coroutine and an anonymous user are true too."""
+    if isinstance(answer, User):
+        return answer
+    if not answer:
+        return None
+    if isinstance(answer, str):
+        return User(answer)
+    if inspect.iscoroutine(answer):
+        answer.close()
+    raise ConfigurationError(
+        "authorize must return the user's name, a skipper_celery.admin.User, or None to refuse. "
+        f"It returned a {type(answer).__name__}, so the request was not let in."
+    )
