@@ -4,12 +4,13 @@ import sys
 import time
 from collections import Counter
 from contextlib import ExitStack
+from functools import partial
 from multiprocessing import get_context
 
 import click
 
 from tests.simulation.faults import RATES
-from tests.simulation.world import simulate
+from tests.simulation.world import WORK, simulate
 
 _MOST_SHOWN = 10
 # These kinds of failure are shown even if there are none.
@@ -21,19 +22,20 @@ _GRAVEST = ("lost", "repeated", "shipped", "kept")
 @click.option("--first", type=click.IntRange(0), default=0, help="The seed to begin with.")
 @click.option("--jobs", type=click.IntRange(1), default=1, help="How many processes to use.")
 @click.option("--trace", type=click.IntRange(0), metavar="SEED", help="Print one seed's steps.")
-def main(seeds, first, jobs, trace):
+@click.option("--work", type=click.Choice([*WORK]), default="sagas", help="What the runs do.")
+def main(seeds, first, jobs, trace, work):
     """Run the engine under seeded faults, and check its guarantees after every commit."""
     if trace is not None:
-        report = simulate(trace)
+        report = simulate(trace, work)
         click.echo("\n".join(report.trace))
         sys.exit(bool(report.failures))
     began, totals, failed = time.monotonic(), Counter(), []
     with ExitStack() as stack:
         numbers = range(first, first + seeds)
-        reports = map(_untraced, numbers)
+        reports = map(run := partial(_untraced, work), numbers)
         if jobs > 1:
             pool = stack.enter_context(get_context("fork").Pool(jobs))
-            reports = pool.imap(_untraced, numbers, chunksize=20)
+            reports = pool.imap(run, numbers, chunksize=20)
         bar = click.progressbar(reports, seeds, "Seeds", show_pos=True, file=sys.stderr)
         for report in stack.enter_context(bar):
             totals.update(report.counts)
@@ -45,14 +47,14 @@ def main(seeds, first, jobs, trace):
     _show("Failures", {**dict.fromkeys(_GRAVEST, 0), **kinds, "failing seeds": len(failed)})
     for report in failed[:_MOST_SHOWN]:
         click.echo(f"\nSeed {report.seed}: {report.failures[0][1]}")
-        click.echo(f"  python -m tests.simulation --trace {report.seed}")
+        click.echo(f"  python -m tests.simulation --trace {report.seed} --work {work}")
     if more := [str(report.seed) for report in failed[_MOST_SHOWN:]]:
         click.echo(f"\nThese failed too: {' '.join(more)}")
     sys.exit(bool(failed))
 
 
-def _untraced(seed):
-    return simulate(seed)._replace(trace=[])
+def _untraced(work, seed):
+    return simulate(seed, work)._replace(trace=[])
 
 
 def _show(title, counts):

@@ -1,5 +1,6 @@
 """What has to hold once every run has ended."""
 
+import re
 from itertools import count
 
 from skipper_engine.codec.failures import summary
@@ -21,7 +22,7 @@ def failures(world):
             yield "lost", f"{id} was started, and is not stored."
         elif isinstance(input, float):
             yield from machines.failures(world, runs[id], input)
-        else:
+        elif isinstance(input, list):
             yield from _plan(world, id, input)
     for id in sorted(world.observer.stoppable):
         if runs[id].status == "COMPLETED":
@@ -34,7 +35,12 @@ def failures(world):
         if run.workflow.endswith("Heedful"):
             yield from _flags(world, run)
     for id, number, token in sorted(world.clients.receipts):
-        yield from _signal(runs[id], world.observer.mail(runs[id]), number, token, effects)
+        mail = world.observer.mail(runs[id])
+        if (id, number) in world.clients.withdrawn:
+            yield from _withdrawn(runs[id], mail, number, token, effects)
+        else:
+            yield from _signal(runs[id], mail, number, token, effects)
+    yield from world.clients.failures()
     yield from money.failures(world)
 
 
@@ -127,7 +133,8 @@ def _ending(run):
 def _has_failed_on_purpose(run, reason):
     if run.workflow.startswith(DELAYED):
         # Its parent decides what follows from a bug.
-        return TYPO in str(summary(reading.detail_of(run).error))
+        error = str(summary(reading.detail_of(run).error))
+        return TYPO in error or "Declined" in error
     return "Declined" in reason or (HURRIED in reason and TYPO not in reason)
 
 
@@ -145,6 +152,15 @@ def _flags(world, run):
         yield "signals", f"{run.id} has used the flags {expected}, and its state has {found}."
 
 
+def _withdrawn(run, inbox, number, token, effects):
+    """Its sender was told that it is never applied, so neither a field nor an action has it."""
+    shown = next(reading.signal_outcome(one, run).outcome for one in inbox if one.seq == number)
+    lists = re.findall(r"\[([\d, ]+)\]", " ".join(effects["notify"]))
+    is_seen = any(str(token) in found.split(", ") for found in lists)
+    if shown != "withdrawn" or is_seen or order_label(run.id, token) in effects["charge"]:
+        yield "withdrawn", f"{run.id} has used {token}, which was withdrawn."
+
+
 def _signal(run, inbox, number, token, effects):
     found = [one for one in inbox if one.name in _NAMES and token_of(run, one) == token]
     if [one.seq for one in found] != [number]:
@@ -160,5 +176,6 @@ def _signal(run, inbox, number, token, effects):
         allowed = ("rejected" if is_rejected(token) else "applied",)
     else:
         allowed = ("unused",)
-    if shown not in allowed:
+    # The reply to a withdrawal may be lost for good, along with its process.
+    if shown not in (*allowed, "withdrawn"):
         yield "signals", f"{found[0].label} of {run.id} shows as {shown}, and was {allowed[0]}."

@@ -23,7 +23,7 @@ class Clients:
         self._tokens = count(2)
         self._handles, self._workflows = {}, {}
         # What callers were told had been stored.
-        self.started, self.receipts = {}, set()
+        self.started, self.receipts, self.withdrawn = {}, set(), set()
         # From the label of a parent's step to the id of the child that it started.
         self.children = {}
         # The children that are not to be undone with their parents.
@@ -59,6 +59,13 @@ class Clients:
     def cancel_now(self, id, delay=0):
         """Of a child's id, the run at the top of its family."""
         self._later(partial(self._cancel, self._handles[id.partition("/")[0]], aim=False), delay)
+
+    def after_sending(self, receipt):
+        pass
+
+    def failures(self):
+        """What is wrong in the end with work that only these clients know."""
+        return ()
 
     def note_child(self, label, id, is_tied):
         self.children[label] = id
@@ -100,7 +107,7 @@ class Clients:
         if timeout:
             self._world.stopwatch.start(handle.id, timeout)
         start = handle.start_inline if self._random.random() < 0.3 else handle.start
-        _insist(lambda: start(input))
+        insist(lambda: start(input))
         self.started[handle.id] = input
         if self._random.random() < 0.5:
             self._burst(handle)
@@ -112,19 +119,20 @@ class Clients:
             token = next(self._tokens)
             once = handle.once(str(token))
             if isinstance(handle, sk.MachineHandle) and self._random.random() < 0.6:
-                receipt = _insist(partial(once.send, Order(token)))
+                receipt = insist(partial(once.send, Order(token)))
             elif self._workflows[handle.id] is Heedful and self._random.random() < 0.6:
-                receipt = _insist(partial(once.signal, Heedful.flag, token))
+                receipt = insist(partial(once.signal, Heedful.flag, token))
             else:
-                receipt = _insist(partial(once.signal, Listening.add, token))
+                receipt = insist(partial(once.signal, Listening.add, token))
             self.receipts.add((handle.id, receipt.number, token))
             self._world.count("signals")
+            self.after_sending(receipt)
             self._world.scheduler.pause(self._random.randrange(20 * MILLISECOND))
 
     def _cancel(self, handle, aim=True):
         if aim:
             self._aim(handle)
-        _insist(handle.cancel)
+        insist(handle.cancel)
         for failure in invariants.of_an_accepted_cancel(self._world.observer.runs[handle.id]):
             self._world.fail(*failure)
         self._world.count("cancels")
@@ -146,7 +154,7 @@ class Clients:
             handle.send(Leave() if is_done else Order(next(self._tokens)))
 
 
-def _insist(call):
+def insist(call):
     while True:
         with suppress(sk.StoreError):
             return call()

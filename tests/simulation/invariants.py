@@ -1,7 +1,7 @@
 """What has to hold after every commit. Each check yields the kind of a failure, and its words."""
 
-from skipper_engine.history.documents import CancelNotice, SignalBody, Start
-from skipper_engine.history.records import MAIN, WAIT, StepOutcome, Wait
+from skipper_engine.history.documents import CancelNotice, SignalBody, SignalOutcome, Start
+from skipper_engine.history.records import SPAWN, WAIT, StepOutcome, Wait
 from skipper_engine.runs import reading
 from skipper_engine.status import FINAL
 from skipper_engine.store.rows import DELAYED
@@ -43,11 +43,14 @@ def of_a_next_action(run, mail, inbox):
 
 def of_a_wait(run, wait, earlier, mail):
     """A signal that was committed before the deadline beats it, and one sent after it doesn't."""
-    if (wait.scope, wait.action) != (MAIN, WAIT) or wait.until in (None, wait.began):
+    if wait.action != WAIT or wait.scope[:1] not in ("", "/") or wait.until in (None, wait.began):
         return
+    mail = [one for one in mail if not is_withdrawn(one)]
     before = [record.applied or 0 for record in earlier if isinstance(record, Wait)]
     first, last = max([Start.read(run.start).applied or 0, *before]), wait.applied or 0
-    if any(first < one.seq <= last and one.sent_at > wait.until for one in mail):
+    # Among branches, other waits take signals too. `trips` judges those.
+    is_alone = not any(record.action == SPAWN for record in earlier)
+    if is_alone and any(first < one.seq <= last and one.sent_at > wait.until for one in mail):
         yield "deadline", f"A wait of {run.id} has taken a signal from after its deadline."
     left = next((one for one in mail if one.seq > last), None)
     if (
@@ -60,7 +63,12 @@ def of_a_wait(run, wait, earlier, mail):
 
 
 def is_listening(run):
-    return run.status == "WAITING" and reading.detail_of(run).waiting_for in _LISTENING
+    waits = (reading.detail_of(run).waiting_for or "") if run.status == "WAITING" else ""
+    return any(what in waits for what in _LISTENING)
+
+
+def is_withdrawn(mail):
+    return bool(mail.outcome) and SignalOutcome.read(mail.outcome).outcome == "withdrawn"
 
 
 def token_of(run, mail):
@@ -99,6 +107,7 @@ def _is_due_by(run, instant):
 def _signals_are_applied_once(run, mail):
     first = Start.read(run.start).applied or 0
     used = [one for one in mail if one.name == "add" and first < one.seq <= run.applied]
+    used = [one for one in used if not is_withdrawn(one)]
     expected = [token for one in used if not is_rejected(token := token_of(run, one))]
     found = reading.query(run, reading.definition_of(run), "seen", (), {})
     if found != expected:

@@ -7,13 +7,13 @@ from skipper_engine.clock import nanos
 from skipper_engine.history.documents import Start
 from skipper_engine.history.log import History
 from skipper_engine.machine import encoding
-from tests.simulation.invariants import token_of
+from tests.simulation.invariants import is_withdrawn, token_of
 from tests.simulation.workflows import order_label
 
 
 def failures(world, run, hold):
     """Each effect has to be that of the next event, or of the next timer."""
-    mail = world.observer.mail(run)
+    mail = [one for one in world.observer.mail(run) if not is_withdrawn(one)]
     events = [one for one in mail if one.is_event]
     holds, timers, held_at = _holds(world, run), [], None
     latest_sent = max([Start.read(run.start).at, *(one.sent_at for one in events)])

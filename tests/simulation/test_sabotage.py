@@ -19,7 +19,7 @@ from skipper_engine.steps.branch import Branch
 from skipper_engine.steps.commands import Done
 from skipper_engine.steps.cursor import Cursor
 from skipper_engine.steps.events import EventWait
-from skipper_engine.steps.waits import LiveWait
+from skipper_engine.steps.live_wait import LiveWait
 from skipper_engine.store import runs
 from skipper_engine.store.database import Database
 from skipper_engine.store.inboxes import Inboxes
@@ -136,12 +136,12 @@ def flags_wait_for_a_wait(patch):
 
 
 def no_regard_for_deadlines(patch):
-    patch.setattr(LiveWait, "_comes_first", lambda self, mail, cancellation: True)
+    patch.setattr(LiveWait, "comes_first", lambda self, mail, cancellation: True)
 
 
 def signals_lose_ties(patch):
     patch.setattr(
-        LiveWait, "_comes_first", lambda self, *_: (self._until or 2**63) > self._turn.now()
+        LiveWait, "comes_first", lambda self, *_: (self._until or 2**63) > self._turn.now()
     )
 
 
@@ -243,14 +243,14 @@ def no_after_hooks(patch):
 
 
 def late_events_beat_timers(patch):
-    patch.setattr(EventWait, "_comes_first", lambda self, mail, cancellation: not cancellation)
+    patch.setattr(EventWait, "comes_first", lambda self, mail, cancellation: not cancellation)
 
 
 def late_workers_put_timers_first(patch):
     def comes_first(original, self, *args):
         return original(self, *args) and (self._until or 2**63) > self._turn.now()
 
-    around(patch, EventWait, "_comes_first", comes_first)
+    around(patch, EventWait, "comes_first", comes_first)
 
 
 def kept_code_ignores_other_workers(patch):

@@ -49,7 +49,7 @@ class WarmthCheck(DriverHooks):
         self._world.count("warm turns")
         if had_to_catch_up:
             self._world.count("warm turns after another worker's")
-        warm, cold = place_of(code, code.branch.cursor._again), self._replayed(run, history)
+        warm, cold = place_of(code), self._replayed(run, history)
         if cold != warm:
             self._world.fail("warm", f"{run.id} is at {warm}, and a replay comes to {cold}.")
 
@@ -68,7 +68,7 @@ class WarmthCheck(DriverHooks):
                 return stop.place
             except Block as block:
                 return str(block)
-        return place_of(code, [])
+        return place_of(code)
 
 
 class _Stop(DriverHooks):
@@ -77,12 +77,18 @@ class _Stop(DriverHooks):
 
     def history_ended(self, code, command):
         self._code.branch.install_interjections()  # as going live would
-        self.place = place_of(self._code, self._code.branch.cursor.matches)
+        self.place = place_of(self._code)
         return False
 
 
-def place_of(code, matches):
+def place_of(main):
     """All that the code could go on to use."""
+    return [_place_of_one(code) for code in main.family]
+
+
+def _place_of_one(code):
+    cursor = code.branch.cursor
+    matches = (cursor.matches or cursor._again) if code.request else []
     frames = traceback.walk_stack(code.waiting_frame()) if code.request else ()
     own = [frame for frame, _ in frames if frame.f_globals["__name__"].startswith("tests.")]
     place = {

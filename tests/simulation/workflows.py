@@ -110,7 +110,7 @@ class Saga(Listening, name="simulation.Saga"):
             case "blind":
                 charge_blindly(label + BLIND)
             case "guarded":
-                with _reporting(label):
+                with reporting(label):
                     charge(label)
             case "notify":
                 notify(f"{label} {sk.uuid4().hex[:6]} {self.flags}")
@@ -154,7 +154,7 @@ def _ship(label, how):
     if how == "delayed":
         ship.delay(label).result()
     else:
-        with _reporting(label) if how == "guarded" else nullcontext():
+        with reporting(label) if how == "guarded" else nullcontext():
             ship(label)
     # A run's last action needs no point of no return: a cancel is then too late.
     if how != "last":
@@ -162,7 +162,7 @@ def _ship(label, how):
 
 
 @contextmanager
-def _reporting(label):
+def reporting(label):
     """The handler's call stays in the history when a person repairs the call before it."""
     try:
         yield

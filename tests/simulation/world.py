@@ -21,10 +21,12 @@ from tests.simulation.processes import SETTINGS, Process
 from tests.simulation.provider import Provider
 from tests.simulation.scheduler import BEGINNING, Scheduler, this_thread
 from tests.simulation.stopwatch import Stopwatch
+from tests.simulation.trips import Travellers
 from tests.simulation.troubles import Troubles
 
 _TOO_LATE = CALM + 240 * SECOND
 _MOST_STEPS = 100_000
+WORK = {"sagas": Clients, "branches": Travellers}
 
 
 class Report(NamedTuple):
@@ -35,8 +37,8 @@ class Report(NamedTuple):
     trace: list[str]
 
 
-def simulate(seed):
-    world = World(seed)
+def simulate(seed, work="sagas"):
+    world = World(seed, work)
     with _hosting(world):
         try:
             world.run()
@@ -50,7 +52,9 @@ def simulate(seed):
 
 
 class World:
-    def __init__(self, seed):
+    watcher = None
+
+    def __init__(self, seed, work):
         self.random = Random(seed)
         self.counts, self.failures, self.trace = Counter(), [], []
         self.caches = []
@@ -62,7 +66,7 @@ class World:
         self.observer = Observer(self)
         self.troubles = Troubles(self)
         self.provider = Provider(self)
-        self.clients = Clients(self)
+        self.clients = WORK[work](self)
         self.apps = [Process(self, f"app{n}") for n in range(2)]
         self.workers = [self._worker(f"worker{n}") for n in range(self.random.randint(2, 3))]
 
@@ -70,6 +74,11 @@ class World:
     def engine(self):
         """For handles, which thus use the process that calls them."""
         return this_thread().process.engine
+
+    def wait_for(self, done, timeout):
+        while not done() and timeout is None:
+            self.scheduler.pause(SECOND)
+        return done()
 
     def run(self):
         self.clients.begin()

@@ -184,6 +184,7 @@ class Scheduler:
         key = self._waiting.pop(branch).key or _NOWHERE
         del self._by_key[key]
         self._branches.record(turn, SwitchKind.RESUME, key, cancel)
+        branch.reach_the_present()
         return branch
 
     def _apply_a_signal(
@@ -211,6 +212,7 @@ class Scheduler:
         turn.consume(outcome, early=None if in_turn else message)
         self._branches.record(turn, SwitchKind.SIGNAL, _NOWHERE, draft.changes, message.seq)
         fields.install(draft.changes)
+        main.save_fields(turn)
         return True
 
     def _fail_if_abandoned(self, turn: Turn) -> None:
@@ -249,12 +251,15 @@ class Scheduler:
             for wait, steps in zip(waits.values(), awaited, strict=True)
             if steps
         ]
-        reason = THE_CANCEL_WAITS if holds_a_cancel and turn.cancel else None
-        if stuck:
-            reason = f"It waits for {pending[stuck[0].id]} (run {stuck[0].id!r}), which is blocked."
-        elif failed := self._branches.uncollected():
-            error = str(failures.describe(failed[0].raised or Exception())).rstrip(".")
-            reason = f"Its {failed[0]} has raised {error}, and no code has collected that yet."
+        reasons = [
+            f"It waits for {pending[c.id]} (run {c.id!r}), which is blocked." for c in stuck[:1]
+        ]
+        for step in self._branches.uncollected()[:1]:
+            error = str(failures.describe(step.raised or Exception())).rstrip(".")
+            reasons.append(f"Its {step} has raised {error}, and no code has collected that yet.")
+        reason = (
+            " ".join(reasons + [THE_CANCEL_WAITS] * bool(holds_a_cancel and turn.cancel)) or None
+        )
         return self._main.parked(
             turn,
             Status.WAITING,

@@ -176,7 +176,7 @@ class Join(Command):
             self._begin(turn, branch)
         if branches.resumes_later(key):
             return Yielded(key)
-        if branches.open:
+        if branches.open or branches.has_yielded(key):
             waiting = _YieldedJoin(key, "its branches", lambda: not branches.open)
             return waiting.begin(turn, branch)
         failed = [(step, step.raised) for step in branches.uncollected() if step.raised]

@@ -75,8 +75,10 @@ class History:
         self.notes: list[Note] = []
         self.interjections: list[Interjection] = []
         self.switches: list[Switch] = []
-        # By the key of a wait: the place among those of its latest yield or resume.
-        self.latest_switches: dict[Key, int] = {}
+        # By the key of a wait: its latest yield or resume, with the place of that among them.
+        self.latest_switches: dict[Key, tuple[int, Switch]] = {}
+        # The steps whose errors a person has repaired, with how many switches there were by then.
+        self.repairs: dict[Step, int] = {}
         self.code: int | None = None
         self.floor = 1
         self.began: int | None = None
@@ -224,7 +226,7 @@ class History:
                 self.interjections.append(record)
             case Switch():
                 if record.kind in (SwitchKind.YIELD, SwitchKind.RESUME):
-                    self.latest_switches[key_of(*record[:3])] = len(self.switches)
+                    self.latest_switches[key_of(*record[:3])] = len(self.switches), record
                 self.switches.append(record)
             case Floor() if record.format <= FORMAT:
                 self.floor = record.format
@@ -273,6 +275,11 @@ class History:
         for step in self.scopes[repaired.key.scope]:
             if step.position > repaired.position:
                 step.make_optional(repaired)
+        # Its branch goes on after all that the others have done since, as if it had waited.
+        self.repairs[repaired] = len(self.switches)
+        if repaired.key in self.latest_switches:
+            place, resume = self.latest_switches[repaired.key]
+            self.latest_switches[repaired.key] = place, resume._replace(kind=SwitchKind.YIELD)
         # If an error has ended its branch, any code that ran since may have collected that.
         end = self.steps.get(key_of(repaired.key.scope, END, 0))
         for step in self.main_steps() if end and end.last.outcome in RAISED else ():

@@ -1,5 +1,6 @@
 """What the branches of one execution share: which are open, and their place in the run's order."""
 
+from collections.abc import Collection
 from typing import Any
 
 from skipper_engine.errors import Cancelled
@@ -7,6 +8,8 @@ from skipper_engine.history.log import History
 from skipper_engine.history.records import SPAWN, Attempt, Key, StepOutcome, Switch, SwitchKind
 from skipper_engine.history.steps import Step, branch_of, scope_spawned_by
 from skipper_engine.turn.turn import Turn
+
+_NEVER = -1, None
 
 
 class BranchStep(Step):
@@ -95,14 +98,22 @@ class Branches:
 
     def latest(self, key: Key) -> Switch | None:
         """How the wait with this key stands. A repair can make it yield again after a resume."""
-        place = self._history.latest_switches.get(key)
-        return None if place is None else self._history.switches[place]
+        return self._history.latest_switches.get(key, _NEVER)[1]
 
     def has_yielded(self, key: Key) -> bool:
         """Whether history ends with that wait still going on."""
         return (switch := self.latest(key)) is not None and switch.kind == SwitchKind.YIELD
 
+    def precedes_a_repair(self, steps: Collection[Step]) -> bool:
+        """Whether one of these got its result after switches that replay has yet to come to.
+
+        Code that went on with it here could change what other branches have already seen.
+        """
+        return any(
+            self._passed < at and step in steps for step, at in self._history.repairs.items()
+        )
+
     def resumes_later(self, key: Key) -> bool:
         """Whether other branches have to be replayed before that wait may end."""
-        is_ahead = self._history.latest_switches.get(key, -1) >= self._passed
-        return is_ahead and not self.has_yielded(key)
+        place, switch = self._history.latest_switches.get(key, _NEVER)
+        return switch is not None and switch.kind == SwitchKind.RESUME and place >= self._passed

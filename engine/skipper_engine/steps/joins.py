@@ -45,7 +45,8 @@ class AwaitChildren(Command):
                 mark(StepOutcome.OPEN)
 
         is_open = not (step and step.settled)
-        must_yield = is_open and (has_yielded or self._meets_a_cancel(turn, branch))
+        is_early = branch.has_company and branch.program.branches.precedes_a_repair(self.steps)
+        must_yield = is_open and (has_yielded or is_early or self._meets_a_cancel(turn, branch))
         if must_yield or (is_open and not self.enough()):
             is_late = branch.cursor.has_unmatched_steps and all(
                 s.late or s.settled for s in self.steps
