@@ -1,0 +1,1 @@
+"""A support agent on FastAPI, with a scripted stand-in for its model."""
