@@ -75,6 +75,10 @@ class Skipper(Contender):
     module = "benchmarks.apps.on_skipper"
 
 
+class LongWork(Skipper):
+    module = "benchmarks.apps.long_work"
+
+
 class Chain(Contender):
     label = "Celery chain"
     module = "benchmarks.apps.on_chain"

@@ -218,7 +218,7 @@ class Handle(Generic[W_co]):
     def timeline(self) -> Sequence[HistoryEntry]:
         """Return the history for paging. It is decoded only where it is indexed or sliced."""
         host = self._host("history")
-        return Timeline(host.engine.store, self._fetch(host))
+        return Timeline(self._sender.reads(host.engine), self._fetch(host))
 
     def emitted(self) -> Sequence[StreamItem]:
         """Return the stream so far, for paging. Unlike `stream`, this never waits."""
@@ -228,7 +228,7 @@ class Handle(Generic[W_co]):
     def unused_signals(self) -> list[HistoryEntry]:
         """Return the signals and events that the run has not applied, even if it has ended."""
         host = self._host("unused_signals")
-        return unused_signals(host.engine.store, self._fetch(host))
+        return unused_signals(self._sender.reads(host.engine), self._fetch(host))
 
     def fields(self) -> dict[str, Any]:
         """Return the saved state fields. What today's code can't read comes as plain data."""

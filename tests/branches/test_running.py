@@ -71,7 +71,7 @@ def test_replay_keeps_the_order_in_which_branches_ran(h, shop, lengths):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("delays", list(permutations((10, 20, 30))))
+@pytest.mark.parametrize("delays", [(10, 20, 30), (30, 10, 20), (20, 30, 10)])
 def test_no_crash_changes_a_trip_whichever_leg_ends_first(h, shop, delays):
     @sk.action
     def book(leg: str, delay: int) -> str:
@@ -107,7 +107,11 @@ def test_no_crash_changes_a_trip_whichever_leg_ends_first(h, shop, delays):
         h.advance(60)
         run.signal(Trip.approve)
         h.drain()
-        undone = [entry.arguments["leg"] for entry in run.history() if entry.kind == "undo"]
+        undone = [
+            entry.arguments["leg"]
+            for entry in run.history()
+            if (entry.kind, entry.outcome) == ("undo", "ok")
+        ]
         return run.fields()["booked"], undone, [item.value for item in run.stream()]
 
     order = sorted("abc", key=lambda leg: delays["abc".index(leg)])

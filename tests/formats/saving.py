@@ -46,7 +46,7 @@ def copy_rows(source_url, target_url):
     with source.connect() as reading, target.begin() as writing:
         config = Config(attributes={"connection": writing})
         config.set_main_option("script_location", str(Path(migrate.__file__).parent / "migrations"))
-        command.upgrade(config, "0001")
+        command.upgrade(config, migrate.version(reading))
         for table in tables.sorted_tables:
             columns = [
                 sa.column(c.name, Exact() if isinstance(c.type, sa.Text) else c.type.as_generic())

@@ -8,9 +8,12 @@ from skipper_celery import hosts
 from tests.formats import saving
 from tests.formats.format1_decisions import runs as format1
 from tests.formats.format2 import runs as format2
+from tests.formats.format2_branches import runs as branches
 
 
-@pytest.mark.parametrize("runs", [format1, format2], ids=["format 1", "format 2"])
+@pytest.mark.parametrize(
+    "runs", [format1, format2, branches], ids=["format 1", "format 2", "branches"]
+)
 def test_saved_runs_keep_their_keys_and_decisions(database_url, tmp_path, monkeypatch, runs):
     monkeypatch.setattr(hosts, "newest", None)
     with saving.opened(runs.FOLDER, database_url, tmp_path) as h:

@@ -131,6 +131,24 @@ def test_a_run_that_keeps_trying_is_counted_as_blocked_once(h, otel):
     assert otel.measured()["runs.blocked", "typo"] == 1
 
 
+def test_branches_items_and_withdrawals_are_counted_once(h, otel):
+    class Chat(sk.Workflow):
+        def run(self) -> None:
+            sk.spawn(sk.emit, "hello")
+            sk.sleep(10)
+            None.typo  # noqa: B018
+
+        @sk.signal
+        def say(self) -> None: ...
+
+    run = Chat.handle().start()
+    h.advance(20)
+    with pytest.raises(TimeoutError):
+        run.signal(Chat.say).result(0, withdraw=True)
+    names = ("branches.spawned", "items.emitted", "signals.withdrawn")
+    assert [otel.measured()[name, "Chat"] for name in names] == [1, 1, 1]
+
+
 def test_the_gauges(h, otel, shop, order):
     report_backlogs(h.engine)
     assert otel.measured() == {("backlog.blocked",): 0, ("backlog.age",): 0}

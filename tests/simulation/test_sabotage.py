@@ -1,5 +1,6 @@
 """With a safeguard taken out of the engine, the simulation has to fail, and for that reason."""
 
+import os
 from dataclasses import replace
 
 import pytest
@@ -16,6 +17,7 @@ from skipper_engine.machine import encoding, loop, position
 from skipper_engine.runs import creating, reading
 from skipper_engine.steps import attempts, calls, doubts, interjections, joins, marks, signals
 from skipper_engine.steps.branch import Branch
+from skipper_engine.steps.branches import Branches
 from skipper_engine.steps.commands import Done
 from skipper_engine.steps.cursor import Cursor
 from skipper_engine.steps.events import EventWait
@@ -25,6 +27,7 @@ from skipper_engine.store.database import Database
 from skipper_engine.store.inboxes import Inboxes
 from skipper_engine.store.rows import Delivery
 from skipper_engine.turn.halts import Block
+from skipper_engine.turn.inbox import Inbox
 from skipper_engine.turn.lease import Lease
 from skipper_engine.turn.turn import Turn
 from tests.simulation.database import SharedDatabase
@@ -349,3 +352,31 @@ def test_the_simulation_notices(monkeypatch, sabotage, kinds):
         if kinds <= seen or "error" in seen:  # then it is the sabotage itself that is broken
             break
     assert kinds <= seen
+
+
+def branches_replay_in_any_order(patch):
+    patch.setattr(Branches, "resumes_later", lambda branches, key: False)
+
+
+def items_are_known_by_chance(patch):
+    patch.setattr(Branch, "draw_origin", lambda branch: os.urandom(16))
+
+
+def turns_ignore_withdrawals(patch):
+    patch.setattr(Inbox, "withdrawals", None)
+    patch.setattr(Inbox, "_read_withdrawals", lambda inbox: None)
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "kinds"),
+    [
+        (branches_replay_in_any_order, {"blocked", "keys", "warm", "stream"}),
+        (items_are_known_by_chance, {"stream"}),
+        (turns_ignore_withdrawals, {"signals", "withdrawn"}),
+    ],
+    ids=lambda value: getattr(value, "__name__", ""),
+)
+def test_the_simulation_of_branches_notices(monkeypatch, sabotage, kinds):
+    sabotage(monkeypatch)
+    failures = (simulate(seed, "branches").failures for seed in range(MOST_SEEDS))
+    assert next(filter(None, failures))[0][0] in kinds

@@ -39,6 +39,20 @@ def test_the_guarantees_hold_under_every_kind_of_fault():
     assert [what for what in (*RATES, *reached) if not totals[what]] == []
 
 
+def test_they_hold_for_branches_streams_and_withdrawals():
+    totals = Counter()
+    for seed in range(120):
+        report = simulate(seed, "branches")
+        assert not report.failures, f"python -m tests.simulation --trace {seed} --work branches"
+        totals.update(report.counts)
+    reached = [
+        *("runs COMPLETED", "runs FAILED", "runs CANCELLED", "runs TIMED_OUT", "undos"),
+        *("branches", "stream items", "signals withdrawn", "actions that were told to stop"),
+        *("retries by a person", "resolves by a person", "warm turns after another worker's"),
+    ]
+    assert [what for what in reached if not totals[what]] == []
+
+
 def test_a_seed_gives_the_same_trace_whatever_ran_before_it():
     traces = [simulate(seed).trace for seed in range(12)]
     assert [simulate(seed).trace for seed in reversed(range(12))] == traces[::-1]

@@ -116,3 +116,17 @@ def start_in_bulk(order: Order) -> None:
 
 sk.converter(Checkout, lambda checkout: 1, lambda number: Checkout())
 sk.converter(Checkout, lambda checkout: 1, lambda number: Other())  # type: ignore[arg-type,return-value]
+
+
+@sk.workflow
+def branching(order: Order) -> None:
+    assert_type(sk.spawn(charge, order).result(), str)
+    assert_type(sk.gather((sk.spawn(weigh, order), charge.delay(order))), tuple[float, str])
+    sk.spawn(charge, "order")  # type: ignore[arg-type]
+    assert_type(sk.last_progress(0), int)
+
+
+async def following(run: sk.Handle[Checkout]) -> None:
+    assert_type(next(run.stream(after=3)), sk.StreamItem)
+    async for item in run.aio.stream():
+        assert_type(item.attempt, int | None)

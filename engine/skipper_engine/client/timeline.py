@@ -32,7 +32,7 @@ from skipper_engine.runs.reading import signal_outcome, signature_of
 from skipper_engine.status import Status
 from skipper_engine.steps.overruns import WORKFLOW as OVERRUN
 from skipper_engine.store.rows import EVENT_MARK, InboxMessage, Run
-from skipper_engine.store.store import Store
+from skipper_engine.store.store import Tables
 
 _PAGE = 1000
 
@@ -82,7 +82,7 @@ class Timeline(Sequence[HistoryEntry]):
     Values are only decoded for the entries that are asked for.
     """
 
-    def __init__(self, store: Store, run: Run) -> None:
+    def __init__(self, store: Tables, run: Run) -> None:
         self._lines = list(_lines(History(store.runs.segments(run), run.history), store, run))
         if run.cancel:
             # An overrun's run completes when it is cancelled, which is all that the cancel asks.
@@ -118,7 +118,7 @@ class Timeline(Sequence[HistoryEntry]):
         self._lines.insert(next(found, len(self._lines)), new)
 
 
-def unused_signals(store: Store, run: Run) -> list[HistoryEntry]:
+def unused_signals(store: Tables, run: Run) -> list[HistoryEntry]:
     """Gives the signals and events that the run has not applied, oldest first."""
     unused = (message for message in _inbox(store, run, run.applied) if message.outcome is None)
     return [signal_entry(message, run) for message in unused]
@@ -141,7 +141,7 @@ def attempts(log: History) -> Iterator[tuple[Attempt, Callable[[], HistoryEntry]
             failed[key] *= record.outcome != StepOutcome.RESET
 
 
-def _lines(log: History, store: Store, run: Run) -> Iterator[_Line]:
+def _lines(log: History, store: Tables, run: Run) -> Iterator[_Line]:
     inbox = _inbox(store, run, (Start.read(run.start).applied or 0) if run.generation else 0)
     messages = deque((m.seq, _Line(m.sent_at, partial(signal_entry, m, run))) for m in inbox)
     calls = (entry for _, entry in attempts(log))
@@ -181,7 +181,7 @@ def _is_the_runs_cancel(record: Attempt | Wait) -> bool:
     return is_a_cancel and len(for_display(record.value or b"", blob.unpack)) == 2
 
 
-def _inbox(store: Store, run: Run, after: int) -> Iterator[InboxMessage]:
+def _inbox(store: Tables, run: Run, after: int) -> Iterator[InboxMessage]:
     while after < run.inbox and (page := store.inboxes.read(run.uid, after, _PAGE)):
         yield from page
         after = page[-1].seq

@@ -5,6 +5,5 @@ from celery import Celery
 import skipper_celery as sk
 
 celery = Celery("agent", broker="sqla+sqlite:///broker.db", include=["agent.workflows"])
-celery.conf.broker_transport_options = {"polling_interval": 0.05}
 # The lease is short, so that nobody has to wait long for a killed worker's successor.
 skipper = sk.Skipper(celery, database_url="sqlite:///agent.db", lease=3, sweep_interval=0.5)

@@ -1,0 +1,1 @@
+"""Progress, streams, withdrawn signals, large arguments and async apps."""
