@@ -46,7 +46,8 @@ class Context:
 
     def call(self, action: Any, name: str | None, args: Any, kwargs: Any) -> Any:
         """Call an action, which outside a run is an ordinary function."""
-        return action.ordinary(no_mocks)(*args, **kwargs)
+        with entered(PlainCall()):
+            return action.ordinary(no_mocks)(*args, **kwargs)
 
     def delay(self, action: Any, name: str | None, args: Any, kwargs: Any) -> Any:
         self.refuse_call(f"{action.name}.delay")
@@ -84,6 +85,10 @@ class Context:
 
     def random(self) -> float:
         return random.random()
+
+
+class PlainCall(Context):
+    """An action that was called outside any run, where nobody follows its progress or its items."""
 
 
 class Restricted(Context):

@@ -23,6 +23,7 @@ from skipper_engine.errors import DefinitionError
 _CLEANUP_SECONDS = 5
 # How many coroutines lead to this one, each waiting for the next in a thread.
 _nesting = ContextVar("skipper_nesting", default=0)
+_threads: ContextVar[set[Future[Any]] | None] = ContextVar("skipper_threads", default=None)
 _thread = threading.local()
 
 
@@ -34,13 +35,20 @@ class _NestedPools(ThreadPoolExecutor):
         self._pools: dict[int, ThreadPoolExecutor] = {}
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        started = self._start(partial(fn, *args, **kwargs))
+        if (threads := _threads.get()) is not None:
+            threads.add(started)
+            started.add_done_callback(threads.discard)
+        return started
+
+    def _start(self, fn: Callable[[], Any]) -> Future[Any]:
         nesting = _nesting.get()
         mark = partial(setattr, _thread, "nesting", nesting + 1)
         if is_green():
-            return _in_a_greenlet(mark, partial(fn, *args, **kwargs))
+            return _in_a_greenlet(mark, fn)
         if nesting not in self._pools:
             self._pools[nesting] = ThreadPoolExecutor(None, "skipper-loop", mark)
-        return self._pools[nesting].submit(fn, *args, **kwargs)
+        return self._pools[nesting].submit(fn)
 
 
 class _Shared(forks.Forkable):
@@ -116,6 +124,12 @@ class Running:
         self._is_cancelled = True
         if self._task:
             self._task.get_loop().call_soon_threadsafe(self._task.cancel)
+
+
+def track_threads() -> set[Future[Any]]:
+    """Gives a set that from now on holds the calling task's unfinished calls in threads."""
+    _threads.set(threads := set[Future[Any]]())
+    return threads
 
 
 def running_loop() -> asyncio.AbstractEventLoop | None:

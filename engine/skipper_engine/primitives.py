@@ -15,7 +15,7 @@ from skipper_engine.definitions.members import VersionGate
 from skipper_engine.errors import DefinitionError
 from skipper_engine.execution.execution import Execution, execution_for
 from skipper_engine.history.records import FINISHED
-from skipper_engine.host.action_context import InAction
+from skipper_engine.host.action_context import InAction, Reporter
 from skipper_engine.limits import checked_name
 from skipper_engine.steps import marks
 from skipper_engine.steps.calls import CallCheckpoint, CallEngine
@@ -136,7 +136,8 @@ def attempt() -> int:
 
 def progress(value: Any) -> None:
     """Report how far this action has got. It raises Cancelled once the action is to stop."""
-    _action("progress").output.progress(value)
+    if output := _output("progress"):
+        output.progress(value)
 
 
 @overload
@@ -149,18 +150,16 @@ def last_progress(default: T) -> T: ...
 
 def last_progress(default: Any = None) -> Any:
     """The latest progress of this call, also from an earlier attempt; or else the default."""
-    return _action("last_progress").output.last_progress(default)
+    output = _output("last_progress")
+    return output.last_progress(default) if output else default
 
 
 def emit(value: Any) -> None:
     """Append a value to the run's stream, from workflow code or from an action."""
-    here = context.current()
-    if isinstance(here, InAction):
-        here.output.emit(value)
-    elif here.run_id is None:
-        raise DefinitionError("emit() is only for workflow code, or an action that it has called.")
-    else:
+    if context.current().is_workflow_code:
         execution_for("emit").ask(marks.Emit(value))
+    elif output := _output("emit"):
+        output.emit(value)
 
 
 def connection() -> Any:
@@ -192,6 +191,16 @@ def _action(call: str) -> InAction:
     if not isinstance(current, InAction):
         raise DefinitionError(f"{call}() is only for an action that a workflow has called.")
     return current
+
+
+def _output(call: str) -> Reporter | None:
+    here = context.current()
+    if isinstance(here, InAction):
+        return here.output
+    if isinstance(here, context.PlainCall):
+        return None
+    hint = " In an action's own thread, run the code with contextvars.copy_context().run."
+    raise DefinitionError(f"{call}() is only for an action here.{hint * (here.run_id is None)}")
 
 
 def _name(here: Execution, name: str | None) -> str | None:

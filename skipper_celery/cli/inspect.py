@@ -69,7 +69,8 @@ def show_run(skipper: Skipper, id: str, last: int | None, verbose: bool, as_json
 @click.argument("id")
 @click.option("--after", type=click.IntRange(0), default=0, help="The number to go on from.")
 @click.option("-f", "--follow", is_flag=True, help="Wait for more, until the run has ended.")
-def stream(skipper: Skipper, id: str, after: int, follow: bool) -> None:
+@base.as_json
+def stream(skipper: Skipper, id: str, after: int, follow: bool, as_json: bool) -> None:
     """Print what a run has emitted, as a line of JSON for each item."""
     with suppress(TimeoutError):
         for item in skipper.handle(id).stream(after, timeout=None if follow else 0):

@@ -4,6 +4,7 @@ With an async session or connection, it is done on that instead.
 """
 
 from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast
 
@@ -14,7 +15,7 @@ from skipper_celery.client.receipts import Receipt
 from skipper_celery.client.waiting import in_thread
 from skipper_engine.client import HistoryEntry, Interest, RunInfo, StreamItem
 from skipper_engine.clock import Duration
-from skipper_engine.errors import RunBlocked
+from skipper_engine.errors import Rejected, RunBlocked
 from skipper_engine.runs import reading
 
 if TYPE_CHECKING:
@@ -35,6 +36,10 @@ class AsyncReceipt(Generic[R_co]):
         self.run_id = receipt.run_id
         self.number = receipt.number
 
+    @property
+    def aio(self) -> Self:
+        return self
+
     async def status(self) -> str:
         return await self.sync._sender.read(lambda: self.sync.status)
 
@@ -43,11 +48,14 @@ class AsyncReceipt(Generic[R_co]):
         if withdraw and timeout is None:
             return await in_thread(receipt.result, withdraw=True)  # which says what is wrong
         host = hosts.current(receipt._host)
-        try:
-            return await waiting.result_of(host, receipt._interest(), receipt.result, timeout)
-        except (TimeoutError, RunBlocked):
-            if not withdraw:
-                raise
+        wait = partial(waiting.result_of, host, receipt._interest(), receipt.result)
+        if not withdraw:
+            return await wait(timeout)
+        with suppress(TimeoutError, RunBlocked, Rejected):
+            return await wait(timeout)
+        await in_thread(receipt._withdraw, host)
+        with suppress(TimeoutError, RunBlocked, Rejected):  # a machine may have begun on its event
+            await wait(None)
         return await in_thread(receipt.result, 0, withdraw=True)
 
 

@@ -80,7 +80,9 @@ class Receipt(Generic[R_co]):
         self._sender.refuse_uncommitted(host.engine, "A receipt's result()")
         seen = self._wait(host, timeout)
         if withdraw and seen.outcome.outcome == "pending":
-            seen = self._withdraw(host)
+            self._withdraw(host)
+            # A machine that has taken its event can't give it back, so the answer is waited for.
+            seen = self._wait(host, None)
         if seen.outcome.outcome == "pending" or (withdraw and seen.outcome.outcome == "withdrawn"):
             raise self._unanswered(host, seen, withdraw)
         stored = reading.stored_signal_result(self.run_id, seen)
@@ -90,7 +92,7 @@ class Receipt(Generic[R_co]):
         return f"<receipt for signal {self.number} of {self.run_id!r}>"
 
     def _read(self, store: Tables) -> reading.ReceiptState:
-        return reading.receipt_state(store, self.run_id, self._delivery.uid, self.number)
+        return reading.receipt_state(store, self.run_id, self._delivery)
 
     def _interest(self) -> Interest:
         last: Pulse | None = None
@@ -114,13 +116,11 @@ class Receipt(Generic[R_co]):
             waiting.wait_for(host, self._interest(), is_over, timeout)
         return seen
 
-    def _withdraw(self, host: Host) -> reading.ReceiptState:
+    def _withdraw(self, host: Host) -> None:
         engine, outcome = host.engine, SignalOutcome(outcome="withdrawn").seal()
         place = self.run_id, self._delivery.uid, self.number
         if engine.store.inboxes.withdraw(*place, outcome, engine.clock.now()):
             engine.observer.withdrawn(self._definition.name)
-        # A machine that has taken its event can't give it back, so the answer is waited for.
-        return self._wait(host, None)
 
     def _unanswered(self, host: Host, seen: reading.ReceiptState, withdraw: bool) -> Exception:
         run, what = reading.fetch(host.engine.store, self.run_id, None), seen.message.label
@@ -130,5 +130,8 @@ class Receipt(Generic[R_co]):
             error, problem = TimeoutError, f"did not apply {what} in time, so that is withdrawn"
         elif withdraw:
             error, problem = RunBlocked, f"is in the middle of {what}, which can't be withdrawn"
-        why = reading.detail_of(run).reason or ""
+        detail = reading.detail_of(run)
+        if error is TimeoutError and withdraw and detail.signal == self.number:
+            return error(f"Run {self.run_id!r} {problem}. It had blocked the run.")
+        why = detail.reason or ""
         return error(f"Run {self.run_id!r} {problem}. It is {run.status}. {why}".rstrip())

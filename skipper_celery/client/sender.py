@@ -1,5 +1,6 @@
 """This module decides which transaction a handle works in, and so when its wake-up goes out."""
 
+import asyncio
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -79,7 +80,11 @@ class Sender:
 
         def send(due: list[WakeUp], committed: bool) -> None:
             soonest = 0 if committed else engine.clock.now() + _COMMIT_TAKES
-            engine.waker.wake([run._replace(due_at=max(run.due_at, soonest)) for run in due])
+            due = [run._replace(due_at=max(run.due_at, soonest)) for run in due]
+            if self._async_source is None:
+                engine.waker.wake(due)
+            else:  # it waits a moment for the broker, which would hold up the event loop
+                asyncio.get_running_loop().run_in_executor(None, engine.waker.wake, due)
 
         def wake(*wake_ups: WakeUp | None) -> None:
             due = [*filter(None, wake_ups)]
@@ -94,6 +99,8 @@ class Sender:
         """Return the tables to read from, in which the caller sees its own writes."""
         if caller := self._caller(engine):
             self._check_awaited()
+        elif self._async_source is not None and _is_awaited.get():
+            caller = CallerTransaction(engine.store, self._source)  # any other would block the loop
         return caller or engine.store
 
     def held_back(self, engine: Engine) -> list[str]:

@@ -101,3 +101,21 @@ def test_a_warm_run_takes_up_its_branches_where_any_worker_has_left_them(h, shop
     assert " ".join(run.result()) in shop.done
     caches[0].clear()
     assert (sorted(closed), len(shop.done)) == (list("aabb"), 24)
+
+
+def test_a_method_that_has_returned_takes_no_new_call_and_the_old_version(h, shop, code):
+    @sk.workflow
+    def trip() -> None:
+        sk.spawn(sk.sleep, 100)
+        if code.new == "gated" and sk.version("more", 1, 2) == 1:
+            return
+        if code.new:
+            shop.charge("new")
+
+    run = trip.handle().start_inline()
+    code.new = "bare"
+    assert "the wait for its branches" in check(h.engine).would_block[0].cause
+    code.new = "gated"
+    assert check(h.engine).ok
+    h.advance(200)
+    assert (status(run), shop.done) == (sk.Status.COMPLETED, [])

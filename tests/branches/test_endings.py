@@ -271,3 +271,107 @@ def test_a_new_generation_waits_for_the_branches(h, shop):
     loop.handle().start(1)
     h.advance(20)
     assert shop.done == ["round 1", "late", "round 2"]
+
+
+def test_a_known_failure_stops_the_next_action(h, shop):
+    @sk.workflow
+    def order() -> None:
+        shop.charge("x")
+        sk.spawn(raising(SoldOut()))
+        try:
+            shop.step("ship")
+        finally:
+            sk.sleep(10)
+
+    run = order.handle().start()
+    h.advance(20)
+    assert (status(run), shop.done) == (sk.Status.FAILED, ["charge x", "refund pay-x"])
+
+
+@pytest.mark.parametrize("how", ["gather", "race"])
+def test_errors_that_the_code_has_passed_over_are_only_logged(h, shop, caplog, how):
+    @sk.workflow
+    def trip() -> None:
+        if how == "gather":
+            with suppress(SoldOut):
+                sk.gather([sk.spawn(sold_out, 1), sk.spawn(sold_out, 2)])
+        else:
+            loser = sk.spawn(sold_out, 1)
+            sk.sleep(2)
+            loser.cancel()
+        shop.charge("train")
+        sk.sleep(10)
+
+    run = trip.handle().start()
+    h.advance(20)
+    assert (status(run), shop.done) == (sk.Status.COMPLETED, ["charge train"])
+    assert caplog.text.count("passes over an error of its branch") == 1
+
+
+def test_a_sleeping_branch_does_not_keep_a_cancel_from_being_too_late(h, shop):
+    @sk.workflow
+    def order() -> None:
+        shop.charge("x")
+        watchdog = sk.spawn(sk.sleep, 10)
+        shop.step("ship")
+        watchdog.cancel()
+
+    def cancel():
+        run.cancel()
+        h.advance(20)
+        execute(h.engine, run.id)
+        assert run.describe().wake_at is None
+
+    run = order.handle().start_inline()
+    shop.during["ship"] = cancel
+    h.drain()
+    assert (status(run), shop.done) == (sk.Status.COMPLETED, ["charge x", "ship"])
+
+
+def test_a_cancelled_branch_leaves_what_it_only_waits_for(h, shop):
+    @sk.workflow
+    def order() -> str:
+        shop.charge("x")
+        shipping = shop.step.delay("ship")
+        sk.spawn(shipping.result).cancel()
+        return shipping.result()
+
+    assert order.handle().start().result() == "SHIP"
+
+
+def test_a_second_cancel_spares_branches_that_clean_up_after_the_first(h, shop):
+    def leg():
+        try:
+            sk.sleep(DAY)
+        except sk.Cancelled:
+            sk.spawn(lambda: (sk.sleep(10), shop.notify("released"))).result()
+            raise
+
+    @sk.workflow
+    def trip() -> None:
+        sk.spawn(leg).cancel()
+        sold_out(5)
+
+    run = trip.handle().start()
+    h.advance(20)
+    assert (status(run), shop.done) == (sk.Status.FAILED, ["released"])
+
+
+@pytest.mark.parametrize("repair", ["retry", "resolve"])
+@pytest.mark.parametrize("shape", ["passed on", "watched"])
+def test_a_repair_reaches_code_that_saw_the_error_through_a_future(h, shop, repair, shape):
+    @sk.workflow
+    def trip() -> str:
+        if shape == "passed on":
+            future = sk.spawn(shop.step.delay("a").result)
+        else:
+            future = sk.spawn(shop.step, "a")
+            sk.wait_until(future.done)
+        return future.result()
+
+    shop.during["a"] = lambda: {}["missing"]
+    run = trip.handle().start()
+    h.drain()
+    assert_blocked(run, "KeyError")
+    run.retry() if repair == "retry" else run.resolve("A")
+    assert run.result() == "A"

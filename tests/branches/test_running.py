@@ -3,6 +3,7 @@
 from contextvars import ContextVar
 from enum import Enum
 from itertools import permutations
+from types import SimpleNamespace
 
 import pytest
 
@@ -294,37 +295,61 @@ def test_each_branch_has_its_own_draws_time_and_context(h):
     assert a[3] != b[3]
 
 
-@pytest.mark.parametrize("where", ["field", "variable"])
-def test_an_update_that_would_be_lost_blocks_until_the_code_is_fixed(h, code, where):
-    @sk.action
+def define_cart(statement):
+    """Two branches run that statement, side by side."""
+
+    @sk.action(name="price")
     def price(cents: int) -> int:
         return cents
 
-    class Cart(sk.Workflow):
-        total: int = sk.state_field(0)
+    source = f"""
+def run(self):
+    total, totals, key, own = 0, {{"sum": [0]}}, "sum", SimpleNamespace(total=0)
+    self.bill = SimpleNamespace(total=0)
+    def add(cents):
+        nonlocal total
+        leg = SimpleNamespace(total=0)
+        {statement}
+    sk.gather([sk.spawn(add, 1), sk.spawn(add, 2)])
+    return self.total + self.bill.total + total + totals[key][0]
+"""
+    names = {"sk": sk, "price": price, "SimpleNamespace": SimpleNamespace, "__name__": __name__}
+    exec(source, names)
+    members = {"__annotations__": {"total": int}, "total": sk.state_field(0), "run": names["run"]}
+    return type("Cart", (sk.Workflow,), members | {"__qualname__": "define_cart.<locals>.Cart"})
 
-        def run(self) -> int:
-            total = 0
 
-            def add(cents):
-                nonlocal total
-                if code.new:
-                    cents = price(cents)
-                    total += cents
-                elif where == "field":
-                    self.total += price(cents)
-                else:
-                    total += price(cents)
-
-            sk.gather([sk.spawn(add, 1), sk.spawn(add, 2)])
-            return total
-
-    run = Cart.handle().start()
+@pytest.mark.parametrize(
+    ("target", "rest"),
+    [
+        ("self.total", "+= price(cents)"),
+        ("self.total", "= self.total + price(cents)"),
+        ("self.total", "+= (paid := price(cents))"),
+        ("self.bill.total", "+= price(cents)"),
+        ("total", "+= price(cents)"),
+        ("totals[key][0]", "+= price(cents)"),
+        ("totals['sum'][0]", "= totals['sum'][0] + price(cents)"),
+    ],
+)
+def test_an_update_that_would_be_lost_blocks_until_the_code_is_fixed(h, target, rest):
+    run = define_cart(f"{target} {rest}").handle().start()
     h.drain()
-    assert_blocked(run, "self.total" if where == "field" else "read total", "line of its own")
-    code.new = True
+    assert_blocked(run, f"has read {target} and", "line of its own")
+    h.engine  # noqa: B018 - from here on, code may be defined again
+    define_cart(f"cents = price(cents); {target} += cents")
     h.advance(60)
     assert run.result() == 3
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "leg.total += price(cents); self.total += leg.total",
+        "self.total = price(cents) + self.total",
+    ],
+)
+def test_an_update_that_loses_nothing_goes_through(h, statement):
+    assert define_cart(statement).handle().start().result() == 3
 
 
 def test_a_signal_waits_for_an_assignment_that_would_overwrite_it(h):
@@ -442,3 +467,12 @@ def test_the_run_parks_as_one_row_until_its_earliest_deadline(h):
     run = naps.handle("naps").start_inline()
     assert (run.describe().wake_at - h.now).seconds == 3600
     assert not execute(h.engine, "naps")
+
+
+def test_branches_may_draw_from_one_iterator(h, shop):
+    @sk.workflow
+    def pool() -> list[str]:
+        ended = sk.as_completed([shop.step.delay(name) for name in "ab"])
+        return sorted(sk.spawn(lambda: next(ended).result()).result() for _ in range(2))
+
+    assert pool.handle().start().result() == ["A", "B"]

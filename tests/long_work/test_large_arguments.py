@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import field, make_dataclass
+from decimal import Decimal
 
 import pytest
 
@@ -98,8 +99,8 @@ def test_the_order_of_a_dict_or_of_keywords_makes_no_difference(h, code):
 
     @sk.workflow
     def agent() -> None:
-        order = -1 if code.new else 1
-        parts = dict([("a", LONG), ("b", dict([(1, 1), (2, 2)][::order]))][::order])
+        order, price = (-1, Decimal("1.50")) if code.new else (1, Decimal("1.5"))
+        parts = dict([("a", LONG), ("b", dict([(1, price), (2, 2)][::order]))][::order])
         ask(**dict([("parts", parts), ("model", code.model)][::order]))
         sk.sleep(DAY)
 

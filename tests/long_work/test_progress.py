@@ -41,7 +41,8 @@ def test_the_next_attempt_of_that_call_gets_the_last_progress(anywhere, how):
     anywhere.drain()
     assert run.describe().progress == Place(2)
     anywhere.advance(60)
-    assert (seen, run.describe().progress) == ([Place(0), Place(2)] * 2, Place(4))
+    resumed = 0 if how == "transactional" else 2  # whose work was rolled back
+    assert (seen, run.describe().progress) == ([Place(0), Place(resumed)] * 2, Place(resumed + 2))
 
 
 def test_progress_outlasts_a_crash(h, process):
@@ -66,8 +67,8 @@ def test_progress_outlasts_a_crash(h, process):
 def exporting(h, shop):
     """Makes a run whose action is cancelled after its first page."""
 
-    def exporting(undo="none", charges=False, delayed=False, **how):
-        @sk.action
+    def exporting(undo="none", charges=False, delayed=False, attempts=None, **how):
+        @sk.action(retry=sk.Retry(attempts=attempts))
         def export() -> str:
             for page in range(sk.last_progress(0), 3):
                 shop.done.append(page)
@@ -112,7 +113,8 @@ def exporting(h, shop):
         ({"charges": True}, [0, "refund pay-x"]),
         ({"undo": None}, [0, 1, 2, "delete file"]),
         ({"undo": True}, [0, "delete None"]),
-        ({"undo": False}, [0]),
+        ({"undo": False}, [0, 1, 2, "delete file"]),
+        ({"undo": None, "attempts": 1}, [0, 1, 2, "delete file"]),
         ({"undo": None, "force": True}, [0]),
         ({"undo": None, "compensate": False}, [0]),
     ],
@@ -140,9 +142,11 @@ def test_an_action_that_may_have_shipped_is_not_stopped(h, shop):
     assert (status(run), shop.done) == (sk.Status.COMPLETED, ["charge x", "shipped"])
 
 
-def test_cleanup_after_a_cancel_is_not_stopped(h, shop):
+@pytest.mark.parametrize("force", [False, True])
+def test_cleanup_after_a_cancel_is_not_stopped(h, shop, force):
     @sk.action
     def tidy() -> None:
+        job.handle(sk.run_id()).cancel(force=force)
         sk.progress(1)
         shop.done.append("tidied")
 
@@ -224,6 +228,35 @@ def test_an_async_action_is_cancelled_with_no_progress(make_skipper, sqlite_url)
     )
 
 
+def test_no_undo_overtakes_a_call_that_a_cancelled_coroutine_has_left_in_a_thread(h, shop):
+    was_cut = threading.Event()
+
+    def send():
+        order.handle("r").cancel()
+        sk.emit("which looks for a cancel")
+        assert was_cut.wait(60)
+        time.sleep(0.1)
+        shop.done.append("charged")
+
+    @sk.action
+    async def charge_card() -> None:
+        try:
+            await asyncio.to_thread(send)
+        finally:
+            was_cut.set()
+
+    @charge_card.compensate(even_if_failed=True)
+    def refund_card(result: None) -> None:
+        shop.done.append("refunded")
+
+    @sk.workflow
+    def order() -> None:
+        charge_card()
+
+    order.handle("r").start_inline()
+    assert shop.done == ["charged", "refunded"]
+
+
 def test_an_async_shipment_is_not_cut_at_an_await(h, shop):
     @sk.action
     async def ship() -> None:
@@ -283,6 +316,7 @@ def test_a_value_that_cannot_be_kept_blocks_the_run(h, call, words):
 
 
 @pytest.mark.parametrize("call", [sk.progress, sk.last_progress, sk.emit])
-def test_outside_a_run_they_say_where_they_belong(call):
+def test_outside_a_run_they_only_work_in_an_action(h, call):
     with pytest.raises(sk.DefinitionError, match="only for"):
         call(1)
+    assert sk.action(lambda: call(1), name="plain")() == (1 if call is sk.last_progress else None)

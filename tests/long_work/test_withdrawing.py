@@ -5,6 +5,7 @@ from contextvars import Context
 from enum import Enum
 
 import pytest
+import sqlalchemy as sa
 
 import skipper_celery as sk
 from skipper_engine.execution import execute
@@ -140,3 +141,30 @@ def test_it_needs_a_timeout(h):
     Cart, _ = define_cart()
     with pytest.raises(ValueError, match="needs a timeout"):
         Cart.handle().start().signal(Cart.add, "a").result(withdraw=True)
+
+
+def test_a_receipt_of_a_rolled_back_signal_leaves_the_next_one_alone(make_skipper, sqlite_url):
+    skipper = make_skipper(sqlite_url)
+    Cart, _ = define_cart()
+    run = Cart.handle().start()
+    with sa.create_engine(sqlite_url, poolclass=sa.NullPool).connect() as connection:
+        mine = run.using(connection).signal(Cart.add, "mine")
+        connection.rollback()
+    theirs = run.signal(Cart.add, "theirs")
+    with pytest.raises(sk.RunNotFound, match="rolled back"):
+        mine.result(0, withdraw=True)
+    execute(skipper.engine, run.id)
+    assert (theirs.number, theirs.result(0)) == (mine.number, 1)
+
+
+def test_both_halves_of_a_double_click_hear_of_the_withdrawal(make_skipper, sqlite_url):
+    make_skipper(sqlite_url)
+    Cart, _ = define_cart()
+    click = Cart.handle().start().once("click")
+    one, other = (click.signal(Cart.add, "a").aio for _ in range(2))
+
+    async def both():
+        waits = one.result(0, withdraw=True), other.result(60, withdraw=True)
+        return await asyncio.gather(*waits, return_exceptions=True)
+
+    assert [type(error) for error in asyncio.run(both())] == [TimeoutError] * 2

@@ -9,7 +9,7 @@ import skipper_celery as sk
 from skipper_celery.worker.sweeper import Sweeper
 from skipper_engine import primitives
 from skipper_engine.definitions import error_kinds, network
-from skipper_engine.execution import compensation, ending, methods
+from skipper_engine.execution import compensation, ending, verdicts
 from skipper_engine.history.documents import SignalOutcome
 from skipper_engine.history.log import History
 from skipper_engine.history.records import Doubt, StepOutcome
@@ -111,7 +111,7 @@ def every_cancel_is_too_late(patch):
 
 
 def cancels_hide_a_handled_error(patch):
-    patch.setattr(methods, "_overtaken_by_the_cancel", lambda turn, branch: None)
+    patch.setattr(verdicts, "_overtaken_by_the_cancel", lambda turn, branch: None)
 
 
 def cancels_pass_a_delayed_shipment(patch):
@@ -363,7 +363,7 @@ def items_are_known_by_chance(patch):
 
 
 def turns_ignore_withdrawals(patch):
-    patch.setattr(Inbox, "withdrawals", None)
+    patch.setattr(Inbox, "fence", None)
     patch.setattr(Inbox, "_read_withdrawals", lambda inbox: None)
 
 

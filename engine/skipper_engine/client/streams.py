@@ -1,5 +1,6 @@
 """Reading a run's stream."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -36,6 +37,7 @@ class Reader:
     def __init__(self, id: str, workflow: str | None, after: int | str | None) -> None:
         self.id, self._workflow, self._after = id, workflow, _number(after)
         self._pulse: Pulse | None = None
+        self._heard_at = time.monotonic()
 
     @property
     def is_behind(self) -> bool:
@@ -51,7 +53,7 @@ class Reader:
         def is_news(pulse: Pulse) -> bool:
             return pulse.length > after or pulse.status in FINAL or pulse.uid != uid
 
-        return Interest(self.id, is_news, after)
+        return Interest(self.id, is_news, after, self._heard_at)
 
     def read(self, store: Store) -> list[StreamItem]:
         """The next items, from a query of its own."""
@@ -66,6 +68,7 @@ class Reader:
         if self._workflow not in (None, pulse.workflow):
             raise not_found(self.id, self._workflow, pulse.workflow)
         self._pulse, self._after = pulse, seen.items[-1].number if seen.items else self._after
+        self._heard_at = time.monotonic() if seen.items else self._heard_at
         return [*map(decoded, seen.items)]
 
 

@@ -144,11 +144,15 @@ def attempts(log: History) -> Iterator[tuple[Attempt, Callable[[], HistoryEntry]
 def _lines(log: History, store: Tables, run: Run) -> Iterator[_Line]:
     inbox = _inbox(store, run, (Start.read(run.start).applied or 0) if run.generation else 0)
     messages = deque((m.seq, _Line(m.sent_at, partial(signal_entry, m, run))) for m in inbox)
-    calls = (entry for _, entry in attempts(log))
+    calls, was_cancelled = (entry for _, entry in attempts(log)), False
     for record in log.records:
         match record:
+            case records.Switch(kind=records.SwitchKind.RESUME) if _is_the_runs(record.value):
+                was_cancelled = True
             case Attempt():
-                is_after_cancel = _is_the_runs_cancel(record) or record.scope == records.UNDO
+                is_after_cancel = (
+                    was_cancelled or _is_the_runs_cancel(record) or record.scope == records.UNDO
+                )
                 yield _Line(record.began, next(calls), is_after_cancel)
             case Wait() if log.steps[records.key_of(*record[:3])].last is not record:
                 continue
@@ -176,9 +180,12 @@ def _lines(log: History, store: Tables, run: Run) -> Iterator[_Line]:
 
 
 def _is_the_runs_cancel(record: Attempt | Wait) -> bool:
-    """A cancel of one branch alone has a third item in its value, and a branch's end has none."""
-    is_a_cancel = record.outcome == StepOutcome.CANCELLED and record.value is not None
-    return is_a_cancel and len(for_display(record.value or b"", blob.unpack)) == 2
+    return record.outcome == StepOutcome.CANCELLED and _is_the_runs(record.value)
+
+
+def _is_the_runs(cancellation: bytes | None) -> bool:
+    """A cancel of one branch alone has a third item, and a branch's end stores none."""
+    return cancellation is not None and len(for_display(cancellation, blob.unpack)) == 2
 
 
 def _inbox(store: Tables, run: Run, after: int) -> Iterator[InboxMessage]:

@@ -16,6 +16,8 @@ from skipper_engine.store.store import Store
 _STREAM_SECONDS = 0.025
 _IDLE_SECONDS = 5
 _PAGE = 200
+# Those who have had no news for this long are quiet. A crowd of them must not slow down the others.
+_QUIET_SECONDS, _CROWD = 1, 50
 
 
 class Sighting(NamedTuple):
@@ -73,6 +75,8 @@ class Watcher(forks.Forkable):
         # For each, who is to be told, and when it is next to be looked at.
         self._waiting: dict[Interest, tuple[Future[Sighting], float]] = {}
         self._wakes_at: float | None = None
+        # Until then the quiet ones rest, so that a crowd takes a third of the time at most.
+        self._crowd_rests_until = 0.0
 
     def watch(self, interest: Interest) -> Future[Sighting]:
         """The future gets the first news, or the database's error. Its caller may cancel it."""
@@ -102,31 +106,32 @@ class Watcher(forks.Forkable):
                         due[interest].set_exception(news)
                     else:
                         due[interest].set_result(news)
-            # However many wait, they get half of one connection's time at most.
-            time.sleep(min(time.monotonic() - began, 1))
+            if len(due) > _CROWD:
+                self._crowd_rests_until = time.monotonic() + min(2 * (time.monotonic() - began), 1)
 
     def _due(self) -> dict[Interest, Future[Sighting]]:
         """Wait until any is due. Those that soon would be go along, which keeps them in step."""
         with self._changed:
             while True:
-                waiting = self._waiting = {
-                    i: w for i, w in self._waiting.items() if not w[0].done()
-                }
-                now = time.monotonic()
-                self._wakes_at = min(
-                    (at for _, at in waiting.values()), default=now + _IDLE_SECONDS
-                )
+                self._waiting = {i: w for i, w in self._waiting.items() if not w[0].done()}
+                now, was_idle = time.monotonic(), not self._waiting
+                times = (max(at, self._rests_until(i, now)) for i, (_, at) in self._waiting.items())
+                self._wakes_at = min(times, default=now + _IDLE_SECONDS)
                 if self._wakes_at <= now:
                     break
                 self._changed.wait(self._wakes_at - now)
-                if not (waiting or self._waiting):
+                if was_idle and not self._waiting:
                     self._wakes_at = None
                     return {}
             due = {}
-            for interest, (told, at) in waiting.items():
-                if at - (pause := _pause(interest)) * 0.75 <= now:
-                    due[interest], waiting[interest] = told, (told, now + pause)
+            for interest, (told, at) in self._waiting.items():
+                pause = _pause(interest)
+                if max(at - 0.75 * pause, self._rests_until(interest, now)) <= now:
+                    due[interest], self._waiting[interest] = told, (told, now + pause)
             return due
+
+    def _rests_until(self, interest: Interest, now: float) -> float:
+        return self._crowd_rests_until if now - interest.since > _QUIET_SECONDS else 0
 
 
 def _pause(interest: Interest) -> float:

@@ -79,6 +79,10 @@ class _Walk:
     def apart(self, tree: Tree, path: str) -> Tree:
         if type(tree) is dict:
             return {key: self.apart(tree[key], path) for key in sorted(tree)}
+        if type(tree) is list and len(tree) == 2 and tree[0] == tags.DECIMAL:
+            return [tags.DECIMAL, _without_its_scale(tree[1])]
+        if type(tree) is bool:
+            return int(tree)
         if type(tree) is not list:
             return (
                 int(tree)
@@ -94,6 +98,11 @@ class _Walk:
             pairs = sorted(zip(tree[1::2], tree[2::2], strict=True), key=lambda pair: pack(pair[0]))
             tree = [tree[0], *(part for pair in pairs for part in pair)]
         return [self.apart(part, path) for part in tree]
+
+
+def _without_its_scale(decimal: Tree) -> Tree:
+    is_plain = type(decimal) is str and "." in decimal and "E" not in decimal
+    return decimal.rstrip("0").removesuffix(".") if is_plain else decimal
 
 
 def _is_an_object(tree: Tree) -> bool:

@@ -150,6 +150,8 @@ class Driver:
         turn, branch, program = self.turn, execution.branch, execution.program
         if execution.stray_use or program.children.dropped or program.errors.provisional:
             self._take_note(execution, is_handling)
+        if program.branches.ended and program.branches.uncollected():
+            execution.main.scheduler.fail_if_abandoned(turn, branch)
         if turn.engine.interrupts.struck():
             raise Interrupted
         try:

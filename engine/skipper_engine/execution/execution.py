@@ -129,14 +129,17 @@ class Execution(context.Context):
 
     def cancel_branches(self, scope: str | None, reason: str) -> None:
         """Cancel the branch with that scope and those below it, or with no scope all of them."""
-        for branch in self.main.spawned:
-            own = branch.cursor.scope
-            if scope in (None, own) or own.startswith(f"{scope}{BRANCH_MARK}"):
+        spares_cleanup = True
+        for branch in self.main.spawned:  # each comes before those that it has spawned
+            if (own := branch.cursor.scope) == scope:
+                spares_cleanup = not branch.is_cleanup
+            is_meant = scope in (None, own) or own.startswith(f"{scope}{BRANCH_MARK}")
+            if is_meant and not (branch.is_cleanup and spares_cleanup):
                 branch.cancel(reason)
 
     def note_yield(self, yielded: Yielded) -> None:
         if self._assignments is None:
-            self._assignments = Assignments(self.waiting_frame(), self.program.instance)
+            self._assignments = Assignments(self.waiting_frame())
         self.main.scheduler.note_yield(self.branch, yielded)
 
     def check_assignments(self) -> None:

@@ -26,6 +26,9 @@ class StepFuture(Future[R]):
     def read(self, here: "execution.Execution") -> R:
         """Give the result or raise the error, once it is known to have ended."""
 
+    def waive(self) -> None:
+        """The code has been given another error in place of this one's outcome."""
+
     def done(self) -> bool:
         step, here = self.step, context.current()
         if isinstance(here, context.InCondition):

@@ -145,6 +145,8 @@ def gather(futures: Iterable[Pending[Any]], return_exceptions: bool = False) -> 
             results.append(one.result() if future is None else future.read(here))
         except Exception as error:
             if not return_exceptions:
+                for other in given:
+                    other.waive()
                 raise
             results.append(error)
     return tuple(results) if isinstance(futures, tuple) else results
@@ -184,6 +186,7 @@ def _as_completed(
         return bool(ended)
 
     while True:
+        here = execution_for("as_completed")  # several branches may draw from one iterator
         for number, future in islice(source, None if limit is None else limit - held):
             step, held = _future(here, future).step, held + 1
             here.program.children.note_awaited([step])

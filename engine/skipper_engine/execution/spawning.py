@@ -77,7 +77,11 @@ class BranchFuture(StepFuture[R]):
     def cancel(self) -> None:
         """This needs no record. Each branch records where Cancelled was raised in it."""
         here, scope = self._awaited_by("cancel()"), self.step.scope
+        self.waive()
         here.ask(Internal(lambda turn: here.cancel_branches(scope, "Its future was cancelled.")))
+
+    def waive(self) -> None:
+        self.step.waive()
 
     def __del__(self) -> None:
         self.step.abandon()
@@ -179,18 +183,26 @@ class Join(Command):
         if branches.open or branches.has_yielded(key):
             waiting = _YieldedJoin(key, "its branches", lambda: not branches.open)
             return waiting.begin(turn, branch)
-        failed = [(step, step.raised) for step in branches.uncollected() if step.raised]
+        return Done(self._uncollected_error(turn, branch))
+
+    def _uncollected_error(self, turn: Turn, branch: Branch) -> BaseException | None:
+        """The first that nobody has waived, unless the code has an error of its own."""
+        failed = [(s, s.raised) for s in branch.program.branches.uncollected() if s.raised]
         for _, error in failed:
             verdicts.judge_uncollected(turn, branch, error)
-        is_heard = bool(failed) and not isinstance(self.error, Exception)
-        for number, (step, error) in enumerate(failed):
+        chosen = None
+        for step, error in failed:
             step.collect()
-            if not (branch.replaying or (is_heard and number == 0)):
-                problem = failures.describe(error)
-                log.warning("Run %r is ending, and its %s raised %s", turn.run.id, step, problem)
-        return Done(failed[0][1] if is_heard else None)
+            if counts := not (chosen or step.is_waived or isinstance(self.error, Exception)):
+                chosen = error
+            if not branch.replaying:
+                message = "Run %r %s an error of its %s, which no code has collected: %s"
+                facts = "fails with" if counts else "passes over", step, failures.describe(error)
+                log.warning(message, turn.run.id, *facts)
+        return chosen
 
     def _begin(self, turn: Turn, branch: Branch) -> None:
+        branch.cursor.reach_the_join()
         if (error := self.error) is None:
             return branch.cursor.close()
         if turn.engine.interrupts.caused(error):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from skipper_engine.codec import blob
 from skipper_engine.history import records
 from skipper_engine.history.records import (
+    BRANCH_MARK,
     END,
     FINISHED,
     FORMAT,
@@ -275,16 +276,19 @@ class History:
         for step in self.scopes[repaired.key.scope]:
             if step.position > repaired.position:
                 step.make_optional(repaired)
-        # Its branch goes on after all that the others have done since, as if it had waited.
+        if repaired.key.scope in (UNDO, FINISHED) or not any(BRANCH_MARK in s for s in self.scopes):
+            return
+        # Among branches, any code that has gone on since may have seen the error.
+        for step in self.main_steps():
+            if step.order > repaired.order:
+                step.make_optional(repaired)
+        # Code must go on with the new outcome only after all that other branches have done since,
+        # or it could change what they have seen. So a call that had yielded counts as waiting
+        # still, and a wait for a delayed one yields again: see `Branches.precedes_a_repair`.
         self.repairs[repaired] = len(self.switches)
         if repaired.key in self.latest_switches:
             place, resume = self.latest_switches[repaired.key]
             self.latest_switches[repaired.key] = place, resume._replace(kind=SwitchKind.YIELD)
-        # If an error has ended its branch, any code that ran since may have collected that.
-        end = self.steps.get(key_of(repaired.key.scope, END, 0))
-        for step in self.main_steps() if end and end.last.outcome in RAISED else ():
-            if end and step.position > end.position:
-                step.make_optional(repaired)
 
     def _index_child(self, id: str, step: Step, record: Attempt) -> None:
         self.last_report = max(self.last_report, record.report or 0)

@@ -22,7 +22,15 @@ from skipper_engine.errors import (
 from skipper_engine.history.documents import Detail, SignalOutcome, Start, State
 from skipper_engine.status import FINAL, Status
 from skipper_engine.store.inboxes import not_found
-from skipper_engine.store.rows import DELAYED, EVENT_MARK, InboxMessage, Pulse, Run, RunHeader
+from skipper_engine.store.rows import (
+    DELAYED,
+    EVENT_MARK,
+    Delivery,
+    InboxMessage,
+    Pulse,
+    Run,
+    RunHeader,
+)
 from skipper_engine.store.store import Tables
 
 
@@ -151,11 +159,12 @@ class ReceiptState(NamedTuple):
     is_over: bool
 
 
-def receipt_state(store: Tables, id: str, uid: bytes, seq: int) -> ReceiptState:
+def receipt_state(store: Tables, id: str, delivery: Delivery) -> ReceiptState:
+    uid, seq = delivery.uid, delivery.seq
     # The run first: a signal that it says is applied got its outcome in the same commit.
     run = header(store, id)
     found = store.inboxes.read(uid, seq - 1, 1) if run.uid == uid else []
-    if not found or found[0].seq != seq:
+    if not found or found[0].seq != seq or delivery.mark not in (None, found[0].mark):
         raise RunNotFound(
             f"Signal {seq} of run {id!r} is not stored. It was rolled back, or has been deleted."
         )

@@ -194,8 +194,8 @@ class AttemptLoop:
         except Overdue as overdue:
             return self._timed_out(overdue, number, began)
         except BaseException as error:
-            if output.cause and _is_a_stop(error):
-                return self._stopped(output.cause, number, began)
+            if output.stop and _is_a_stop(error):
+                return self._stopped(output.stop.cause, number, began)
             ours = isinstance(error, StoreError | LeaseLost) or turn.engine.interrupts.caused(error)
             if ours or not isinstance(error, Exception):
                 self._interrupted(error)
@@ -211,7 +211,7 @@ class AttemptLoop:
         self._turn.lease.refresh()  # which raises if the run has a new owner
         error = failures.encode(RetryableError("A cancel has stopped the attempt halfway."))
         doubt = int(stopping.doubt_after(self._call))
-        self._record(StepOutcome.RETRY, began, error, until=began, doubt=doubt, excused=True)
+        self._record(StepOutcome.RETRY, began, error, until=began, doubt=doubt)
 
     def _timed_out(self, overdue: Overdue, number: int, began: int) -> None:
         call, overrun = self._call, overruns.begin(self._turn, overdue.outcome)
@@ -238,9 +238,9 @@ class AttemptLoop:
         began_in_format_1 = self._step is not None and self._step.began_in_format_1
         turn, step = self._turn, self._step
         uid = (given and turn.run.parent) or turn.run.uid
-        cancel_for = partial(stopping.cancel_for, turn, self._branch, call, step)
-        how = number, call.timeout, call.transactional, step is not None
-        output = ActionOutput(engine, Terms(turn.run, uid, key, *how, cancel_for))
+        stop_for = partial(stopping.stop_for, turn, self._branch, call, step)
+        how = number, call.timeout, call.transactional, bool(step or turn.run.lost)
+        output = ActionOutput(engine, Terms(turn.run, uid, key, *how, stop_for))
         inside = call.context(
             run_id=run_id,
             clock=engine.clock,

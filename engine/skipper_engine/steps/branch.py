@@ -45,7 +45,7 @@ class Parked:
     transition: Park | StepAside
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Yielded:
     """What a step gives back to let other branches run. The scheduler has its branch go on."""
 
@@ -86,8 +86,10 @@ class Branch:
         left_for = (lambda: "its events") if self._is_the_method and turn.history.notes else None
         self.cursor = Cursor(turn.history, own.scope if own else scope, left_for)
         self.time: int | None = parent.time if parent else None
-        # The run's cancel comes once, so it spares a branch that is spawned to clean up after it.
+        # The run's cancel, which comes once.
         self.cancelled: Cancelled | None = parent.cancelled if parent else None
+        # It was spawned to clean up after a cancel, and so only a cancel of its future stops it.
+        self.is_cleanup: bool = bool(parent and (parent.is_cleanup or not parent.may_be_cancelled))
         # A cancel of this branch alone that is yet to land, and whether one of any kind has.
         self._own_cancellation: Cancellation | None = None
         self._was_cancelled = False
@@ -262,7 +264,10 @@ class Branch:
         """The cancel or timeout that is to land. `seen` is a time that another clock has shown."""
         if not self.may_be_cancelled:
             return None
-        return (None if self.cancelled else self._the_runs(turn, seen)) or self._own_cancellation
+        # Its own comes first: if that ends the run's last branch, the run's may be too late.
+        if self._own_cancellation or self.cancelled or self.is_cleanup:
+            return self._own_cancellation
+        return self._the_runs(turn, seen)
 
     def _the_runs(self, turn: Turn, seen: int) -> Cancellation | None:
         notice, deadline = turn.cancel, turn.start.deadline

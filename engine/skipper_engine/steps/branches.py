@@ -23,6 +23,8 @@ class BranchStep(Step):
     is_collected = False
     # The code has let go of its future, and so can't collect its error any more.
     is_abandoned = False
+    # The code has cancelled it, or has been given another error in place of its outcome.
+    is_waived = False
 
     def __init__(self, key: Key, name: str) -> None:
         started = Attempt(key.scope, SPAWN, key.place, StepOutcome.STARTED.value, 0, 0)
@@ -35,6 +37,9 @@ class BranchStep(Step):
 
     def collect(self) -> None:
         self.is_collected = True
+
+    def waive(self) -> None:
+        self.is_waived = True
 
     def abandon(self) -> None:
         self.is_abandoned = True
@@ -83,6 +88,13 @@ class Branches:
             return None
         self._passed += 1
         return switch
+
+    def take_failure(self, step: BranchStep) -> bool:
+        """Pass the next switch, if that is where the branch's error became the run's."""
+        switch = self._history.switches[self._passed] if self.behind else None
+        is_next = switch is not None and (switch[:3], switch.kind) == (step.key, SwitchKind.FAIL)
+        self._passed += is_next
+        return is_next
 
     def record(
         self,

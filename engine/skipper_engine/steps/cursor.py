@@ -8,7 +8,7 @@ from itertools import chain
 from skipper_engine.codec.abridging import fingerprint
 from skipper_engine.errors import DefinitionError
 from skipper_engine.history.log import History
-from skipper_engine.history.records import AWAIT, WAIT, Key, StepOutcome, key_of
+from skipper_engine.history.records import AWAIT, JOIN, WAIT, Key, StepOutcome, key_of
 from skipper_engine.history.steps import Step, label
 from skipper_engine.turn.halts import misfit
 
@@ -58,6 +58,8 @@ class Cursor:
         self._asked: defaultdict[str, set[bytes]] = defaultdict(set)
         self._stored: defaultdict[str, set[bytes | None]] = defaultdict(set)
         self._absorbed = 0
+        # The code had come to its end, and waited for its branches. None once it is there again.
+        self._joins_later: bool | None = False
         self.absorb()
 
     def absorb(self) -> None:
@@ -75,6 +77,11 @@ class Cursor:
             if not (step.late or step.optional):
                 self._last = step
         self._absorbed = len(steps)
+        if self._history.switches and self._joins_later is not None:
+            self._joins_later = Key(self.scope, JOIN, 0) in self._history.latest_switches
+
+    def reach_the_join(self) -> None:
+        self._joins_later = None
 
     def begin_command(self) -> None:
         self.matches, self.is_reissued = [], bool(self._again)
@@ -100,12 +107,12 @@ class Cursor:
     @property
     def behind(self) -> bool:
         """Whether the run has been past this point before."""
-        return bool(self._unnamed or self._left_for or self._last)
+        return bool(self._unnamed or self._left_for or self._last or self._joins_later)
 
     @property
     def has_unmatched_steps(self) -> bool:
         """Whether unnamed steps lie ahead. Unlike named ones, code may not leave them out."""
-        return bool(self._unnamed or self._left_for)
+        return bool(self._unnamed or self._left_for or self._joins_later)
 
     def take(
         self,
@@ -157,6 +164,8 @@ class Cursor:
 
     def expected(self) -> str:
         step = next(iter(self._unnamed.values()), self._last)
+        if self._joins_later and not step:
+            return "the wait for its branches"
         return self._left_for() if self._left_for and not step else str(step)
 
     def close(self) -> None:

@@ -207,10 +207,8 @@ class LiveWait:
         self._turn.record(record, urgent=True)
 
 
-class YieldedWait(LiveWait, OpenYield):
-    """A wait among branches. The scheduler applies the signals, and says how the wait ends."""
-
-    takes_signals = True
+class WaitAmongBranches(LiveWait):
+    """A live wait that yields. The scheduler applies the signals, and says how the wait ends."""
 
     def run(self) -> Yielded | None:
         turn, branch = self._turn, self._branch
@@ -219,9 +217,11 @@ class YieldedWait(LiveWait, OpenYield):
                 self.end(cancellation)
                 return None
             self._record(StepOutcome.OPEN)
-        OpenYield.__init__(self, self._key, self._in_words(), self._is_over, self._inside.watched)
-        self.until = self._until
-        return self.begin(turn, branch)
+        what, watched = self._in_words(), self._inside.watched
+        return _YieldedWait(self._key, what, watched, self._until, self).begin(turn, branch)
+
+    def is_over(self) -> bool:
+        return self._is_settled or self.is_met()
 
     def time_out(self, is_certain: bool) -> bool:
         return self._time_out(is_certain or self._arrived is not None)
@@ -231,11 +231,27 @@ class YieldedWait(LiveWait, OpenYield):
             outcome = StepOutcome.CANCELLED if cancellation else StepOutcome.MET
             self._record(outcome, cancellation.stored() if cancellation else None)
 
-    def _is_over(self) -> bool:
-        return self._is_settled or self.is_met()
-
     @property
     def _is_settled(self) -> bool:
         """A crash may have come between its timeout and its resume."""
         step = self._turn.history.steps.get(self._key)
         return step is not None and step.settled
+
+
+class _YieldedWait(OpenYield):
+    takes_signals = True
+
+    def __init__(
+        self, key: Key, what: str, watched: set[Step], until: int | None, wait: WaitAmongBranches
+    ) -> None:
+        super().__init__(key, what, wait.is_over, watched)
+        self.until, self._wait = until, wait
+
+    def comes_first(self, message: InboxMessage, cancellation: Cancellation | None) -> bool:
+        return self._wait.comes_first(message, cancellation)
+
+    def time_out(self, is_certain: bool) -> bool:
+        return self._wait.time_out(is_certain)
+
+    def end(self, cancellation: Cancellation | None) -> None:
+        self._wait.end(cancellation)

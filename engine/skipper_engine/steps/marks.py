@@ -31,7 +31,8 @@ class ChooseVersion(Command):
             return Done(gate.check(fixed))
         if branch.mode is Mode.REBUILD or any(other.change == change for other in declared):
             return Done(gate.check(1))
-        value = gate.check(1 if branch.cursor.may_be_behind else self.highest)
+        is_behind = branch.cursor.may_be_behind or branch.program.branches.behind
+        value = gate.check(1 if is_behind else self.highest)
         turn.record(Version(change, value))
         return Done(value)
 

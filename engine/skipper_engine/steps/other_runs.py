@@ -112,7 +112,7 @@ def await_run(id: str, workflow: str | None, codec: ValueCodec) -> Command:
 
 def await_receipt(definition: Definition, id: str, delivery: Delivery) -> Command:
     def look(turn: Turn, branch: Branch) -> bytes | None:
-        seen = reading.receipt_state(turn.engine.store, id, delivery.uid, delivery.seq)
+        seen = reading.receipt_state(turn.engine.store, id, delivery)
         if seen.outcome.outcome == "pending":
             return None
         return blob.pack([seen.message.name, reading.stored_signal_result(id, seen)])

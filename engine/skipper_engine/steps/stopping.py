@@ -1,48 +1,63 @@
 """Whether a cancel may stop an attempt that is under way, and what that leaves in doubt.
 
-| The action                                  | It is stopped                   | And then         |
-| ------------------------------------------- | ------------------------------- | ---------------- |
-| Has an undo                                 | Unless an attempt is in doubt   | See `doubts`     |
-| Has none, and the run has nothing to undo   | Yes                             | The cancel lands |
-| Has none, and may be the point of no return | Only at `progress`, if no doubt | The cancel lands |
-| Is an undo, or cleans up after the cancel   | No                              |                  |
+| The action                          | It is stopped                      | And then           |
+| ----------------------------------- | ---------------------------------- | ------------------ |
+| Has no undo, and nothing to undo    | Yes                                | The cancel lands   |
+| Has none, and may be the shipment   | Only at `progress`, if no doubt    | The cancel lands   |
+| Has one                             | If no doubt, and it may be retried | It runs to its end |
+| Has one, with even_if_failed=True   | Yes                                | It is undone       |
+| Has one, with even_if_failed=False  | No: its effect would be kept       |                    |
 
-A cancel with `force`, or with no undos, stops any of the first three.
+A cancel with `force`, or with no undos, stops any of these. None stops an undo, or cleanup.
 """
 
+from skipper_engine.definitions.action import ACTIONS
 from skipper_engine.errors import Cancelled
 from skipper_engine.history.documents import CancelNotice
-from skipper_engine.history.records import MAIN, Doubt
+from skipper_engine.history.records import Doubt
 from skipper_engine.history.steps import Step
-from skipper_engine.steps import doubts
 from skipper_engine.steps.branch import Branch
 from skipper_engine.steps.live_call import Call
+from skipper_engine.turn.output import Stop, StopCause
 from skipper_engine.turn.turn import Turn
 
 
-def cancel_for(
-    turn: Turn, branch: Branch, call: Call, step: Step | None, stored: bytes | None, is_abrupt: bool
-) -> Cancelled | None:
-    """Another thread asks this, so it only reads. `step` has the earlier attempts."""
+def stop_for(
+    turn: Turn, branch: Branch, call: Call, step: Step | None, stored: bytes | None
+) -> Stop | None:
+    """Another thread asks this, so it only reads. `step` has the earlier attempts.
+
+    It must give None wherever `AttemptLoop` would then neither land the cancel nor make the next
+    attempt to its end, or the action would be stopped and begun again for ever.
+    """
     notice, deadline = CancelNotice.read(stored) if stored else None, turn.start.deadline
-    if notice and notice.force and branch.scope == MAIN and not branch.cursor.behind:
-        return Cancelled(notice.reason)
-    if not branch.may_be_cancelled or branch.cancelled or branch.cursor.behind or call.only_watches:
+    is_cleanup = branch.cancelled or not branch.may_be_cancelled
+    if is_cleanup or branch.cursor.behind or call.only_watches:
         return None
     # A blocked child holds the timeout off, and finding one would take a query.
     is_overdue = deadline is not None and deadline <= turn.now() and not turn.history.open_children
     if notice is None and not is_overdue:
         return None
-    if notice is None or notice.compensate:
-        is_in_doubt = bool(step and step.doubt)
-        has_stakes = turn.has_stakes or bool(notice and notice.has_stakes)
-        if step and doubts.needs_an_answer(step):
-            return None
-        if has_stakes and not call.undoable and (is_abrupt or is_in_doubt):
-            return None
-    return Cancelled(notice.reason) if notice else Cancelled("The run passed its timeout.", True)
+    error = Cancelled(notice.reason) if notice else Cancelled("The run passed its timeout.", True)
+    if notice and (notice.force or not notice.compensate):
+        return Stop(StopCause.CANCEL, error, cuts_a_coroutine=True)
+    if call.undoable:
+        return Stop(StopCause.CANCEL, error, True) if _can_be_made_good(call, step) else None
+    has_stakes = turn.has_stakes or bool(notice and notice.has_stakes)
+    if has_stakes and step and step.doubt:
+        return None
+    return Stop(StopCause.CANCEL, error, cuts_a_coroutine=not has_stakes)
 
 
 def doubt_after(call: Call) -> Doubt:
     """An undo needs to know how far the action got, unless the database has rolled it back."""
     return Doubt.LOST_REPLY if call.undoable and not call.transactional else Doubt.NONE
+
+
+def _can_be_made_good(call: Call, step: Step | None) -> bool:
+    """Whether an undoable action that is stopped halfway will be undone, with no person's help."""
+    action = ACTIONS.get(call.action)
+    if action and action.undo_even_if_failed is not None:
+        return action.undo_even_if_failed
+    made = 1 + (step.failures - step.excused if step else 0)
+    return not (step and step.doubt) and call.retry.allows(made + 1)

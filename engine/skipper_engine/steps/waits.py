@@ -10,7 +10,7 @@ from skipper_engine.history.steps import Step, label
 from skipper_engine.steps.branch import Branch, Mode, Yielded
 from skipper_engine.steps.commands import Answer, Command, Done
 from skipper_engine.steps.cursor import is_skippable
-from skipper_engine.steps.live_wait import Condition, Deadline, LiveWait, YieldedWait, holds
+from skipper_engine.steps.live_wait import Condition, Deadline, LiveWait, WaitAmongBranches, holds
 from skipper_engine.turn.halts import misfit
 from skipper_engine.turn.turn import Turn
 
@@ -55,7 +55,9 @@ class WaitUntil(Command):
             return Yielded(key)
         if step is None or is_live or has_yielded:
             # A wait that has begun alone keeps its signals' changes in its own record.
-            kind = YieldedWait if has_yielded or (branch.has_company and not step) else LiveWait
+            kind = (
+                WaitAmongBranches if has_yielded or (branch.has_company and not step) else LiveWait
+            )
             if unfinished := kind(turn, branch, key, step, condition, self.deadline, site).run():
                 return unfinished
             step = turn.history.steps[key]

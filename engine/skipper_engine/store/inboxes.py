@@ -89,7 +89,8 @@ class Inboxes(Queries[Database | Joined]):
                 if _insert(self._database.dialect).execute(connection, row):
                     wakes = run.status in (Status.WAITING, interjects and Status.RETRYING)
                     wake_up = self._advance(connection, run, now, wakes)
-                    return Delivery(run.uid, run.inbox + 1, wake_up)
+                    sent = InboxMessage(run.inbox + 1, name, now, body, None)
+                    return Delivery(run.uid, sent.seq, wake_up, sent.mark)
             first = once and connection.scalar(_ONCE_LATEST, key)
             if not first:
                 raise refusal or RunNotFound(f"The inbox of run {id!r} is damaged.")

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple, TypedDict
+from zlib import crc32
 
 from skipper_engine.status import Status
 
@@ -175,6 +176,10 @@ class InboxMessage(NamedTuple):
         return self.name.startswith(EVENT_MARK)
 
     @property
+    def mark(self) -> int:
+        return crc32(b"%d %b %b" % (self.sent_at, self.name.encode(), self.body))
+
+    @property
     def label(self) -> str:
         return f"{'event' if self.is_event else 'signal'} {self.seq}"
 
@@ -199,6 +204,8 @@ class Delivery(NamedTuple):
     uid: bytes
     seq: int
     wake: WakeUp | None
+    # If its transaction is rolled back, another signal gets its number. This tells the two apart.
+    mark: int | None = None
 
 
 class Pulse(NamedTuple):

@@ -1,4 +1,13 @@
-"""A run's unapplied signals, read a page at a time."""
+"""A run's unapplied signals, read a page at a time.
+
+A sender may withdraw a signal until a write has applied it, even if a turn has already run its
+handler. That is safe because no action begins before such a write:
+
+1. A withdrawal locks the run's row, gives the signal an outcome, and adds 1 to `withdrawn`.
+2. A write that applies signals only goes through if `withdrawn` is still the inbox's `fence`.
+3. If it isn't, the inbox reads which signals were taken back. If the turn has used none of them, it
+   writes again. Otherwise it saves what it had before those signals, and starts over.
+"""
 
 from collections import deque
 from collections.abc import Collection, Iterator
@@ -26,8 +35,8 @@ class Inbox:
         self._used_early: set[int] = set()
         # The signals that it has used since the last write, and those that others have answered.
         self._unsaved: set[int] = set()
-        self._withdrawn: set[int] = set()
-        self._withdrawals = run.withdrawn
+        self._taken_back: set[int] = set()
+        self._withdrawn_count = run.withdrawn
         # These two go out with the next write.
         self.applied = run.applied
         self.outcomes: dict[int, bytes] = {}
@@ -94,29 +103,29 @@ class Inbox:
         self._unsaved.clear()
 
     @property
-    def withdrawals(self) -> int | None:
+    def fence(self) -> int | None:
         """The count that must still hold for the signals that it has used to be saved, if any."""
-        return self._withdrawals if self._unsaved else None
+        return self._withdrawn_count if self._unsaved else None
 
     def has_used_a_withdrawn_one(self) -> bool:
         self._read_withdrawals()
-        return not self._unsaved.isdisjoint(self._withdrawn)
+        return not self._unsaved.isdisjoint(self._taken_back)
 
     def _read_withdrawals(self) -> None:
         run = self._run
-        if self._withdrawals != run.withdrawn:
+        if self._withdrawn_count != run.withdrawn:
             read = partial(self._engine.store.inboxes.answered, run.uid, run.applied)
-            self._withdrawn.update(self._lease.patiently(read))
+            self._taken_back.update(self._lease.patiently(read))
             # After a clash it stays behind, so that no write of this turn can get through.
-            if self._unsaved.isdisjoint(self._withdrawn):
-                self._withdrawals = run.withdrawn
+            if self._unsaved.isdisjoint(self._taken_back):
+                self._withdrawn_count = run.withdrawn
 
     def _is_unapplied(self, message: InboxMessage) -> bool:
         return (
             message.outcome is None
             and message.seq > self.applied
             and message.seq not in self._used_early
-            and message.seq not in self._withdrawn
+            and message.seq not in self._taken_back
         )
 
     def _read_page(self, after: int, names: Collection[str] | None = None) -> list[InboxMessage]:

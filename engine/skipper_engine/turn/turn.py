@@ -160,7 +160,7 @@ class Turn:
 
     def consume(self, outcome: bytes | None, early: InboxMessage | None = None) -> None:
         """Take the next signal, or an `early` one. The caller records what it did after this."""
-        if self.inbox.withdrawals is None and self.history.has_unsaved_attempts:
+        if self.inbox.fence is None and self.history.has_unsaved_attempts:
             self._before_signals = self.prepare(_AsItStands())[0]
         if early:
             self.inbox.consume_early(early, outcome or SignalOutcome(outcome="applied").seal())
@@ -223,7 +223,7 @@ class Turn:
         """Commit it. Gives False, with nothing changed, if it has to heed news that came first."""
         try:
             while True:
-                if self.inbox.withdrawals is not None and self.inbox.has_used_a_withdrawn_one():
+                if self.inbox.fence is not None and self.inbox.has_used_a_withdrawn_one():
                     self._start_over()
                 write, packed = self.prepare(transition)
                 if self.lease.write(write, if_no_news=transition.if_no_news):
@@ -299,7 +299,7 @@ class Turn:
             heeds=heeds,
             passes_signals=own.passes_signals,
             feed=self._feed[:],
-            withdrawn=self.inbox.withdrawals,
+            withdrawn=self.inbox.fence,
         )
         return write, packed
 
