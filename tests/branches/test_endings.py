@@ -375,3 +375,21 @@ def test_a_repair_reaches_code_that_saw_the_error_through_a_future(h, shop, repa
     assert_blocked(run, "KeyError")
     run.retry() if repair == "retry" else run.resolve("A")
     assert run.result() == "A"
+
+
+@pytest.mark.parametrize("is_alone", [True, False])
+def test_a_timeout_that_passes_during_cleanup_waits_for_that(h, shop, is_alone):
+    @sk.workflow
+    def trip() -> None:
+        sk.spawn(sold_out)
+        try:
+            sk.sleep(DAY)
+        except sk.Cancelled:
+            sk.sleep(30) if is_alone else sk.spawn(sk.sleep, 30).result()
+            shop.notify("tidied")
+
+    run = trip.handle(timeout=10).start()
+    h.advance(20)
+    assert run.describe().wake_at > h.now
+    h.advance(20)
+    assert (status(run), shop.done) == (sk.Status.FAILED, ["tidied"])

@@ -15,7 +15,6 @@ cancel lands at no wait while any branch may be passing its point of no return.
 from itertools import islice
 from typing import NamedTuple
 
-from skipper_engine.clock import FOREVER
 from skipper_engine.codec import failures
 from skipper_engine.history.documents import Detail
 from skipper_engine.history.records import MAIN, Key, SwitchKind
@@ -23,7 +22,7 @@ from skipper_engine.history.steps import Step
 from skipper_engine.status import Status
 from skipper_engine.steps import children, joins, signals
 from skipper_engine.steps.assignments import half_assigned
-from skipper_engine.steps.branch import Branch, Cancellation, Parked
+from skipper_engine.steps.branch import LOOK_AGAIN, Branch, Cancellation, Parked
 from skipper_engine.steps.branches import BranchStep
 from skipper_engine.steps.fields import Draft
 from skipper_engine.steps.yields import OpenYield, was_stopped
@@ -56,6 +55,7 @@ class Standstill:
         self._signal: InboxMessage | None = None
         self._beaten: set[Branch] = set()
         self._decisive: list[Step] = []
+        self._looked_at = 0
 
     def resolve(self) -> Resume | Parked:
         turn = self._turn
@@ -83,6 +83,7 @@ class Standstill:
 
     def _look(self) -> None:
         """Find the cancels that are yet to land, the next signal, and the waits that it beats."""
+        self._looked_at = self._turn.now()
         turn, cancellable = self._turn, (b for b, w in self._waits.items() if w.is_cancellable)
         self._cancels = {b: cancel for b in cancellable if (cancel := b.cancellation(turn))}
         signal = None if self._has_met_a_bad_signal else turn.inbox.peek()
@@ -189,14 +190,24 @@ class Standstill:
             if steps
         ]
         untils = (w.until for b, w in free.items() if w.until and b not in self._beaten)
-        is_overdue = cancels and (turn.start.deadline or FOREVER) <= turn.now()
         return self._main.parked(
             turn,
             Status.WAITING,
-            min(untils, default=None),
+            min(filter(None, (*untils, self._timeout())), default=None),
             Detail(reason=self._reason(stuck, pending), waiting_for=self._in_words()),
-            cancellable=not (self._main.program.branches.cancelled or is_overdue),
+            cancellable=False,
             reports=min(needs, default=None),
+        )
+
+    def _timeout(self) -> int | None:
+        """When to wake for the run's timeout. A blocked child may hold off one that has passed."""
+        deadline = self._turn.start.deadline
+        if deadline is None or deadline > self._looked_at:
+            return deadline
+        return (
+            None
+            if self._cancels or self._main.program.branches.cancelled
+            else self._looked_at + LOOK_AGAIN
         )
 
     def _reason(self, stuck: list[Child], pending: dict[str | None, Step]) -> str | None:

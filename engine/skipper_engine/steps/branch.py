@@ -25,7 +25,7 @@ from skipper_engine.turn.halts import Block, HistoryEnded
 from skipper_engine.turn.transitions import Checkpoint, Park, StepAside
 from skipper_engine.turn.turn import Turn
 
-_LOOK_AGAIN = 60 * SECOND
+LOOK_AGAIN = 60 * SECOND
 
 
 class Mode(Enum):
@@ -325,8 +325,8 @@ class Branch:
             status = Status.COMPENSATING
         elif turn.is_forced:
             raise Block("The run was cancelled by force.")
-        deadline = turn.now() + _LOOK_AGAIN if self._timeout_is_held else turn.start.deadline
-        if deadline is not None and cancellable and self.scope == MAIN and not self.cancelled:
+        deadline = turn.now() + LOOK_AGAIN if self._timeout_is_held else turn.start.deadline
+        if deadline is not None and cancellable and self.may_be_cancelled and not self.cancelled:
             until = deadline if until is None else min(until, deadline)
         self.save_fields(turn)
         awaited = None if reports is None else turn.run.reports + reports

@@ -78,7 +78,10 @@ class Cursor:
                 self._last = step
         self._absorbed = len(steps)
         if self._history.switches and self._joins_later is not None:
-            self._joins_later = Key(self.scope, JOIN, 0) in self._history.latest_switches
+            join = self._history.latest_switches.get(Key(self.scope, JOIN, 0))
+            # After a repair the code may take another way, as it may pass optional steps by.
+            repaired_at = max(self._history.repairs.values(), default=0)
+            self._joins_later = join is not None and join[0] >= repaired_at
 
     def reach_the_join(self) -> None:
         self._joins_later = None
