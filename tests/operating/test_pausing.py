@@ -31,6 +31,20 @@ def test_a_new_run_is_held_before_its_first_action(h, skipper, shop, order, star
     assert (status(run), shop.done) == ("COMPLETED", ["charge a", "ship"])
 
 
+def test_the_actions_of_branches_are_held_too(h, skipper, shop):
+    @sk.workflow
+    def trip() -> None:
+        sk.gather([sk.spawn(shop.step, name) for name in "ab"])
+
+    skipper.pause(trip)
+    run = trip.handle().start()
+    h.advance(60)
+    assert shop.done == []
+    skipper.resume(trip)
+    h.drain()
+    assert (status(run), sorted(shop.done)) == ("COMPLETED", ["a", "b"])
+
+
 def test_a_running_run_stops_after_its_action(h, skipper, shop, order):
     shop.during["charge a"] = lambda: skipper.pause(order)
     run = order.handle().start_inline()

@@ -35,6 +35,20 @@ def test_an_undo_is_transactional_too(id):
     assert labels(id) == ["opened", UNDONE.format("opened")]
 
 
+def test_a_transactional_action_emits_beside_its_transaction(id):
+    @sk.action(transactional=True)
+    def count() -> None:
+        Account.objects.count()  # which takes its snapshot
+        for number in range(200):
+            sk.emit(number)
+
+    @sk.workflow
+    def counting() -> None:
+        count()
+
+    assert [item.value for item in counting.handle(id).start().stream()] == list(range(200))
+
+
 def test_delayed_actions_and_their_undos(id):
     assert isinstance(cause_of_failure(ledger.delayed.handle(id).start(True)), ValueError)
     assert sorted(labels(id)) == ["a", "b", UNDONE.format("a"), UNDONE.format("b")]

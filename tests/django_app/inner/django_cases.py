@@ -69,6 +69,28 @@ class FullStory(Story):
             ledger.in_async.handle("async").start(False).result()
         self.assertEqual(sorted(labels("same")) + labels("async"), ["a", "b", "async"])
 
+    def test_progress_and_streams(self):
+        def talk() -> None:
+            sk.emit(sk.last_progress("first"))
+            sk.progress("again")
+            if sk.attempt() == 1:
+                raise sk.RetryableError(after=0)
+
+        async def talk_async() -> None:
+            talk()
+
+        atomic = sk.action(talk, name="talk_atomically", transactional=True)
+        kinds = [sk.action(talk), sk.action(talk_async), atomic]
+
+        @sk.workflow
+        def talks() -> None:
+            for kind in kinds:
+                sk.spawn(kind).result()
+
+        with Harness():
+            said = [item.value for item in talks.handle("same").start().stream()]
+        self.assertEqual(said, ["first", "again"] * 2 + ["first", "first"])
+
     async def test_an_async_view(self):
         with Harness():
             response = await self.async_client.post("/approve/same")
