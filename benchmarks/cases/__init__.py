@@ -3,6 +3,7 @@
 from benchmarks.cases import (
     cache,
     databases,
+    flow,
     footprint,
     inline,
     latency,
@@ -33,6 +34,9 @@ CASES = {
     "progress": long_work.progress,
     "transcript": long_work.transcript,
     "branches": long_work.branches,
+    "rate": flow.rate,
+    "sweeps": flow.sweeps,
+    "crowd": flow.crowd,
     "sqlite": databases.sqlite,
     "mariadb": databases.mariadb,
     "distant": databases.distant,

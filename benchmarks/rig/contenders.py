@@ -79,6 +79,10 @@ class LongWork(Skipper):
     module = "benchmarks.apps.long_work"
 
 
+class Flow(Skipper):
+    module = "benchmarks.apps.flow"
+
+
 class Chain(Contender):
     label = "Celery chain"
     module = "benchmarks.apps.on_chain"

@@ -1,4 +1,4 @@
-"""Every limit that a user can meet."""
+"""Every fixed bound that a user can meet. `definitions.limit` has the limits that users set."""
 
 from skipper_engine.errors import LimitExceeded
 
@@ -6,6 +6,11 @@ MIB = 1024 * 1024
 
 NAME_LENGTH = 200
 NAMESPACE_LENGTH = 100
+# The ids of its runs add a time to it.
+SCHEDULE_ID_LENGTH = 170
+PRIORITY = 100
+QUEUED_TICKS = 10
+BACKFILLED_TICKS = 1000
 VALUE_BYTES = 4 * MIB
 PROGRESS_BYTES = 64 * 1024
 STATE_BYTES = 8 * MIB

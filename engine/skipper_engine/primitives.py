@@ -7,6 +7,7 @@ from collections.abc import Callable, MutableMapping
 from dataclasses import replace
 from datetime import datetime
 from typing import Any, NoReturn, TypeVar, cast, overload
+from zoneinfo import ZoneInfo
 
 from skipper_engine import context
 from skipper_engine.client.timeline import HistoryEntry, signal_entry
@@ -98,6 +99,12 @@ def unused_signals() -> list[HistoryEntry]:
 def now() -> datetime:
     """In workflow code, the time at which its latest action or wait ended. In UTC."""
     return to_datetime(context.current().now())
+
+
+def scheduled_at() -> datetime:
+    """The time of the run's tick, in its schedule's zone. With no tick, when it was to begin."""
+    start = execution_for("scheduled_at").ask(Internal(lambda turn: turn.start))
+    return to_datetime(start.tick or start.at).astimezone(ZoneInfo(start.zone or "UTC"))
 
 
 def uuid4() -> uuid.UUID:

@@ -47,7 +47,7 @@ def diagram(visit: Visit) -> Response:
 
 
 def command(visit: Visit, command: str) -> Response:
-    handle, body = visit.handle(), _body(visit)
+    handle, body = visit.handle(), body_of(visit)
     commands = Commands(visit.skipper, handle, handle.describe())
     with checking_input():
         Signature(command, getattr(commands, command)).check((), body)
@@ -60,7 +60,7 @@ def hold(visit: Visit, command: str) -> Response:
     return as_json({} if released is None else {"released": released})
 
 
-def _body(visit: Visit) -> dict[str, Any]:
+def body_of(visit: Visit) -> dict[str, Any]:
     try:
         body = json.loads(visit.request.get_data() or "{}")
     except (ValueError, RecursionError) as error:

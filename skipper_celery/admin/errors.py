@@ -16,6 +16,7 @@ _STATUSES: dict[type[Exception], type[HTTPException]] = {
     errors.RunFinished: Conflict,
     errors.DefinitionError: BadRequest,
     errors.ArgumentError: BadRequest,
+    errors.LimitExceeded: BadRequest,
     errors.CodecError: UnprocessableEntity,
 }
 REFUSALS: tuple[type[Exception], ...] = (HTTPException, *_STATUSES)

@@ -25,6 +25,7 @@ def overview(visit: Visit) -> Response:
         columns=[status for status in Status if totals[status]],
         paused={pause.workflow for pause in seen.paused},
         delegated=DELAYED,
+        early=visit.skipper.early_signals(20),
     )
 
 

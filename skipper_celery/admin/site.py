@@ -8,7 +8,7 @@ from werkzeug import Request, Response
 from werkzeug.exceptions import BadRequest, Forbidden, HTTPException, NotFound, ServiceUnavailable
 from werkzeug.routing import Map, Rule
 
-from skipper_celery.admin import api, pages, run_page, security
+from skipper_celery.admin import api, flow, pages, run_page, security
 from skipper_celery.admin.errors import REFUSALS, as_http
 from skipper_celery.admin.rendering import as_json, page
 from skipper_celery.admin.request import User, Visit
@@ -31,12 +31,22 @@ def _static(visit: Visit, name: str) -> Response:
     return Response((files(__package__) / "static" / name).read_bytes(), mimetype=_STATIC[name])
 
 
+# Each of these is both a page and a part of the API.
+_FLOW_ROUTES: list[tuple[str, str, Callable[..., Response]]] = [
+    ("GET", "/limits", flow.limits),
+    ("POST", "/limit/<any(set, reset):command>", flow.change_limit),
+    ("GET", "/schedules", flow.schedules),
+    ("GET", "/schedule", flow.schedule),
+    ("POST", "/schedule/<any(pause, resume, trigger, backfill):command>", flow.change_schedule),
+]
 _ROUTES: list[tuple[str, str, Callable[..., Response]]] = [
     ("GET", "/", pages.overview),
     ("GET", "/runs", pages.runs),
     ("GET", "/run", run_page.show),
     ("POST", f"/run/{_COMMAND}", run_page.submit),
     ("POST", "/<any(pause, resume):command>", pages.hold),
+    *((method, root + path, view) for root in ("", "/api") for method, path, view in _FLOW_ROUTES),
+    ("GET", "/api/early", flow.early),
     ("GET", "/static/<name>", _static),
     ("GET", "/api/overview", api.overview),
     ("GET", "/api/runs", api.runs),

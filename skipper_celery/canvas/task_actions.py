@@ -2,11 +2,12 @@
 
 import inspect
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any, cast
 
 from celery import Task
 from celery.local import Proxy
+from celery.utils.time import rate
 from pydantic import BaseModel
 
 from skipper_celery import celery_internals, hosts
@@ -17,7 +18,7 @@ from skipper_celery.worker import routes
 from skipper_engine import context
 from skipper_engine.clock import nanos
 from skipper_engine.codec import Signature
-from skipper_engine.definitions import Action, Named, NotAgain, Retry
+from skipper_engine.definitions import Action, Limit, Named, NotAgain, Retry
 from skipper_engine.errors import DefinitionError
 from skipper_engine.execution import current_execution, execution_for
 
@@ -48,6 +49,13 @@ class TaskAction(Action[..., Any]):
     @retry.setter
     def retry(self, retry: Retry | None) -> None:
         self._given_retry = retry
+
+    @property
+    def limits(self) -> tuple[Limit, ...]:
+        """The task's `rate_limit` holds too, and across all workers."""
+        task = _behind(self._task)
+        own = None if task.app.conf.worker_disable_rate_limits else task.rate_limit
+        return (*super().limits, *_rate_limit(task.name, own))
 
     @cached_property
     def signature(self) -> Signature:
@@ -155,6 +163,17 @@ class _BlockingWhenOverdue(Retry):
             "If it is safe to repeat, give it retry= or retry rules of its own."
         )
         return NotAgain(doubt)
+
+
+@cache
+def _rate_limit(task: str, written: str | float | None) -> tuple[Limit, ...]:
+    """Celery writes it as in "10/m", or as a number a second."""
+    if not rate(written):
+        return ()
+    count, _, unit = str(written).partition("/")
+    whole = max(1, int(float(count)))
+    per = {"m": 60, "h": 3600}.get(unit, 1) * whole / float(count)
+    return (Limit(f"task:{task}"[:200], rate=whole, per=per),)
 
 
 def _behind(task: Any) -> Any:

@@ -12,7 +12,8 @@ from skipper_celery import hosts
 from skipper_celery.canvas import guard, replies, roundtrip, values
 from skipper_celery.canvas.results import RunResult
 from skipper_celery.canvas.workflow_tasks import queue_for, task_name
-from skipper_celery.client.handles import Handle, start_options
+from skipper_celery.client.handles import Handle
+from skipper_celery.client.options import start_options
 from skipper_celery.client.protocols import Runs
 from skipper_celery.worker import routes
 from skipper_engine.clock import Duration
@@ -31,7 +32,7 @@ _INSTEAD = {
     "expires": _TIMEOUT,
     "time_limit": _TIMEOUT,
     "soft_time_limit": _TIMEOUT,
-    "priority": "Give urgent runs a queue of their own.",
+    "priority": "Use handle(priority=...).start(...), where higher goes first on every broker.",
     "headers": "To label the run, use handle(tags=...).start(...).",
     "exchange": "Give it a queue.",
 }
@@ -95,7 +96,7 @@ class AsTask:
             ignore_result=ignore_result,
             reply_to=app.thread_oid,
         )
-        options = start_options(queue, countdown, eta, None, None)
+        options = start_options(queue=queue, countdown=countdown, eta=eta)
         options = replace(options, then=replies.reply_for(app, request))
         Handle[Any](definition, id, options, skipper).start(*args, **kwargs)
         return RunResult(id, app=app, host=skipper)

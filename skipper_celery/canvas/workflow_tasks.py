@@ -11,7 +11,8 @@ from celery.utils.time import get_exponential_backoff_interval
 
 from skipper_celery import celery_internals, hosts
 from skipper_celery.canvas import replies, results, values
-from skipper_celery.client.handles import Handle, start_options
+from skipper_celery.client.handles import Handle
+from skipper_celery.client.options import start_options
 from skipper_celery.client.sender import committing_alone
 from skipper_celery.worker import routes
 from skipper_engine.definitions import WORKFLOWS, Definition
@@ -79,7 +80,7 @@ def _start(
     queue = routes.queue_with(app, (request.delivery_info or {}).get("routing_key"))
     if queue in (None, app.conf.task_default_queue):  # as from a sender that knows no routes
         queue = queue_for(app, definition, args, kwargs)
-    options = start_options(queue, None, None, None, None)
+    options = start_options(queue=queue)
     options = replace(options, then=None if in_place else replies.reply_for(app, request))
     handle = Handle[Any](definition, request.id, options, host=app.skipper)
     args, kwargs = values.typed(definition.signature, args, kwargs)

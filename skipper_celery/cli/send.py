@@ -6,8 +6,9 @@ from typing import Any
 import click
 
 from skipper_celery.cli import base, output, parameters
-from skipper_celery.client.handles import Handle, start_options
+from skipper_celery.client.handles import Handle
 from skipper_celery.client.machine_handles import MachineHandle
+from skipper_celery.client.options import start_options
 from skipper_celery.client.receipts import Receipt
 from skipper_celery.operating import notation, parse_arguments
 from skipper_celery.skipper import Skipper
@@ -27,6 +28,8 @@ _wait = click.option(
 @click.option("--queue", metavar="NAME")
 @click.option("--countdown", type=notation.duration, help="Begin that much later.")
 @click.option("--timeout", type=notation.duration, help="For the whole run.")
+@click.option("--priority", type=int, help="Higher goes first. By default 0.")
+@click.option("--if-ended", type=click.Choice(["keep", "restart"]), help="If the id's run has.")
 @_wait
 @base.as_json
 def start(
@@ -42,7 +45,7 @@ def start(
     """Start a run, and print its id. ARGUMENTS are values, or NAME=VALUE."""
     definition = parse_arguments.workflow_named(workflow)
     args, kwargs = parse_arguments.arguments(definition.signature, *parameters.call(arguments))
-    chosen = start_options(eta=None, tags=notation.tags_of(tags), **options)
+    chosen = start_options(tags=notation.tags_of(tags), **options)
     run = Handle[Any](definition, id, chosen, skipper).start(*args, **kwargs)
     _report({"id": run.id}, run.id, run, wait, as_json)
 

@@ -15,6 +15,7 @@ from skipper_celery.client.receipts import Receipt
 from skipper_celery.client.waiting import in_thread
 from skipper_engine.client import HistoryEntry, Interest, RunInfo, StreamItem
 from skipper_engine.clock import Duration
+from skipper_engine.definitions import Cron
 from skipper_engine.errors import Rejected, RunBlocked
 from skipper_engine.runs import reading
 
@@ -72,17 +73,28 @@ class AsyncHandle(Generic[W_co]):
     def id(self) -> str:
         return str(self.sync.id)
 
+    @property
+    def created(self) -> bool:
+        return bool(self.sync.created)
+
     async def start(self: Starts[V, P], *args: P.args, **kwargs: P.kwargs) -> "AsyncHandle[V]":
         this = cast(AsyncHandle[V], self)
-        await this._write(this.sync.start, *args, **kwargs)
-        return this
+        return type(this)(await this._write(this.sync.start, *args, **kwargs))
 
     async def start_inline(
         self: Starts[V, P], *args: P.args, **kwargs: P.kwargs
     ) -> "AsyncHandle[V]":
         this = cast(AsyncHandle[V], self)
-        await in_thread(this.sync.start_inline, *args, **kwargs)
-        return this
+        return type(this)(await in_thread(this.sync.start_inline, *args, **kwargs))
+
+    async def schedule(
+        self: Starts[V, P], cron: Cron | str, /, *args: P.args, **kwargs: P.kwargs
+    ) -> None:
+        this = cast(AsyncHandle[V], self)
+        await this._write(this.sync.schedule, cron, *args, **kwargs)
+
+    async def unschedule(self) -> bool:
+        return bool(await self._write(self.sync.unschedule))
 
     async def result(self: "AsyncHandle[Runs[..., R]]", timeout: Duration | None = None) -> R:
         host, interest = self.sync._host("result"), Interest(self.id, reading.has_stopped)
@@ -140,6 +152,9 @@ class AsyncHandle(Generic[W_co]):
 
     def once(self, key: str) -> Self:
         return type(self)(self.sync.once(key))
+
+    def early(self, keep_for: Duration) -> Self:
+        return type(self)(self.sync.early(keep_for))
 
     def by(self, who: str) -> Self:
         return type(self)(self.sync.by(who))

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
-from typing import Any, Generic, TypedDict, TypeVar, TypeVarTuple, Unpack, overload
+from typing import Any, Generic, TypeVar, TypeVarTuple, Unpack, overload
 
 from skipper_celery import hosts
-from skipper_celery.client.handles import Handle, start_options
+from skipper_celery.client.handles import Handle
+from skipper_celery.client.options import CommonOptions, start_options
 from skipper_celery.client.protocols import Takes
 from skipper_celery.client.sender import Sender
 from skipper_engine import context
@@ -27,12 +28,7 @@ Ts = TypeVarTuple("Ts")
 Inputs = Mapping[str, tuple[*Ts]] | Iterable[tuple[*Ts]]
 
 
-class _Options(TypedDict, total=False):
-    queue: str | None
-    countdown: Duration | None
-    eta: datetime | None
-    timeout: Duration | None
-    tags: Mapping[str, str] | None
+class _Options(CommonOptions, total=False):
     using: Any
 
 
@@ -93,13 +89,13 @@ class StartMany(Generic[W_co]):
         eta: datetime | None = None,
         timeout: Duration | None = None,
         tags: Mapping[str, str] | None = None,
+        priority: int | None = None,
         using: Any = None,
     ) -> list[Any]:
         """Store all these runs or none. `inputs` has a tuple of arguments for each, by its id."""
-        options, definition = (
-            start_options(queue, countdown, eta, timeout, tags),
-            self._definition(),
-        )
+        when = {"countdown": countdown, "eta": eta, "timeout": timeout}
+        options = start_options(queue=queue, tags=tags, priority=priority, **when)
+        definition = self._definition()
         context.current().allow_io("start_many()")
         WORKFLOWS.check_current(definition.name, definition)
         named = inputs.items() if isinstance(inputs, Mapping) else ((None, args) for args in inputs)
@@ -111,7 +107,9 @@ class StartMany(Generic[W_co]):
         if handles:
             engine = hosts.current().engine
             store, wake = Sender(list(encoded), using).open(engine)
-            wake(*starting.start_many(engine, store.runs, definition, encoded, options))
+            started = starting.start_many(engine, store, definition, encoded, options)
+            wake(*started.wake_ups)
+            handles = [handle._started(handle.id in started.created) for handle in handles]
         return handles
 
 

@@ -1,8 +1,8 @@
 """A handle names one run, and is how everything outside the run deals with it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
-from datetime import datetime
+from functools import partial
 from typing import (
     Any,
     Concatenate,
@@ -17,6 +17,7 @@ from typing import (
 from skipper_celery import hosts
 from skipper_celery.client import waiting
 from skipper_celery.client.aio import AsyncHandle
+from skipper_celery.client.options import NO_OPTIONS
 from skipper_celery.client.protocols import Runs, Starts
 from skipper_celery.client.receipts import Receipt
 from skipper_celery.client.sender import Sender
@@ -32,19 +33,20 @@ from skipper_engine.client import (
     StreamItem,
     Timeline,
     repairs,
+    scheduling,
     starting,
     unused_signals,
     views,
 )
-from skipper_engine.clock import Duration, instant, nanos, positive_nanos
+from skipper_engine.clock import Duration, nanos, positive_nanos
 from skipper_engine.codec import ValueCodec
-from skipper_engine.definitions import WORKFLOWS, Definition, Future
+from skipper_engine.definitions import WORKFLOWS, Cron, Definition, Future, cron_of
 from skipper_engine.errors import DefinitionError
 from skipper_engine.execution import ChildFuture, current_execution, execution_for
 from skipper_engine.history import SignalBody
 from skipper_engine.host import Engine
 from skipper_engine.limits import checked_name
-from skipper_engine.runs import StartOptions, cancelling, reading
+from skipper_engine.runs import StartOptions, cancelling, early, reading
 from skipper_engine.steps import SendSignal, StartChild, await_run, cancel_run, read_run
 from skipper_engine.store import Run
 
@@ -52,8 +54,6 @@ P = ParamSpec("P")
 R = TypeVar("R")
 V = TypeVar("V")
 W_co = TypeVar("W_co", covariant=True)
-
-_NO_OPTIONS = StartOptions()
 
 
 class Handle(Generic[W_co]):
@@ -65,6 +65,9 @@ class Handle(Generic[W_co]):
 
     _workflow_type: W_co
     _entry_type: W_co
+    # On the handle that a start returns: whether that call has made the run.
+    created = False
+    _keep_for: int | None = None
 
     def __init__(
         self,
@@ -77,7 +80,7 @@ class Handle(Generic[W_co]):
         self._is_named = id is not None
         self._definition = definition
         self._workflow = definition.name if definition else None
-        self._options = options or _NO_OPTIONS
+        self._options = options or NO_OPTIONS
         self._preferred = host or hosts.named()
         self._once: str | None = None
         self._by: str | None = None
@@ -95,6 +98,20 @@ class Handle(Generic[W_co]):
     def start_inline(self: Starts[V, P], *args: P.args, **kwargs: P.kwargs) -> "Handle[V]":
         """Store the run, and execute it in this process until it ends or first parks."""
         return cast("Handle[V]", self)._start(args, kwargs, inline=True)
+
+    def schedule(
+        self: Starts[V, P], cron: Cron | str, /, *args: P.args, **kwargs: P.kwargs
+    ) -> None:
+        """Start a run with these arguments at each tick. The handle's id names the schedule.
+
+        Calling it again changes that schedule.
+        """
+        cast("Handle[V]", self)._schedule(cron_of(cron), args, kwargs)
+
+    def unschedule(self) -> bool:
+        """Delete the schedule with this id, and return whether there was one. Its runs go on."""
+        engine = self._host("unschedule").engine
+        return scheduling.unschedule(engine, self._sender.open(engine)[0], self.id, self._workflow)
 
     def result(self: "Handle[Runs[..., R]]", timeout: Duration | None = None) -> R:
         """Wait for the end. Raises RunFailed, RunCancelled, RunBlocked or TimeoutError."""
@@ -194,6 +211,12 @@ class Handle(Generic[W_co]):
         """Return a handle whose signal does nothing if the run, even an ended one, saw this key."""
         other = copy(self)
         other._once = checked_name("A once key", key)
+        return other
+
+    def early(self, keep_for: Duration) -> Self:
+        """Return a handle whose signal, if the run is not there yet, waits that long for it."""
+        other = copy(self)
+        other._keep_for = positive_nanos("keep_for", keep_for)
         return other
 
     def by(self, who: str) -> Self:
@@ -307,67 +330,64 @@ class Handle(Generic[W_co]):
             return name, SignalBody(arguments=stored, by=self._by, trace=trace).seal()
 
         if here := current_execution():
-            delivery = here.ask(SendSignal(definition, self.id, self._once, sealed))
+            delivery = here.ask(SendSignal(definition, self.id, self._once, sealed, self._keep_for))
             return Receipt(self._preferred, self.id, delivery, definition, self._sender)
         host = self._host("signal")
-        name, body = sealed(host.engine.observer.trace())
+        message = sealed(host.engine.observer.trace())
         store, wake = self._sender.open(host.engine)
-        now = host.engine.clock.now()
-        delivery = store.inboxes.signal(
-            self.id, definition.name, name, body, self._once, now, name in definition.interjecting
-        )
+        to = host.engine, store, definition, self.id
+        delivery = early.signal(*to, message, self._once, self._keep_for)
         wake(delivery.wake)
         return Receipt(host, self.id, delivery, definition, self._sender)
 
     def _start(self, args: tuple[Any, ...], kwargs: dict[str, Any], inline: bool) -> Self:
-        definition, options = self._definition, self._options
-        if definition is None:
-            raise DefinitionError("Start a run from its workflow: X.handle(id).start(...).")
-
-        def encode() -> bytes:
-            WORKFLOWS.check_current(definition.name, definition)
-            return definition.signature.encode(args, kwargs)
-
+        definition, options = self._startable("start"), self._options
+        encode = partial(_encode, definition, args, kwargs)
+        if options.debounce and not self._is_named:
+            raise DefinitionError("debounce joins the starts that have one id, so give it an id.")
+        if options.debounce and (here := current_execution()):
+            here.refuse("A debounced run can't be a child. Start it from an action.")
         if (here := current_execution()) and not inline:
             self.id = here.ask(StartChild(definition, self.id, self._is_named, options, encode))
-            return self
+            step = here.program.children.workflows.get(self.id)
+            return self._started(step is not None)
         engine, input = self._host("start_inline" if inline else "start").engine, encode()
         if inline:
             self._sender.refuse_inline(engine)
-        if inline and not options.countdown and options.eta is None:
-            starting.start_inline(engine, definition, self.id, options, input)
-        else:
-            store, wake = self._sender.open(engine)
-            wake(starting.start(engine, store.runs, definition, self.id, options, input))
-        return self
+        if inline and not (options.countdown or options.debounce) and options.eta is None:
+            return self._started(starting.start_inline(engine, definition, self.id, options, input))
+        store, wake = self._sender.open(engine)
+        started = starting.start(engine, store, definition, self.id, options, input)
+        wake(*started.wake_ups)
+        return self._started(bool(started.created))
+
+    def _started(self, created: bool) -> Self:
+        """Return a copy, so that the answer of one start is not changed by the next."""
+        self.created = created
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
+
+    def _schedule(self, cron: Cron, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        definition, options = self._startable("schedule"), self._options
+        if not self._is_named:
+            raise DefinitionError("A schedule needs an id: X.handle(id).schedule(cron, ...).")
+        if options.countdown or options.eta or options.debounce or options.restarts:
+            raise ValueError(
+                "A schedule's runs take a queue, a timeout, tags and a priority. The cron says "
+                "when they start, so leave the handle's other options out."
+            )
+        engine, input = self._host("schedule").engine, _encode(definition, args, kwargs)
+        store, _ = self._sender.open(engine)
+        scheduling.schedule(engine, store, definition, self.id, cron, options, input)
+
+    def _startable(self, call: str) -> Definition:
+        if self._definition is None:
+            what = "Start a run" if call == "start" else "Make a schedule"
+            raise DefinitionError(f"{what} from its workflow: X.handle(id).{call}(...).")
+        return self._definition
 
 
-def start_options(
-    queue: str | None,
-    countdown: Duration | None,
-    eta: datetime | None,
-    timeout: Duration | None,
-    tags: Mapping[str, str] | None,
-    undo_with_parent: bool = True,
-) -> StartOptions:
-    if countdown is not None and eta is not None:
-        raise ValueError("Give a run a countdown or an eta, not both.")
-    if (queue, countdown, eta, timeout, tags) == (None,) * 5 and undo_with_parent:
-        return _NO_OPTIONS
-    return StartOptions(
-        queue=None if queue is None else checked_name("queue", queue),
-        countdown=0 if countdown is None else nanos("countdown", countdown),
-        eta=None if eta is None else instant("eta", eta),
-        timeout=None if timeout is None else positive_nanos("timeout", timeout),
-        tags=checked_tags(tags),
-        undo_with_parent=undo_with_parent,
-    )
-
-
-def checked_tags(tags: Mapping[str, str] | None) -> dict[str, str]:
-    if not isinstance(tags, Mapping | None):
-        raise TypeError(f"tags must be a dict, such as {{'order': '42'}}, not {tags!r}.")
-    return {
-        checked_name("A tag's name", name): checked_name(f"The tag {name!r}", value)
-        for name, value in (tags or {}).items()
-    }
+def _encode(definition: Definition, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
+    WORKFLOWS.check_current(definition.name, definition)
+    return definition.signature.encode(args, kwargs)

@@ -31,8 +31,7 @@ class AsyncMachineHandle(AsyncHandle[M_co], Generic[M_co, S, E, I]):
     ) -> "AsyncMachineHandle[M_co, S, E, None]": ...
 
     async def start(self, *args: Any, **kwargs: Any) -> Any:
-        await self._write(self.sync.start, *args, **kwargs)
-        return self
+        return type(self)(await self._write(self.sync.start, *args, **kwargs))
 
     @overload  # type: ignore[override]
     async def start_inline(self, input: I) -> Self: ...
@@ -43,8 +42,7 @@ class AsyncMachineHandle(AsyncHandle[M_co], Generic[M_co, S, E, I]):
     ) -> "AsyncMachineHandle[M_co, S, E, None]": ...
 
     async def start_inline(self, *args: Any, **kwargs: Any) -> Any:
-        await in_thread(self.sync.start_inline, *args, **kwargs)
-        return self
+        return type(self)(await in_thread(self.sync.start_inline, *args, **kwargs))
 
     async def send(self, event: E) -> AsyncReceipt[EventResult[S]]:
         return AsyncReceipt(await self._write(self.sync.send, event))

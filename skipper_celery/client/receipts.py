@@ -123,7 +123,10 @@ class Receipt(Generic[R_co]):
             engine.observer.withdrawn(self._definition.name)
 
     def _unanswered(self, host: Host, seen: reading.ReceiptState, withdraw: bool) -> Exception:
-        run, what = reading.fetch(host.engine.store, self.run_id, None), seen.message.label
+        run, what = host.engine.store.runs.get(self.run_id), seen.message.label
+        if run is None:
+            fate = "is withdrawn" if withdraw else "still waits for it"
+            return TimeoutError(f"Run {self.run_id!r} has not been started, so {what} {fate}.")
         error: type[Exception] = RunBlocked if seen.is_over else TimeoutError
         problem = f"has not applied {what} yet"
         if seen.outcome.outcome == "withdrawn":

@@ -5,7 +5,15 @@ from typing import Any, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, overloa
 
 from skipper_celery.canvas import task_actions
 from skipper_engine.clock import Duration
-from skipper_engine.definitions import ACTIONS, UNDO_ADOPTERS, Action, CheckpointMode, FailOn, Retry
+from skipper_engine.definitions import (
+    ACTIONS,
+    UNDO_ADOPTERS,
+    Action,
+    CheckpointMode,
+    FailOn,
+    Limits,
+    Retry,
+)
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -22,6 +30,7 @@ class _Options(TypedDict, total=False):
     transactional: bool
     fail_on: FailOn
     may_change: str | Iterable[str]
+    limits: Limits
 
 
 class _Declare(Protocol):
@@ -58,14 +67,14 @@ def action(
     transactional: bool = False,
     fail_on: FailOn = None,
     may_change: str | Iterable[str] = (),
+    limits: Limits = None,
 ) -> Any:
     """Make a function, an `async def` or a Celery task a side effect that workflows checkpoint."""
 
     def declare(fn: Any) -> Any:
         kind = task_actions.TaskAction if task_actions.is_task(fn) else Action
-        declared: Action[..., Any] = kind(
-            fn, name, retry, checkpoint_mode, timeout, queue, transactional, fail_on, may_change
-        )
+        how = retry, checkpoint_mode, timeout, queue, transactional, fail_on, may_change, limits
+        declared: Action[..., Any] = kind(fn, name, *how)
         ACTIONS.add(declared.name, declared, declared.fn)
         return declared if kind is Action else task_actions.DurableTask(fn, declared)
 

@@ -1,14 +1,12 @@
 """The `StateMachine` class declares workflows that move between states as events arrive."""
 
 from collections.abc import Iterable, Mapping
-from datetime import datetime
 from enum import Enum
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
-from skipper_celery.client.handles import start_options
 from skipper_celery.client.machine_handles import MachineHandle
+from skipper_celery.client.options import HandleOptions, start_options
 from skipper_celery.definitions.workflows import Workflow
-from skipper_engine.clock import Duration
 from skipper_engine.definitions import Definition, Options
 from skipper_engine.errors import DefinitionError
 from skipper_engine.history import Start
@@ -33,16 +31,9 @@ class StateMachine(Workflow, Machine[S, E, I]):
     def handle(
         cls,
         id: str | None = None,
-        *,
-        queue: str | None = None,
-        countdown: Duration | None = None,
-        eta: datetime | None = None,
-        timeout: Duration | None = None,
-        tags: Mapping[str, str] | None = None,
-        undo_with_parent: bool = True,
+        **options: Unpack[HandleOptions],
     ) -> MachineHandle[Self, S, E, I]:
-        options = start_options(queue, countdown, eta, timeout, tags, undo_with_parent)
-        return MachineHandle(cls._machine(), id, options)
+        return MachineHandle(cls._machine(), id, start_options(**options))
 
     if TYPE_CHECKING:
 

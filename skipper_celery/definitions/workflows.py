@@ -1,20 +1,22 @@
 """The `Workflow` class and the `workflow` decorator declare workflows."""
 
-from collections.abc import Callable, Mapping
-from datetime import datetime
+from collections.abc import Callable
 from functools import update_wrapper
-from typing import Any, ClassVar, Generic, ParamSpec, Self, TypeVar, cast, overload
+from typing import Any, ClassVar, Generic, ParamSpec, Self, TypeVar, Unpack, cast, overload
 
 from skipper_celery.canvas.task_interface import AsTask
 from skipper_celery.client import bulk
-from skipper_celery.client.handles import Handle, start_options
+from skipper_celery.client.handles import Handle
+from skipper_celery.client.options import HandleOptions, start_options
 from skipper_celery.client.protocols import Runs
 from skipper_engine.clock import Duration
 from skipper_engine.definitions import (
     WORKFLOWS,
     CheckpointMode,
+    Cron,
     Definition,
     FailOn,
+    Limits,
     Options,
     check_plain_function,
 )
@@ -39,10 +41,13 @@ class Workflow(AsTask):
         checkpoint_mode: CheckpointMode | None = None,
         timeout: Duration | None = None,
         fail_on: FailOn = None,
+        limits: Limits = None,
+        schedule: Cron | str | None = None,
         **others: Any,
     ) -> None:
         super().__init_subclass__(**others)
-        options = cls.__skipper_options__.override(queue, checkpoint_mode, timeout, fail_on)
+        inherited = cls.__skipper_options__
+        options = inherited.override(queue, checkpoint_mode, timeout, fail_on, limits, schedule)
         cls.__skipper_options__ = options
         definition = cls.__skipper_define__(cls.__name__ if name is None else name, options)
         cls.__skipper_definition__ = definition
@@ -57,17 +62,10 @@ class Workflow(AsTask):
     def handle(
         cls,
         id: str | None = None,
-        *,
-        queue: str | None = None,
-        countdown: Duration | None = None,
-        eta: datetime | None = None,
-        timeout: Duration | None = None,
-        tags: Mapping[str, str] | None = None,
-        undo_with_parent: bool = True,
+        **options: Unpack[HandleOptions],
     ) -> Handle[Self]:
         """Name a run, with no I/O. With no id it gets a random one. Options apply at start."""
-        options = start_options(queue, countdown, eta, timeout, tags, undo_with_parent)
-        return Handle(cls.__skipper_startable__(), id, options)
+        return Handle(cls.__skipper_startable__(), id, start_options(**options))
 
     start_many = bulk.StartManyOfAClass()
 
@@ -101,16 +99,9 @@ class FunctionWorkflow(Generic[P, R]):
     def handle(
         self,
         id: str | None = None,
-        *,
-        queue: str | None = None,
-        countdown: Duration | None = None,
-        eta: datetime | None = None,
-        timeout: Duration | None = None,
-        tags: Mapping[str, str] | None = None,
-        undo_with_parent: bool = True,
+        **options: Unpack[HandleOptions],
     ) -> Handle[Runs[P, R]]:
-        options = start_options(queue, countdown, eta, timeout, tags, undo_with_parent)
-        return Handle(self.__skipper_definition__, id, options)
+        return Handle(self.__skipper_definition__, id, start_options(**options))
 
 
 @overload
@@ -125,6 +116,8 @@ def workflow(
     checkpoint_mode: CheckpointMode | None = None,
     timeout: Duration | None = None,
     fail_on: FailOn = None,
+    limits: Limits = None,
+    schedule: Cron | str | None = None,
 ) -> Callable[[Callable[P, R]], FunctionWorkflow[P, R]]: ...
 
 
@@ -137,9 +130,11 @@ def workflow(
     checkpoint_mode: CheckpointMode | None = None,
     timeout: Duration | None = None,
     fail_on: FailOn = None,
+    limits: Limits = None,
+    schedule: Cron | str | None = None,
 ) -> Any:
     """Make a function a workflow. It has no state fields, signals or queries."""
-    options = Options().override(queue, checkpoint_mode, timeout, fail_on)
+    options = Options().override(queue, checkpoint_mode, timeout, fail_on, limits, schedule)
 
     def declare(fn: Callable[P, R]) -> FunctionWorkflow[P, R]:
         return FunctionWorkflow(fn, name, options)

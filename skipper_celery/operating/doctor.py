@@ -9,7 +9,7 @@ from celery import Celery
 from skipper_celery.operating import explanations
 from skipper_celery.settings import Settings
 from skipper_celery.worker.sweeper import WINDOW
-from skipper_engine.client import OVERDUE, Group, overview
+from skipper_engine.client import OVERDUE, Group, agenda_views, overview
 from skipper_engine.clock import FOREVER, SECOND, instant, roughly
 from skipper_engine.definitions import ACTIONS, WORKFLOWS
 from skipper_engine.errors import StoreError
@@ -46,6 +46,7 @@ def examine(app: Celery, settings: Settings, engine: Engine, limits: Limits) -> 
         problems += _schema(engine) or [
             *_workers(engine),
             *_runs(engine, limits),
+            *_schedules(engine),
             *_failures(engine, limits),
         ]
     except StoreError as error:
@@ -118,6 +119,17 @@ def _runs(engine: Engine, limits: Limits) -> Iterator[Problem]:
             "paused",
             f"{pause.workflow} has been paused for {roughly(now - pause.at)}.",
             f"When its trouble is over, run `skipper resume {pause.workflow}`.",
+        )
+
+
+def _schedules(engine: Engine) -> Iterator[Problem]:
+    now = engine.clock.now()
+    if troubled := agenda_views.troubled(engine.store, now - OVERDUE, now):
+        ids = ", ".join(repr(one.id) for one in troubled[:_NAMED])
+        yield Problem(
+            "schedule",
+            f"Ticks are not being started for {ids}{' and more' * (len(troubled) > _NAMED)}.",
+            troubled[0].problem or "Check that a worker takes the queue of their workflow.",
         )
 
 

@@ -4,13 +4,11 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from typing import Any, TypedDict, Unpack
 
-from skipper_celery import hosts
-from skipper_celery.client.handles import checked_tags
 from skipper_celery.client.machine_handles import MachineHandle
-from skipper_engine import context
+from skipper_celery.client.options import checked_tags
+from skipper_celery.operating.flow import FlowOperations, name_of
 from skipper_engine.client import Overview, ReplayReport, RunList, check, overview, pausing
 from skipper_engine.clock import Duration, instant, nanos
-from skipper_engine.definitions import action_of
 from skipper_engine.errors import did_you_mean
 from skipper_engine.host import Engine
 from skipper_engine.limits import checked_name
@@ -37,7 +35,7 @@ class Filters(TypedDict, total=False):
     created_before: datetime | None
 
 
-class Operations(hosts.Host):
+class Operations(FlowOperations):
     """This base class has the operators' methods of a Skipper. The admin site needs no others."""
 
     def handle(self, id: str) -> MachineHandle[Any, Any, Any, Any]:
@@ -55,11 +53,11 @@ class Operations(hosts.Host):
     def pause(self, workflow: object, *, by: str | None = None) -> None:
         """Hold this workflow's runs before their next action or undo. Starts and signals go on."""
         who = None if by is None else checked_name("by", by)
-        pausing.pause(self._engine_for("pause"), _name_of(workflow), who)
+        pausing.pause(self._engine_for("pause"), name_of(workflow), who)
 
     def resume(self, workflow: object) -> int:
         """End a pause. Gives the number of runs that were held."""
-        return pausing.resume(self._engine_for("resume"), _name_of(workflow))
+        return pausing.resume(self._engine_for("resume"), name_of(workflow))
 
     def paused(self) -> list[pausing.Pause]:
         return pausing.paused(self._engine_for("paused"))
@@ -105,10 +103,6 @@ class Operations(hosts.Host):
         """
         return check(self._engine_for("check_replay"), progress)
 
-    def _engine_for(self, call: str) -> Engine:
-        context.current().allow_io(f"skipper.{call}()")
-        return hosts.current(self).engine
-
 
 def why_kept(waiting: Mapping[str, str]) -> str:
     """Explain why a purge left these runs. Each is given with the run that it waits for."""
@@ -125,7 +119,7 @@ def _find(engine: Engine, filters: Filters, ended_by: int | None = None) -> RunL
         raise TypeError(f"Runs have no filter {name}.{did_you_mean(name, Filters.__annotations__)}")
     given: dict[str, Any] = {name: value for name, value in filters.items() if value is not None}
     equal: dict[str, object] = {
-        name: _name_of(given[name], name) for name in given.keys() & {"workflow", "action", "queue"}
+        name: name_of(given[name], name) for name in given.keys() & {"workflow", "action", "queue"}
     }
     if "parent" in given:
         parent = engine.store.runs.header(checked_name("parent", given["parent"]))
@@ -150,9 +144,3 @@ def _statuses(given: Any) -> list[str]:
     for name in set(names) - Status.__members__.keys():
         raise ValueError(f"There is no status {name!r}. The statuses are {', '.join(Status)}.")
     return sorted(set(names))
-
-
-def _name_of(declared: Any, what: str = "workflow") -> str:
-    """Return the stored name of a workflow or an action, given as itself or by that name."""
-    definition = action_of(declared) or getattr(declared, "__skipper_definition__", None)
-    return checked_name(what, definition.name if definition else declared)

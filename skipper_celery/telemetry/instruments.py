@@ -9,6 +9,7 @@ from opentelemetry.metrics import CallbackOptions, Observation
 
 from skipper_engine import forks
 from skipper_engine.clock import SECOND
+from skipper_engine.definitions import known_limits
 from skipper_engine.errors import StoreError
 from skipper_engine.host import Engine
 from skipper_engine.status import Status
@@ -34,6 +35,8 @@ class Instruments:
         self.spawned = counter("skipper.branches.spawned", "{branch}", "Branches that began.")
         self.emitted = counter("skipper.items.emitted", "{item}", "Items sent to streams.")
         self.withdrawn = counter("skipper.signals.withdrawn", "{signal}", "Signals taken back.")
+        self.limited = counter("skipper.limits.waits", "{wait}", "Waits for a limit that began.")
+        self.ticks = counter("skipper.schedules.ticks", "{tick}", "Ticks, started or skipped.")
         self.duration, self.lateness = (
             meter.create_histogram(name, "s", what, explicit_bucket_boundaries_advisory=_SECONDS)
             for name, what in {
@@ -66,3 +69,17 @@ def report_backlogs(engine: Engine) -> None:
 
     gauge("skipper.backlog.blocked", "{run}", "Runs that are blocked now.", blocked)
     gauge("skipper.backlog.age", "s", "How long the oldest due run has waited.", overdue)
+
+    def by_limit(name: str, what: str, column: str) -> None:
+        def observe(_: CallbackOptions) -> list[Observation]:
+            if os.getpid() == pid and (names := {limit.name for limit, _ in known_limits()}):
+                with suppress(StoreError), forks.held_off(firmly=on_sqlite):
+                    counts = dict.fromkeys(names, 0)
+                    counts |= {u.name: getattr(u, column) for u in engine.store.limits.usage()}
+                    return [Observation(count, {"limit": name}) for name, count in counts.items()]
+            return []
+
+        meter.create_observable_gauge(name, [observe], "{permit}", what)
+
+    by_limit("skipper.limits.holding", "Permits that are held now.", "holding")
+    by_limit("skipper.limits.waiting", "Permits that are waited for now.", "waiting")

@@ -106,6 +106,14 @@ class OpenTelemetry(Observer):
     def withdrawn(self, workflow: str) -> None:
         self._count.withdrawn.add(1, {"workflow": workflow})
 
+    def limited(self, run: Run, limit: str) -> None:
+        self._count.limited.add(1, {"workflow": run.workflow, "limit": limit})
+
+    def ticked(self, workflow: str, started: int, skipped: int) -> None:
+        for outcome, count in (("started", started), ("skipped", skipped)):
+            if count:
+                self._count.ticks.add(count, {"workflow": workflow, "outcome": outcome})
+
     def received(self, message: InboxMessage) -> None:
         sender = trace.get_current_span(_context_in(SignalBody, message.body)).get_span_context()
         if sender.is_valid:

@@ -18,6 +18,9 @@ class FakeClock(Clock):
     def now(self) -> int:
         return self.at
 
+    def shared_now(self, of_the_database: Callable[[], int]) -> int:
+        return self.at
+
     def move_to(self, at: int) -> None:
         self.at = at
 

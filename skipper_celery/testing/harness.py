@@ -15,6 +15,7 @@ from skipper_celery.testing.mocks import Mocks
 from skipper_celery.testing.proof import CrashReport, Scenario, prove
 from skipper_celery.testing.reads import ReadWatch, collector
 from skipper_engine import context
+from skipper_engine.client import declaring
 from skipper_engine.clock import Duration, after, instant, nanos, to_datetime
 from skipper_engine.definitions import ACTIONS, CONVERTERS, WORKFLOWS, Action, action_of
 from skipper_engine.execution import Cache, execute, run_due
@@ -152,6 +153,17 @@ class Harness:
             finally:
                 reset()
                 harness._engine = engine
+
+    def schedule(self, *workflows: object) -> None:
+        """Start the schedules that these workflows declare, as a worker does for all of them.
+
+        A test has none otherwise, so that moving the clock doesn't set off the app's other jobs.
+        """
+        definitions = [getattr(one, "__skipper_definition__", None) for one in workflows]
+        for workflow, definition in zip(workflows, definitions, strict=True):
+            if definition is None or definition.options.schedule is None:
+                raise TypeError(f"{workflow!r} is not a workflow with a schedule=.")
+        declaring.declare_schedules(self.engine, filter(None, definitions), vouches_for=0)
 
     def drain(self) -> None:
         """Run all that is due, without moving the clock."""

@@ -1,4 +1,4 @@
-"""A worker has two slow duties: saying that its queues are served, and purging old runs."""
+"""A worker has slow duties: saying what it serves and what it declares, and purging old runs."""
 
 import random
 import threading
@@ -7,12 +7,14 @@ from typing import Protocol
 
 from skipper_celery.hosts import Peer
 from skipper_engine import forks
+from skipper_engine.client import declaring
 from skipper_engine.clock import SECOND
-from skipper_engine.errors import StoreError
+from skipper_engine.errors import StoreError, StoreUnavailable
 from skipper_engine.host import Engine
 from skipper_engine.logs import log
 
 _SWEEPS_A_REPORT = 5
+_REPORTS_A_VOUCH = 6
 _SWEEPS_A_PURGE = 30
 _PURGED_AT_ONCE = 1000
 _REST_SECONDS = 0.5
@@ -40,6 +42,29 @@ class QueueReporter:
         if now >= self._next:
             self._engine.store.queues.mark_swept(queues, now + 3 * self._interval)
             self._next = now + self._interval
+
+
+class Declarer:
+    """A declarer keeps the limits and the schedules of this worker's code stored.
+
+    While it vouches for them, no worker with older code can put its own back.
+    """
+
+    def __init__(self, engine: Engine, sweep_interval: int) -> None:
+        self._engine = engine
+        self._interval = _SWEEPS_A_REPORT * sweep_interval
+        self._next = 0
+
+    def declare(self) -> None:
+        if (now := self._engine.clock.now()) < self._next:
+            return
+        try:
+            declaring.declare_all(self._engine, vouches_for=_REPORTS_A_VOUCH * self._interval)
+        except StoreUnavailable:
+            return  # it is tried again with the next sweep, which says what is wrong
+        except Exception:
+            log.exception("This worker's limits and schedules were not stored.")
+        self._next = now + self._interval
 
 
 def start_purging(skipper: Purgeable, stopping: threading.Event) -> None:

@@ -159,6 +159,7 @@ class SweeperStep(bootsteps.StartStopStep):  # type: ignore[misc]
     def _run(self, worker: Any, stopping: threading.Event) -> None:
         hurried, pause = False, 0.0
         reporter = housekeeping.QueueReporter(worker.app.skipper.engine, self._sweeper.interval)
+        declarer = housekeeping.Declarer(worker.app.skipper.engine, self._sweeper.interval)
         while not stopping.wait(pause):
             consumer = worker.consumer.task_consumer
             queues = sorted(queue.name for queue in consumer.queues) if consumer else []
@@ -172,7 +173,8 @@ class SweeperStep(bootsteps.StartStopStep):  # type: ignore[misc]
                         retimer.start(worker.app.skipper.engine, queues, stopping)
                         hurried = True
                     idle = celery_internals.reserved_task_count() < worker.pool.num_processes
-                    self._sweeper.sweep(queues, idle)
+                    declarer.declare()
+                    pause = self._sweeper.sweep(queues, idle) / SECOND
                     reporter.report(queues)
             except StoreError as error:
                 log.warning("The sweep failed, and will be repeated. %s", error)

@@ -7,7 +7,10 @@ An overdue run's message may be lost, or may only be in a long queue. A probe te
 through the same queue, so by the time a worker takes it, every earlier message has been taken.
 
 Stalled runs, which only try whether the code fits them again, have a small window of their own. It
-is served while no other run is overdue.
+is served while no other run is overdue. Behind a backlog, the runs that came due last have another,
+so that a crowd of runs holds up no other workflow's timer.
+
+The same query tells whether a limit or the agenda needs a look.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,11 +18,14 @@ from collections.abc import Callable, Sequence
 from skipper_engine.clock import FOREVER, SECOND
 from skipper_engine.execution import armed
 from skipper_engine.host import Engine
+from skipper_engine.runs import chores
 from skipper_engine.store import WakeUp
 from skipper_engine.turn import LONGEST_STALL
 
 WINDOW = 200
 _STALLED_WINDOW = 12
+_LATEST_WINDOW = 25
+_SHORTEST_PAUSE = SECOND // 20
 _REARMINGS = 3
 _LONGEST_PROBE_PAUSE = 300 * SECOND
 
@@ -37,7 +43,7 @@ class Sweeper:
         horizon: int,
         interval: int,
         send_probe: SendProbe,
-        priority_of: Callable[[str], int | None],
+        priority_of: Callable[[WakeUp], int | None],
     ) -> None:
         self.interval = interval
         self._engine = engine
@@ -47,24 +53,34 @@ class Sweeper:
         # When each queue was last probed, at each priority.
         self._probed: dict[tuple[str, int | None], int] = {}
 
-    def sweep(self, queues: Sequence[str], idle: bool) -> None:
-        """Send what these queues need. If they need nothing, this costs one query."""
-        now = self._engine.clock.now()
-        upcoming = self._engine.store.schedule.upcoming(queues, *self._bounds(now))
+    def sweep(self, queues: Sequence[str], idle: bool) -> int:
+        """Send what these queues need. If they need nothing, this costs one query.
+
+        Return the pause until the next sweep.
+        """
+        now, schedule = self._engine.clock.now(), self._engine.store.schedule
+        upcoming, due = schedule.upcoming_with_chores(queues, *self._bounds(now))
         for queue in queues:
             first = [run for run in upcoming if run.queue == queue]
             overdue_since: dict[int | None, int] = {}
             for run in self._serve(queue, first, now, lambda run: False):
                 if (since := _expected_at(run)) <= self._a_moment_before(now):
-                    priority = self._priority_of(run.workflow)
+                    priority = self._priority_of(run)
                     overdue_since[priority] = min(since, overdue_since.get(priority, FOREVER))
             for priority, since in overdue_since.items():
                 self._probe(queue, priority, now, since, idle)
+        if due.buckets is not None and due.buckets <= now:
+            chores.serve_buckets(self._engine)
+        if due.agenda is not None and due.agenda <= now:
+            for queue in queues:
+                chores.serve_agenda(self._engine, queue)
+        until_a_chore = FOREVER if due.first is None else due.first - self._engine.clock.now()
+        return min(max(until_a_chore, _SHORTEST_PAUSE), self.interval)
 
     def probe_arrived(self, queue: str, lost_before: int, priority: int | None = None) -> None:
         def is_lost(run: WakeUp) -> bool:
             # It may have overtaken the messages of any other priority.
-            return _expected_at(run) <= lost_before and self._priority_of(run.workflow) == priority
+            return _expected_at(run) <= lost_before and self._priority_of(run) == priority
 
         now = self._engine.clock.now()
         first = self._engine.store.schedule.upcoming([queue], *self._bounds(now))
@@ -89,11 +105,23 @@ class Sweeper:
             # Stalled runs may be hiding others, and so may rows that a caller holds.
             window = self._engine.store.schedule.takeable(queue, *self._bounds(now))
         self._send(queue, window, WINDOW, now, is_lost)
+        if len(window) == WINDOW and window[-1].due_at <= now:
+            return window + self._serve_the_latest(queue, window, now, is_lost)
         if any(run.due_at <= lately for run in window):
             return window
         stalled = [run for run in first if run.is_stalled and run.due_at <= now][:_STALLED_WINDOW]
         self._send(queue, stalled, _STALLED_WINDOW, now, is_lost)
         return window + stalled
+
+    def _serve_the_latest(
+        self, queue: str, first: list[WakeUp], now: int, is_lost: IsLost
+    ) -> list[WakeUp]:
+        takeable, served = self._engine.store.schedule.takeable, {run.id for run in first}
+        latest = takeable(queue, now, now, _LATEST_WINDOW, from_the_end=True)
+        latest = [run for run in latest if run.id not in served]
+        if needy := [run for run in latest if run.sent_at is None or is_lost(run)]:
+            self._engine.waker.wake(self._arm(needy, now))
+        return latest
 
     def _send(self, queue: str, window: list[WakeUp], size: int, now: int, is_lost: IsLost) -> None:
         needy = [run for run in window if run.sent_at is None or is_lost(run)]
@@ -104,7 +132,7 @@ class Sweeper:
         if len(window) == size and len(sent) >= size // 4:
             # More are behind these. The probe fetches them as soon as workers have taken these.
             last = max(sent, key=lambda run: run.due_at)
-            priority = self._priority_of(last.workflow)
+            priority = self._priority_of(last)
             self._send_probe(queue, priority, self._a_moment_before(now), last.due_at)
 
     def _arm(self, runs: list[WakeUp], now: int) -> list[WakeUp]:

@@ -10,7 +10,7 @@ from functools import cache
 from celery import Celery
 
 from skipper_celery.settings import Settings
-from skipper_celery.worker import messages, routes
+from skipper_celery.worker import brokers, messages, routes
 from skipper_celery.worker.batches import Batch
 from skipper_celery.worker.messages import PROBE_TASK, Message
 from skipper_celery.worker.publisher import Publisher
@@ -24,6 +24,7 @@ from skipper_engine.store import DELAYED, WakeUp
 
 # Runs that are written on a caller's connection are woken a moment after its commit begins.
 _SOON = SECOND // 10
+_LEAD = SECOND // 20
 
 
 class CeleryWaker(Waker):
@@ -46,6 +47,10 @@ class CeleryWaker(Waker):
     def runs_here(self) -> bool:
         return bool(self._app.conf.task_always_eager)
 
+    @property
+    def lead(self) -> int:
+        return _LEAD
+
     def queue_for(self, workflow: str) -> str | None:
         return self._route(workflow)[0]
 
@@ -63,6 +68,8 @@ class CeleryWaker(Waker):
         return True
 
     def wake(self, runs: Sequence[WakeUp]) -> None:
+        if not runs:
+            return
         if self.runs_here:
             self._run_here(runs)
             return
@@ -70,7 +77,7 @@ class CeleryWaker(Waker):
         single: list[Message] = []
         due = defaultdict(list)
         for run in runs:
-            route = run.queue, self._priority(run.workflow)
+            route = run.queue, self._priority(run)
             if len(runs) == 1 and _may_share(run, now) and self._publisher.gather(route, run):
                 return
             if _may_share(run, now + _SOON):
@@ -86,8 +93,9 @@ class CeleryWaker(Waker):
     def _probe(self, queue: str, priority: int | None, before: int, eta: int) -> None:
         self._publisher.send([Message(PROBE_TASK, (queue, before, priority), queue, eta, priority)])
 
-    def _priority(self, workflow: str) -> int | None:
-        return self._route(workflow)[1]
+    def _priority(self, run: WakeUp) -> int | None:
+        usual = self._route(run.workflow)[1]
+        return brokers.priority(self._app, usual, run.priority) if run.priority else usual
 
     def _route_of(self, workflow: str) -> tuple[str | None, int | None]:
         """Return a workflow's queue and priority. A delayed action has its task's, if any."""

@@ -56,3 +56,12 @@ def test_the_dunning_example_runs(tmp_path):
     assert ran.returncode == 0, ran.stderr
     for line in ("ann: RECOVERED", "bob: CANCELLED", "s_PAST_DUE --> s_SUSPENDED: timeout"):
         assert line in ran.stdout
+
+
+@pytest.mark.server
+def test_the_tenant_sync_example_runs(tmp_path):
+    script = ROOT / "examples" / "tenant_sync" / "run.py"
+    ran = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stderr
+    assert re.search(r"small: 15 contacts.*\nlarge: 300 contacts", ran.stdout), ran.stdout
+    assert "nightly-small runs next at 17:30 UTC" in ran.stdout

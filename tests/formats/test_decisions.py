@@ -9,10 +9,11 @@ from tests.formats import saving
 from tests.formats.format1_decisions import runs as format1
 from tests.formats.format2 import runs as format2
 from tests.formats.format2_branches import runs as branches
+from tests.formats.format2_flow import runs as flow
 
 
 @pytest.mark.parametrize(
-    "runs", [format1, format2, branches], ids=["format 1", "format 2", "branches"]
+    "runs", [format1, format2, branches, flow], ids=["format 1", "format 2", "branches", "flow"]
 )
 def test_saved_runs_keep_their_keys_and_decisions(database_url, tmp_path, monkeypatch, runs):
     monkeypatch.setattr(hosts, "newest", None)

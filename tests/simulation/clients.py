@@ -63,6 +63,10 @@ class Clients:
     def after_sending(self, receipt):
         pass
 
+    def expect_more(self):
+        """Whether runs are yet to be started."""
+        return False
+
     def failures(self):
         """What is wrong in the end with work that only these clients know."""
         return ()

@@ -4,7 +4,7 @@ from skipper_engine.history.documents import CancelNotice, SignalBody, SignalOut
 from skipper_engine.history.records import SPAWN, WAIT, StepOutcome, Wait
 from skipper_engine.runs import reading
 from skipper_engine.status import FINAL
-from skipper_engine.store.rows import DELAYED
+from skipper_engine.store.rows import DELAYED, LIMITED
 from tests.simulation.troubles import TYPO
 from tests.simulation.workflows import HURRIED, is_rejected
 
@@ -81,7 +81,9 @@ def token_of(run, mail):
 def _why_stranded(run, mail, runs):
     if run.status == "WAITING":
         # A cancel waits for a child that may be past its point of no return, and says so.
-        is_held = run.awaited and "The cancel waits" in (reading.detail_of(run).reason or "")
+        # So it does for a call in doubt, whose repeat waits for its limit.
+        may_be_held = run.awaited or run.action == LIMITED
+        is_held = may_be_held and "The cancel waits" in (reading.detail_of(run).reason or "")
         if run.cancel and not (is_held or _is_due_by(run, CancelNotice.read(run.cancel).at)):
             return "sleeps through a cancel"
         unread = next((one for one in mail if one.seq > run.applied and not one.outcome), None)
@@ -95,7 +97,7 @@ def _why_stranded(run, mail, runs):
         still_open = sum(one.parent == run.uid and one.status not in FINAL for one in runs)
         if not run.reports < run.awaited <= run.reports + still_open:
             return "waits for a report that no child will make"
-    elif run.status not in ("WAITING", "BLOCKED"):
+    elif run.status not in ("WAITING", "BLOCKED") and run.action != LIMITED:
         return "is never due"
     return None
 

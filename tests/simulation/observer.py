@@ -10,7 +10,7 @@ from skipper_engine.history.records import START, UNDO, Attempt, StepOutcome, Wa
 from skipper_engine.history.steps import INQUIRY, SUCCEEDED
 from skipper_engine.runs import reading
 from skipper_engine.runs.keys import idempotency_key
-from skipper_engine.store.rows import InboxMessage, Run
+from skipper_engine.store.rows import EARLY, InboxMessage, Run
 from tests.simulation import invariants
 from tests.simulation.processes import held_lease
 from tests.simulation.troubles import TYPO
@@ -55,9 +55,10 @@ class Observer:
             return False
         self._changes, changed = self._sqlite.total_changes, []
         for row in self._sqlite.execute(_RUNS).fetchall():
-            if self._rows.get(row[0]) != row:
-                run = Run(*row)
-                changed.append((self.runs.get(run.id), run))
+            if self._rows.get(row[0]) != row and (run := Run(*row)).status != EARLY:
+                if (old := self.runs.get(run.id)) and old.uid != run.uid:  # it was restarted
+                    old, self._settled[run.id] = None, []
+                changed.append((old, run))
                 self._rows[run.id], self.runs[run.id] = row, run
         for old, run in changed:
             self._judge(old, run)
@@ -82,7 +83,7 @@ class Observer:
             f"reports {run.reports}/{run.awaited}, cancel {run.cancel is not None}"
         )
         writer = (held := held_lease.get()) and held.run
-        is_own_write = writer and writer.id == run.id and old.revision != run.revision
+        is_own_write = writer and old and writer.id == run.id and old.revision != run.revision
         if is_own_write and writer.epoch != old.epoch:
             world.fail("fencing", f"{run.id} was written by an owner that had been replaced.")
         if run.leased and run.sent_at is None:

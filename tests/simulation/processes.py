@@ -19,7 +19,13 @@ from tests.simulation.warmth import WarmthCheck, some_cache
 POLICY = Policy(lease=3 * SECOND, time_slice=SECOND)
 SETTINGS = Settings(horizon=3 * SECOND, sweep_interval=2 * SECOND)
 _APP = SimpleNamespace(
-    conf=SimpleNamespace(task_always_eager=False, task_routes=None, task_default_priority=None)
+    conf=SimpleNamespace(
+        task_always_eager=False,
+        task_routes=None,
+        task_default_priority=None,
+        broker_write_url="amqp://",
+        broker_transport=None,
+    )
 )
 
 held_lease = ContextVar("held_lease", default=None)
@@ -52,6 +58,9 @@ class Process(Clock):
 
     def now(self):
         return self.world.scheduler.now + (0 if self.world.faults.are_over else self._skew)
+
+    def shared_now(self, of_the_database):
+        return self.world.scheduler.now
 
     def new_uid(self, run_id):
         return self.world.random.randbytes(16)

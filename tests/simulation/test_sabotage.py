@@ -15,6 +15,7 @@ from skipper_engine.history.log import History
 from skipper_engine.history.records import Doubt, StepOutcome
 from skipper_engine.machine import encoding, loop, position
 from skipper_engine.runs import creating, reading
+from skipper_engine.runs.ticking import Visit
 from skipper_engine.steps import attempts, calls, doubts, interjections, joins, marks, signals
 from skipper_engine.steps.branch import Branch
 from skipper_engine.steps.branches import Branches
@@ -23,14 +24,17 @@ from skipper_engine.steps.cursor import Cursor
 from skipper_engine.steps.events import EventWait
 from skipper_engine.steps.live_wait import LiveWait
 from skipper_engine.store import runs
+from skipper_engine.store.bucket import Bucket, PermitState
 from skipper_engine.store.database import Database
 from skipper_engine.store.inboxes import Inboxes
 from skipper_engine.store.rows import Delivery
 from skipper_engine.turn.halts import Block
 from skipper_engine.turn.inbox import Inbox
 from skipper_engine.turn.lease import Lease
+from skipper_engine.turn.permits import TurnPermits
 from skipper_engine.turn.turn import Turn
 from tests.simulation.database import SharedDatabase
+from tests.simulation.processes import Process
 from tests.simulation.world import simulate
 
 
@@ -379,4 +383,47 @@ def turns_ignore_withdrawals(patch):
 def test_the_simulation_of_branches_notices(monkeypatch, sabotage, kinds):
     sabotage(monkeypatch)
     failures = (simulate(seed, "branches").failures for seed in range(MOST_SEEDS))
+    assert next(filter(None, failures))[0][0] in kinds
+
+
+def granted_permits_are_not_counted(patch):
+    patch.setattr(Bucket, "places", property(lambda bucket: 3 - bucket.counts[PermitState.USED]))
+
+
+def a_slow_commit_is_not_counted_again(patch):
+    def note_commit(original, self, answer):
+        return original(self, replace(answer, not_after=None))
+
+    around(patch, TurnPermits, "note_commit", note_commit)
+
+
+def rates_go_by_each_workers_clock(patch):
+    patch.setattr(Process, "shared_now", lambda process, _: process.now())
+
+
+def an_ending_keeps_the_runs_permits(patch):
+    def change(original, self, columns, request, stops):
+        return original(self, {**columns, "status": "RUNNING"}, request, stops)
+
+    around(patch, TurnPermits, "change", change)
+
+
+def ticks_ignore_the_run_before(patch):
+    patch.setattr(Visit, "_latest_is_open", lambda visit: False)
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "kinds"),
+    [
+        (granted_permits_are_not_counted, {"limit", "mutex"}),
+        (a_slow_commit_is_not_counted_again, {"rate"}),
+        (rates_go_by_each_workers_clock, {"rate"}),
+        (an_ending_keeps_the_runs_permits, {"lost", "permit"}),
+        (ticks_ignore_the_run_before, {"mutex"}),
+    ],
+    ids=lambda value: getattr(value, "__name__", ""),
+)
+def test_the_simulation_of_flow_notices(monkeypatch, sabotage, kinds):
+    sabotage(monkeypatch)
+    failures = (simulate(seed, "flow").failures for seed in range(MOST_SEEDS))
     assert next(filter(None, failures))[0][0] in kinds

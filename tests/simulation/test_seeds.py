@@ -53,6 +53,16 @@ def test_they_hold_for_branches_streams_and_withdrawals():
     assert [what for what in reached if not totals[what]] == []
 
 
+def test_they_hold_for_limits_schedules_and_other_starts():
+    totals = Counter()
+    for seed in range(40):
+        report = simulate(seed, "flow")
+        assert not report.failures, f"python -m tests.simulation --trace {seed} --work flow"
+        totals.update(report.counts)
+    reached = ("limited calls", "ticks", "debounced starts", "early signals", "runs CANCELLED")
+    assert [what for what in reached if not totals[what]] == []
+
+
 def test_a_seed_gives_the_same_trace_whatever_ran_before_it():
     traces = [simulate(seed).trace for seed in range(12)]
     assert [simulate(seed).trace for seed in reversed(range(12))] == traces[::-1]

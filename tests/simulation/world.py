@@ -21,12 +21,13 @@ from tests.simulation.processes import SETTINGS, Process
 from tests.simulation.provider import Provider
 from tests.simulation.scheduler import BEGINNING, Scheduler, this_thread
 from tests.simulation.stopwatch import Stopwatch
+from tests.simulation.tenants import Tenants
 from tests.simulation.trips import Travellers
 from tests.simulation.troubles import Troubles
 
 _TOO_LATE = CALM + 240 * SECOND
 _MOST_STEPS = 100_000
-WORK = {"sagas": Clients, "branches": Travellers}
+WORK = {"sagas": Clients, "branches": Travellers, "flow": Tenants}
 
 
 class Report(NamedTuple):
@@ -129,7 +130,8 @@ class World:
 
     def _is_quiet(self):
         """A replaced owner may yet thaw, and do harm after its run has ended."""
-        return not (self._open_runs() or self.database.writer) and not any(
+        is_busy = self._open_runs() or self.database.writer or self.clients.expect_more()
+        return not is_busy and not any(
             process.frozen_until >= self.scheduler.now or process.engine.heartbeat._leases
             for process in self.workers + self.apps
         )

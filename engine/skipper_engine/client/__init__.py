@@ -1,8 +1,21 @@
 """What can be done to a run from outside it: start, send, read, repair."""
 
-from skipper_engine.client import machine_history, overview, pausing, repairs, starting, views
+from skipper_engine.client import (
+    agenda_views,
+    declaring,
+    limit_use,
+    machine_history,
+    overview,
+    pausing,
+    repairs,
+    scheduling,
+    starting,
+    views,
+)
+from skipper_engine.client.agenda_views import EarlySignals, ScheduleInfo
 from skipper_engine.client.checking import Finding, ReplayReport, check
 from skipper_engine.client.earlier_repairs import ambiguity
+from skipper_engine.client.limit_use import LimitInfo
 from skipper_engine.client.machine_history import MachineHistory
 from skipper_engine.client.machine_snapshot import Snapshot, current_state
 from skipper_engine.client.overview import OVERDUE, Group, Overview

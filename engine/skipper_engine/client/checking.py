@@ -13,7 +13,7 @@ from skipper_engine.context import Context
 from skipper_engine.definitions.action import ACTIONS, find_action
 from skipper_engine.definitions.workflow import WORKFLOWS, Definition
 from skipper_engine.errors import CodecError, ConfigurationError, DefinitionError, StoreError
-from skipper_engine.execution import compensation, methods
+from skipper_engine.execution import admission, compensation, methods
 from skipper_engine.execution.driver import Driver
 from skipper_engine.execution.execution import Execution
 from skipper_engine.history.documents import SignalBody
@@ -23,13 +23,15 @@ from skipper_engine.host.engine import Engine
 from skipper_engine.host.hooks import DriverHooks
 from skipper_engine.host.observer import Observer
 from skipper_engine.machine.position import FIELD, Position
+from skipper_engine.runs.plans import Plan
 from skipper_engine.status import Status
-from skipper_engine.steps import overruns
+from skipper_engine.steps import calls, limited, overruns
 from skipper_engine.steps.branch import Branch, Mode
 from skipper_engine.steps.children import DelayAction
 from skipper_engine.steps.live_wait import LiveWait
 from skipper_engine.steps.matching import NOTHING
 from skipper_engine.steps.waits import WaitUntil, install_skipped
+from skipper_engine.store.agenda import EntryKind
 from skipper_engine.store.rows import DELAYED, EVENT_MARK, Run
 from skipper_engine.turn.halts import FIX_OR_ROLL_BACK, Block, HistoryEnded, LeaseLost, ReplayAgain
 from skipper_engine.turn.lease import Lease
@@ -80,11 +82,28 @@ def check(engine: Engine, progress: Callable[[int, int], None] | None = None) ->
             checked, after = checked + 1, run.id
             if progress:
                 progress(checked, max(total, checked))
+    for workflow, id, cause in _schedules_that_would_fail(engine):
+        found["blocks", workflow, cause].append(id)
     findings = sorted(
         (Finding(*key, ids) for key, ids in found.items()), key=lambda f: -len(f.runs)
     )
     kinds = ("blocks", "new call", "timer")
     return ReplayReport(checked, *([f for f in findings if f.kind == kind] for kind in kinds))
+
+
+def _schedules_that_would_fail(engine: Engine) -> Iterator[tuple[str, str, str]]:
+    """Gives the workflow, the id and the cause. One that code declares follows that code."""
+    after = ""
+    while page := engine.store.agenda.page(EntryKind.SCHEDULE, after, _PAGE):
+        for entry in page:
+            definition, after = WORKFLOWS.get(entry.workflow), entry.id
+            try:
+                if definition is None:
+                    raise DefinitionError(f"There is no workflow {entry.workflow!r}.")
+                if not (plan := Plan.of(entry.body)).declared:
+                    definition.signature.decode(plan.input)
+            except (CodecError, DefinitionError) as problem:
+                yield entry.workflow, entry.id, f"The ticks of a schedule could not run. {problem}"
 
 
 def _findings(engine: Engine, run: Run) -> Iterator[tuple[Kind, str]]:
@@ -108,12 +127,14 @@ def _inspect(turn: Turn, notes: list[tuple[Kind, str]]) -> None:
     if turn.run.workflow.startswith(DELAYED):
         if (action := find_action(name)) is None:
             raise Block(f"There is no action {name!r}.")
-        action.signature.decode(turn.start.input, turn.start.form)
+        calls.needs_of(action, turn.start.input, turn.start.form)
         return
     if (definition := WORKFLOWS.get(name)) is None:
         raise Block(f"There is no workflow {name!r}.")
     if ending := turn.history.ending:
         return compensation.check_undos(turn) if ending.compensate else None
+    if admission.is_needed(turn, definition):
+        admission.needs(turn, definition)
     try:
         main = methods.main_execution(turn, definition, Mode.CHECK)
         methods.run_main(Driver(turn, hooks=_Check(turn, main.branch, notes)), main, definition)
@@ -163,6 +184,9 @@ class _Check(DriverHooks):
             goes_on = self._skip_new_call(latest.action, latest.key, command)
         else:
             self._compare_timers()
+            if isinstance(command, calls.CallAction):
+                action = command.action
+                limited.needs(action.limits, action.signature, command.args, command.kwargs)
             if latest and latest.action == WAIT:
                 self._enter_wait(latest.key, command)
         if not self._branch.cursor.behind:

@@ -17,7 +17,7 @@ from skipper_engine.runs.reading import definition_of, detail_of, fetch, needs_a
 from skipper_engine.status import FINAL, Status
 from skipper_engine.steps.manual_undos import ManualUndos
 from skipper_engine.steps.matching import NOTHING
-from skipper_engine.store.rows import HELD, ChildReport, Columns, Run, Write
+from skipper_engine.store.rows import HELD, LIMITED, ChildReport, Columns, Run, Write
 from skipper_engine.turn.in_flight import lost_after_a_repair
 
 # What a caller means who saw the run stuck at no call. With None, nothing would be checked.
@@ -48,7 +48,7 @@ def retry(
 
     def plan(run: Run) -> Write:
         _check_step(run, meant)
-        if run.status != Status.BLOCKED and not run.stalls and run.action in (None, HELD):
+        if run.status != Status.BLOCKED and not run.stalls and run.action in (None, HELD, LIMITED):
             raise RunConflict(f"Run {id!r} is {run.status}, so there is nothing to retry.")
         history, step = _stuck_step(engine, run)
         # A step whose record merely doesn't decode is not to be run again.
@@ -129,7 +129,7 @@ def _repair(
         write = _as_a_repair(run, write, name, by, now)
         if engine.store.runs.write(run, write, if_no_news=True) or _took_effect(engine, run, now):
             own = run.wake_up()._replace(due_at=now) if write.columns["due_at"] == now else None
-            return engine.waker.wake([wake_up for wake_up in (own, write.woken) if wake_up])
+            return engine.waker.wake([*filter(None, [own]), *write.woken])
     raise RunConflict(f"Run {id!r} is running, so it can't be repaired now.")
 
 

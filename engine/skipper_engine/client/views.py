@@ -17,10 +17,10 @@ from skipper_engine.history.documents import CancelNotice, Detail, FeedValue, St
 from skipper_engine.machine.position import Position
 from skipper_engine.runs.reading import detail_of, signature_of, step_of
 from skipper_engine.status import FINAL, Status
-from skipper_engine.store.rows import HELD, Run
+from skipper_engine.store.rows import HELD, LIMITED, Run
 from skipper_engine.turn.output import PROGRESS
 
-_MAY_BE_LARGE = ("state", "input", "result", "tags")
+_MAY_BE_LARGE = ("state", "input", "result", "tags", "schedule", "previous")
 
 
 @dataclass(frozen=True)
@@ -64,9 +64,15 @@ class RunInfo:
     created_at: datetime
     updated_at: datetime
     finished_at: datetime | None
+    # For a tick, the id of its schedule. After a restart, the id that the run before it now has.
+    schedule: str | None
+    previous: str | None
     # The latest value that any of its actions has given to `progress`.
     progress: Any = None
     pending_cancel: PendingCancel | None = None
+    # The name of the limit that it waits for.
+    limit: str | None = None
+    priority: int = 0
 
     def completed_by(self, load: Callable[[], "RunInfo"]) -> Self:
         """Leaves the attributes that may be large to `load`, which their first use calls."""
@@ -113,7 +119,7 @@ def describe(run: Run) -> RunInfo:
         state=_state(run),
         reason=detail.reason,
         waiting_for=detail.waiting_for,
-        wake_at=None if run.leased or run.action == HELD else shown_time(run.due_at),
+        wake_at=None if run.leased or run.action in (HELD, LIMITED) else shown_time(run.due_at),
         action=run.action if detail.step is not None or detail.child else None,
         signal=detail.signal,
         step=step_of(run, detail),
@@ -129,6 +135,10 @@ def describe(run: Run) -> RunInfo:
         finished_at=to_datetime(run.updated_at) if run.status in FINAL else None,
         progress=run.progress and for_display(run.progress, _decode_progress),
         pending_cancel=_pending_cancel(run),
+        limit=detail.limit,
+        priority=run.priority or 0,
+        schedule=start.schedule if start else None,
+        previous=start.previous if start else None,
     )
 
 

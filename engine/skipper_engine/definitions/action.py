@@ -23,6 +23,7 @@ from skipper_engine.codec.signatures import Signature
 from skipper_engine.definitions.error_kinds import FailOn, fail_on_of
 from skipper_engine.definitions.functions import is_lazy, name_of
 from skipper_engine.definitions.future import Future
+from skipper_engine.definitions.limit import Limit, Limits, limits_of
 from skipper_engine.definitions.policies import (
     CheckpointMode,
     Retry,
@@ -54,6 +55,7 @@ class Action(Generic[P, R]):
         transactional: bool = False,
         fail_on: FailOn = None,
         may_change: str | Iterable[str] = (),
+        limits: Limits = None,
     ) -> None:
         _check_callable(fn)
         # An object's attributes are its own business, and may have the names of ours.
@@ -71,6 +73,14 @@ class Action(Generic[P, R]):
         self.undo: Action[..., Any] | None = None
         self.undo_even_if_failed: bool | None = None
         self.undoes: list[Action[..., Any]] = []
+        self._limits = limits_of(limits)
+        if type(self) is Action:  # a task's signature isn't known this early
+            for limit in self._limits:
+                limit.check_fits(self.signature)
+
+    @property
+    def limits(self) -> tuple[Limit, ...]:
+        return self._limits
 
     @cached_property
     def signature(self) -> Signature:

@@ -12,8 +12,10 @@ from skipper_engine.clock import Duration, positive_nanos
 from skipper_engine.codec.hints import annotations_of, class_hints, signature_of
 from skipper_engine.codec.signatures import Signature
 from skipper_engine.codec.values import ValueCodec
+from skipper_engine.definitions.cron import Cron, cron_of
 from skipper_engine.definitions.error_kinds import Classes, FailOn, fail_on_of
 from skipper_engine.definitions.functions import check_plain_function
+from skipper_engine.definitions.limit import Limit, Limits, limits_of
 from skipper_engine.definitions.members import (
     BETWEEN_ACTIONS,
     LOADER,
@@ -27,7 +29,7 @@ from skipper_engine.definitions.registry import Registry
 from skipper_engine.errors import CodecError, DefinitionError, did_you_mean
 from skipper_engine.history.documents import Start
 from skipper_engine.history.records import FORMAT
-from skipper_engine.limits import checked_name
+from skipper_engine.limits import SCHEDULE_ID_LENGTH, checked_name
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Options:
     checkpoint_mode: CheckpointMode | None = None
     timeout: int | None = None
     fail_on: Classes = ()
+    limits: tuple[Limit, ...] = ()
+    schedule: Cron | None = None
 
     def override(
         self,
@@ -45,12 +49,17 @@ class Options:
         checkpoint_mode: CheckpointMode | None,
         timeout: Duration | None,
         fail_on: FailOn,
+        limits: Limits,
+        schedule: Cron | str | None,
     ) -> "Options":
+        """A subclass inherits all but the schedule, or one job would run twice."""
         return Options(
             self.queue if queue is None else checked_name("queue", queue),
             checkpoint_mode_of(checkpoint_mode) or self.checkpoint_mode,
             self.timeout if timeout is None else positive_nanos("timeout", timeout),
             self.fail_on if fail_on is None else fail_on_of(fail_on),
+            self.limits if limits is None else limits_of(limits),
+            None if schedule is None else cron_of(schedule),
         )
 
 
@@ -85,6 +94,8 @@ class Definition:
         self.has_on_finished = "on_finished" in members
         if problems := list(self._problems(members)):
             raise DefinitionError(f"The workflow {name} has faults:\n- " + "\n- ".join(problems))
+        for limit in options.limits:
+            limit.check_fits(self.signature)
 
     @cached_property
     def codecs(self) -> dict[str, ValueCodec]:
@@ -225,6 +236,8 @@ class Definition:
                 )
             elif name != "on_finished" and name.startswith("on_fin") and not self.has_on_finished:
                 yield f"{name} is never called. Did you mean 'on_finished'?"
+        if self.options.schedule:
+            yield from self._problems_of_a_schedule()
         for name, field in self.fields.items():
             for old in self.fields.keys() & set(field.renamed_from or ()):
                 yield f"{name} is renamed from {old}, which is still a state field."
@@ -235,6 +248,18 @@ class Definition:
                     signature_of(method).bind(*arguments)
                 except TypeError:
                     yield f"{name} must take just ({', '.join(arguments)})."
+
+    def _problems_of_a_schedule(self) -> Iterator[str]:
+        if len(self.name) > SCHEDULE_ID_LENGTH:
+            yield f"Its name is its schedule's id, and so may have {SCHEDULE_ID_LENGTH} characters."
+        try:
+            self.signature.python.bind()
+        except TypeError as error:
+            if not self.takes_events:  # a machine's input may be None
+                yield (
+                    f"Its schedule starts it with no arguments, and it is {error}. Give that a "
+                    "default, or call handle(id).schedule(cron, *args) instead."
+                )
 
 
 def _is_field(member: object) -> bool:

@@ -1,6 +1,6 @@
 """Undoing a run's actions, and its completed children's. It needs no workflow code."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,13 +14,14 @@ from skipper_engine.history.log import History
 from skipper_engine.history.records import FINISHED, UNDO, Attempt, Ending, Key, StepOutcome, key_of
 from skipper_engine.history.steps import INQUIRY, STUCK, SUCCEEDED, Step
 from skipper_engine.status import FINAL, Status
-from skipper_engine.steps import calls, children, doubts, joins, overruns
+from skipper_engine.steps import calls, children, doubts, joins, limited, overruns
 from skipper_engine.steps.attempts import settle
 from skipper_engine.steps.branch import Branch, Parked
 from skipper_engine.steps.live_call import Call
 from skipper_engine.steps.manual_undos import ManualCall, ManualUndos, UnclearUndo
 from skipper_engine.steps.matching import NOTHING
 from skipper_engine.steps.program import Program
+from skipper_engine.store.permit_requests import Need
 from skipper_engine.store.rows import Child, Run
 from skipper_engine.turn import loading
 from skipper_engine.turn.halts import Block, from_a_newer_release
@@ -271,6 +272,7 @@ def _undo_of(turn: Turn, target: UndoTarget, step: Step, answer: Step) -> Call:
         transactional=undo.transactional,
         undoes=step.key,
         acts_for=(target.run, key_of(UNDO, "", str(step.position))),
+        needs=partial(_needs, step, answer, action, undo) if undo.limits else None,
     )
 
 
@@ -326,10 +328,22 @@ def _took_effect(step: Step) -> bool:
 def _prepare(
     turn: Turn, step: Step, answer: Step, action: Action[..., Any], undo: Action[..., Any]
 ) -> Callable[[], Any]:
+    args, kwargs = _arguments(step, answer, action, undo)
+    return partial(undo.function(turn.engine.mocks), *args, **kwargs)
+
+
+def _needs(
+    step: Step, answer: Step, action: Action[..., Any], undo: Action[..., Any]
+) -> list[Need]:
+    return limited.needs(undo.limits, undo.signature, *_arguments(step, answer, action, undo))
+
+
+def _arguments(
+    step: Step, answer: Step, action: Action[..., Any], undo: Action[..., Any]
+) -> tuple[Iterable[Any], Mapping[str, Any]]:
     if step.digests:
         raise _not_kept(step)
     succeeded = answer.last.outcome in SUCCEEDED
     result = action.signature.result.decode(answer.last.value or b"") if succeeded else None
     stored = step.arguments or b""
-    args, kwargs = action.signature.for_an_undo(stored, step.form, undo.signature, result)
-    return partial(undo.function(turn.engine.mocks), *args, **kwargs)
+    return action.signature.for_an_undo(stored, step.form, undo.signature, result)

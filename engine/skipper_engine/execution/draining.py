@@ -3,18 +3,27 @@
 from skipper_engine.execution.cache import Cache
 from skipper_engine.execution.executor import execute
 from skipper_engine.host.engine import Engine
+from skipper_engine.runs import chores
 from skipper_engine.store.rows import WakeUp
+from skipper_engine.store.schedule import Chores
 
 _BATCH = 200
 
 
 def run_due(engine: Engine, cache: Cache | None = None) -> int | None:
     """Run until nothing is due. Gives the instant at which something next will be."""
-    while upcoming := engine.store.schedule.earliest(_BATCH):
-        now = engine.clock.now()
-        if not any([_take(engine, run, now, cache) for run in upcoming if run.due_at <= now]):  # noqa: C419
-            return upcoming[0].due_at
-    return None
+    done: Chores | None = None
+    while True:
+        upcoming, now = engine.store.schedule.earliest(_BATCH), engine.clock.now()
+        if any([_take(engine, run, now, cache) for run in upcoming if run.due_at <= now]):  # noqa: C419
+            done = None
+            continue
+        due = engine.store.schedule.chores()
+        if due == done or due.first is None or due.first > now:
+            times = [*(run.due_at for run in upcoming[:1]), due.first]
+            return min((at for at in times if at is not None), default=None)
+        served = chores.serve_buckets(engine) + chores.serve_agenda(engine, None)
+        done = None if served else due  # another transaction has them locked
 
 
 def armed(engine: Engine, run: WakeUp, now: int) -> WakeUp:

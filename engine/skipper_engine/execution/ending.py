@@ -1,20 +1,23 @@
 """From the decision to end a run to its final status: undos, `on_finished`, the last write."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 from skipper_engine.definitions.workflow import Definition
+from skipper_engine.errors import StoreError
 from skipper_engine.execution import compensation, methods
 from skipper_engine.execution.driver import Driver
 from skipper_engine.execution.execution import Execution
 from skipper_engine.history.documents import Detail, State
 from skipper_engine.history.records import Attempt, Ending
 from skipper_engine.history.steps import SUCCEEDED
+from skipper_engine.runs import chores
 from skipper_engine.status import Status
 from skipper_engine.steps import doubts
 from skipper_engine.steps.manual_undos import ManualUndos
 from skipper_engine.turn import alerts
-from skipper_engine.turn.transitions import BeginEnding, Finish
+from skipper_engine.turn.transitions import BeginEnding, Finish, awaited_by
 from skipper_engine.turn.turn import Turn
 
 
@@ -69,6 +72,10 @@ def finish(turn: Turn, ending: Ending, *, if_no_news: bool) -> bool:
         detail = replace(detail, undoable=undoable, too_late=bool(turn.run.cancel) or None)
     if not turn.commit(Finish(ending, if_no_news, detail)):
         return False
+    if entry := awaited_by(turn):
+        with suppress(StoreError):  # the commit has made it due, so a sweeper will see to it
+            for wake_up in chores.serve_entry(turn.engine, *entry):
+                turn.send_later(wake_up)
     alerts.ended(turn, ending)
     if unawaited := set(ending.unawaited or ()):
         ids = {id for id, step in turn.history.children.items() if step.position in unawaited}

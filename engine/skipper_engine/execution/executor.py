@@ -9,7 +9,7 @@ from functools import partial
 from skipper_engine import limits
 from skipper_engine.definitions.workflow import Definition
 from skipper_engine.errors import CodecError, DefinitionError, RowHeld, StoreUnavailable
-from skipper_engine.execution import crash_loops, delayed_actions, ending, methods
+from skipper_engine.execution import admission, crash_loops, delayed_actions, ending, methods
 from skipper_engine.execution.cache import Cache, CacheEntry
 from skipper_engine.execution.driver import Driver
 from skipper_engine.execution.execution import Execution
@@ -34,6 +34,9 @@ from skipper_engine.turn.lease import Lease
 from skipper_engine.turn.transitions import Checkpoint, NewGeneration, Stall, StepAside
 from skipper_engine.turn.turn import Turn
 
+# The entries of its start that a run takes into its next generation.
+_KEPT = ("tags", "deadline", "then", "then_input", "trace", "holder", "previous", "unknown")
+_KEPT_FOR_THE_AGENDA = ("schedule", "tick", "zone", "debounced_since")
 # The context outside any turn. A run that another starts inline begins from that, as it would on
 # a worker, so that no ContextVar passes from run to run.
 _callers_context: ContextVar[Context | None] = ContextVar("skipper_callers_context", default=None)
@@ -159,6 +162,8 @@ def _advance(turn: Turn, entry: CacheEntry) -> None:
     elif decided and (definition or turn.is_forced):
         ending.wind_up(turn, definition, decided, None)
     elif definition:
+        if admission.is_needed(turn, definition) and not admission.admit(turn, definition):
+            return
         main = parked or methods.main_execution(turn, definition)
         outcome = methods.run_main(Driver(turn, entry), main, definition)
         # Undos and `on_finished` see the variables that the method has set.
@@ -170,12 +175,11 @@ def _advance(turn: Turn, entry: CacheEntry) -> None:
 def _conclude(turn: Turn, definition: Definition, main: Execution, outcome: Ending | None) -> None:
     if outcome is None and main.branch.next_generation:
         input, at = main.branch.next_generation
-        kept = ("tags", "deadline", "then", "then_input", "trace", "unknown")
         start = definition.new_start(
             input,
             at or turn.now(),
             first_input=turn.start.first_input or turn.start.input,
-            **{name: getattr(turn.start, name) for name in kept},
+            **{name: getattr(turn.start, name) for name in (*_KEPT, *_KEPT_FOR_THE_AGENDA)},
         )
         unawaited = {step.child or "" for step in main.branch.unawaited()}
         while not turn.cancel:

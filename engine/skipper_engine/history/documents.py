@@ -49,7 +49,7 @@ def _entries(cls: Any) -> dict[str, tuple[Any, Any, bool]]:
 
 @dataclass(kw_only=True)
 class Start(Document):
-    """What a generation begins from. It doesn't change while the run is open."""
+    """What a generation begins from. It doesn't change once the run has begun."""
 
     what = "input"
     input: bytes
@@ -76,10 +76,21 @@ class Start(Document):
     # For a delayed action: its parent's generation, and whether the code had dropped the future.
     generation: int | None = None
     unwatched: bool | None = None
-    # For a delayed action: its parent's workflow, if that has a `fail_on`.
+    # For a delayed action: its parent's workflow, if that has a `fail_on`. For a placeholder: the
+    # workflow that its early signals are for.
     caller: str | None = None
     # For a delayed action: as in its parent's record of the call.
     form: dict[str, bytes | bool | None] = field(default_factory=dict)
+    # For any child: the uid of the nearest run above it that holds permits.
+    holder: bytes | None = None
+    # For a tick: the id of its schedule, its time, and the schedule's time zone.
+    schedule: str | None = None
+    tick: int | None = None
+    zone: str | None = None
+    # For a debounced run: when the first of its calls was made.
+    debounced_since: int | None = None
+    # After a restart: the id that the run before it now has.
+    previous: str | None = None
 
 
 @dataclass(kw_only=True)
@@ -118,6 +129,8 @@ class Detail(Document):
     undos: list | None = None  # type: ignore[type-arg]
     # For an action that is backing off: when its first failed attempt began.
     failing_since: int | None = None
+    # The name of the limit that it waits for.
+    limit: str | None = None
 
     def __post_init__(self) -> None:
         # An earlier release may have stored a credential in it.

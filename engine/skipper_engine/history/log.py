@@ -182,7 +182,7 @@ class History:
                 start, size = end, 0
         return Packed(blob.seal({**self._body, "records": self._tail[count:]}), segments, count)
 
-    def packed_with(self, record: Attempt | Ending) -> Packed:
+    def packed_with(self, record: Attempt | Ending | Floor) -> Packed:
         """What `pack` would give after `add`, for a commit that may yet fail."""
         self.records.append(record)
         self._tail.append(records.flatten(record))

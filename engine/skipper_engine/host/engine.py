@@ -11,6 +11,7 @@ from skipper_engine.host.action_environment import ActionEnvironment
 from skipper_engine.host.hooks import DriverHooks, FaultPoints
 from skipper_engine.host.observer import Observer
 from skipper_engine.host.ports import Interrupts, LeaseKeeper, Waker
+from skipper_engine.store.permit_requests import Timing
 from skipper_engine.store.store import Store
 
 
@@ -49,6 +50,10 @@ class Engine:
     mocks: Mocks = no_mocks
     # By name, the workflows that a test has put in the place of others.
     stand_ins: dict[str, Definition] = field(default_factory=dict)
+
+    @property
+    def timing(self) -> Timing:
+        return Timing(self.clock, self.waker.lead, self.waker.takes)
 
     def workflow(self, name: str) -> Definition | None:
         return self.stand_ins.get(name) or WORKFLOWS.get(name)

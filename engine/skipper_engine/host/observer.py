@@ -38,6 +38,12 @@ class Observer:
     def withdrawn(self, workflow: str) -> None:
         pass
 
+    def limited(self, run: Run, limit: str) -> None:
+        """The run has begun to wait for that limit."""
+
+    def ticked(self, workflow: str, started: int, skipped: int) -> None:
+        pass
+
     def received(self, message: InboxMessage) -> None:
         pass
 

@@ -15,6 +15,11 @@ class Waker:
         """Whether a caller that waits does the workers' job itself."""
         return True
 
+    @property
+    def lead(self) -> int:
+        """About how long a wake-up takes. A run that is to start on time is woken this early."""
+        return 0
+
     def queue_for(self, workflow: str) -> str | None:
         """The queue that the host's own routing gives the workflow, if it has a say."""
         return None

@@ -28,11 +28,23 @@ class StartOptions:
     has_stakes: bool = False
     # An action and its arguments, to be run on its own once the run has ended.
     then: tuple[str, bytes] | None = None
+    priority: int | None = None
+    # Whether a run that has the id and has ended is to make way.
+    restarts: bool = False
+    # How long calls must pause before the run begins, and how long after the first it does anyway.
+    debounce: int | None = None
+    max_wait: int | None = None
 
 
 def run_of(
-    engine: Engine, definition: Definition, id: str, options: StartOptions, input: bytes
+    engine: Engine,
+    definition: Definition,
+    id: str,
+    options: StartOptions,
+    input: bytes,
+    **more: Any,
 ) -> Run:
+    """`more` are other entries of its `Start`."""
     now = engine.clock.now()
     at = after(now, options.countdown) if options.eta is None else max(now, options.eta)
     timeout = options.timeout or definition.options.timeout
@@ -45,17 +57,26 @@ def run_of(
         has_stakes=options.has_stakes or None,
         then=then,
         then_input=then_input,
+        **more,
     )
     definition.check_start(start)
-    queue = options.queue or definition.options.queue or engine.waker.queue_for(definition.name)
-    return new_run(engine, id, definition.name, queue or engine.policy.queue, start)
+    queue = queue_of(engine, definition, options.queue)
+    return new_run(engine, id, definition.name, queue, start, options.priority)
 
 
-def new_run(engine: Engine, id: str, workflow: str, queue: str, start: Start) -> Run:
+def queue_of(engine: Engine, definition: Definition, chosen: str | None) -> str:
+    own = chosen or definition.options.queue
+    return own or engine.waker.queue_for(definition.name) or engine.policy.queue
+
+
+def new_run(
+    engine: Engine, id: str, workflow: str, queue: str, start: Start, priority: int | None = None
+) -> Run:
     if trace := engine.observer.starting(workflow, id):
         start = replace(start, trace=trace)
     uid, now = engine.clock.new_uid(id), min(engine.clock.now(), start.at)
-    return Run(id, uid, workflow, queue, Status.PENDING.value, now, now, start.seal(), start.at)
+    status, stored = Status.PENDING.value, start.seal()
+    return Run(id, uid, workflow, queue, status, now, now, stored, start.at, priority=priority)
 
 
 def with_wake_up(engine: Engine, run: Run) -> Run:
@@ -63,10 +84,14 @@ def with_wake_up(engine: Engine, run: Run) -> Run:
     return replace(run, sent_at=run.created_at) if engine.waker.takes(run.due_at or 0) else run
 
 
+def check_workflow(workflow: str, taken: Run) -> None:
+    if taken.workflow != workflow:
+        raise RunConflict(f"The id {taken.id!r} belongs to a run of {taken.workflow}. Use another.")
+
+
 def check_same(definition: Definition, taken: Run, input: bytes) -> None:
     """Raises unless starting `taken` again would only be a repeat."""
-    if taken.workflow != definition.name:
-        raise RunConflict(f"The id {taken.id!r} belongs to a run of {taken.workflow}. Use another.")
+    check_workflow(definition.name, taken)
     start = Start.read(taken.start)
     if not _equal(definition, start.first_input or start.input, input):
         raise RunConflict(

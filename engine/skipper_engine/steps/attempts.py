@@ -23,6 +23,7 @@ from skipper_engine.steps import (
     children,
     doubts,
     interjections,
+    limited,
     overruns,
     retry_rules,
     stopping,
@@ -33,7 +34,8 @@ from skipper_engine.steps.live_call import Call
 from skipper_engine.steps.manual_undos import UnclearUndo
 from skipper_engine.steps.matching import NOTHING
 from skipper_engine.store import outages
-from skipper_engine.store.rows import HELD
+from skipper_engine.store.permit_requests import Holding, Need
+from skipper_engine.store.rows import HELD, LIMITED
 from skipper_engine.turn import alerts
 from skipper_engine.turn.halts import RETRY_OR_RESOLVE, THE_CANCEL_WAITS, Block, LeaseLost
 from skipper_engine.turn.output import ActionOutput, StopCause, Terms
@@ -71,11 +73,32 @@ class AttemptLoop:
                 self._record(StepOutcome.CANCELLED, turn.now(), cancellation.stored(), doubt=doubt)
             elif parked := self._reason_to_wait(step):
                 return parked
+            elif call.needs:
+                if parked := self._attempt_within_limits(call.needs()):
+                    return parked
             elif self._is_clear_to_start():
-                self._attempt(step.failures + 1 if step else 1)
-                self._reread()
+                self._next_attempt()
+        turn.permits.spend()
         if call.immediate and not call.is_last:
             branch.checkpoint(turn)
+        return None
+
+    def _next_attempt(self) -> None:
+        self._attempt(self._step.failures + 1 if self._step else 1)
+        self._turn.permits.spend()
+        self._reread()
+
+    def _attempt_within_limits(self, needs: list[Need]) -> Parked | None:
+        turn = self._turn
+        children.absorb(turn)
+        self._branch.save_fields(turn)
+        in_line = limited.ask(turn, Holding.ATTEMPT, needs)
+        if not self._is_clear_after_a_write():
+            return None
+        if in_line:
+            detail = in_line.detail(THE_CANCEL_WAITS if self._holds_up_a_cancel() else None)
+            return self._park(Status.WAITING, in_line.until, detail, LIMITED)
+        self._next_attempt()
         return None
 
     def _reread(self) -> None:
@@ -157,12 +180,16 @@ class AttemptLoop:
 
     def _is_clear_to_start(self) -> bool:
         children.absorb(self._turn)  # what has ended before this call is undone after it
+        self._turn.permits.spend()  # any that it has are for other code's call
         if self._turn.must_save(self._call.immediate):
             self._branch.checkpoint(self._turn)
-            # The write may have brought news, or its reply outlasted the lease.
-            has_news = self._cancellation() or self._turn.paused_workflow()
-            return not has_news and self._turn.now() < self._turn.lease.expires
+            return self._is_clear_after_a_write()
         return True
+
+    def _is_clear_after_a_write(self) -> bool:
+        """The write may have brought news, or its reply outlasted the lease."""
+        has_news = self._cancellation() or self._turn.paused_workflow()
+        return not has_news and self._turn.now() < self._turn.lease.expires
 
     def _attempt(self, number: int) -> None:
         call, turn = self._call, self._turn
@@ -172,7 +199,7 @@ class AttemptLoop:
         if (
             (step := self._step)
             and step.last.outcome == StepOutcome.RETRY
-            and turn.run.action != HELD
+            and turn.run.action not in (HELD, LIMITED)
         ):
             turn.engine.observer.timer_fired(turn.run, began - (step.last.until or began))
 

@@ -18,13 +18,14 @@ from skipper_engine.errors import CodecError, DefinitionError
 from skipper_engine.history.records import CHECKPOINT, MIDDLEWARE, Key, StepOutcome
 from skipper_engine.history.steps import SUCCEEDED, Step, label
 from skipper_engine.host.action_context import InCheckpoint
-from skipper_engine.steps import children, joins, matching, yields
+from skipper_engine.steps import children, joins, limited, matching, yields
 from skipper_engine.steps.attempts import settle
 from skipper_engine.steps.branch import Branch, Parked
 from skipper_engine.steps.commands import Answer, Command, Done
 from skipper_engine.steps.fields import Attributes, Draft
 from skipper_engine.steps.live_call import Call
 from skipper_engine.steps.yields import OpenYield
+from skipper_engine.store.permit_requests import Need
 from skipper_engine.turn.halts import FIX_OR_ROLL_BACK, Block
 from skipper_engine.turn.turn import Turn
 
@@ -255,7 +256,13 @@ def call_of(
         transactional=action.transactional,
         fail_on=action.fail_on + branch.program.fail_on,
         form=dict(form) if form else None,
+        needs=partial(needs_of, action, arguments, form or {}) if action.limits else None,
     )
+
+
+def needs_of(action: Action[..., Any], arguments: bytes, form: Form) -> list[Need]:
+    given = action.signature.decode(arguments, form)
+    return limited.needs(action.limits, action.signature, given.args, given.kwargs)
 
 
 def _single(branch: Branch, key: Key, what: str, fn: Callable[[], Any], codec: ValueCodec) -> Call:

@@ -13,15 +13,15 @@ from skipper_engine.errors import DefinitionError, RunCancelled, RunConflict, Ru
 from skipper_engine.history.documents import Detail, Start
 from skipper_engine.history.records import START, Attempt, Key, StepOutcome
 from skipper_engine.history.steps import RAISED, Step, label
-from skipper_engine.runs import cancelling, creating, keys, reading
+from skipper_engine.runs import cancelling, creating, keys, reading, restarting
 from skipper_engine.runs.creating import StartOptions
-from skipper_engine.status import Status
+from skipper_engine.status import FINAL, Status
 from skipper_engine.steps import matching
 from skipper_engine.steps.branch import Branch
 from skipper_engine.steps.commands import Command, Done
 from skipper_engine.steps.program import Program
 from skipper_engine.store.lock_waits import impatient
-from skipper_engine.store.rows import DELAYED, Child
+from skipper_engine.store.rows import DELAYED, Child, Run
 from skipper_engine.turn.halts import misfit
 from skipper_engine.turn.turn import Turn
 
@@ -61,6 +61,7 @@ class DelayAction(Command):
             has_stakes=turn.has_stakes or None,
             form=form or {},
             caller=caller.name if caller and caller.options.fail_on else None,
+            holder=turn.holder,
         )
         queue = action.route(arguments) or turn.run.queue
         again = f".{len(turn.history.records)}" if key in turn.history.steps else ""
@@ -101,26 +102,39 @@ class StartChild(Command):
 
     def _create(self, turn: Turn, input: bytes, key: Key, made: Attempt) -> Attempt:
         id, engine = self.id, turn.engine
-        if self.is_named and (taken := turn.lease.patiently(lambda: engine.store.runs.get(id))):
-            if taken.parent == turn.run.uid:
-                raise DefinitionError(
-                    f"The run starts a child with the id {id!r}, which it has used before, so "
-                    "nothing would be started. Make each id unique, or give the child none."
-                )
-            try:
-                creating.check_same(self.definition, taken, input)
-            except RunConflict as conflict:
-                return made._replace(
-                    outcome=StepOutcome.UNEXPECTED.value, value=failures.encode(conflict)
-                )
-            return made._replace(outcome=StepOutcome.OK.value)
+        taken = turn.lease.patiently(lambda: engine.store.runs.get(id)) if self.is_named else None
+        try:
+            if taken and not self._makes_way(turn, taken, input):
+                return made._replace(outcome=StepOutcome.OK.value)
+        except RunConflict as conflict:
+            error = failures.encode(conflict)
+            return made._replace(outcome=StepOutcome.UNEXPECTED.value, value=error)
         # Newer code may draw an id that an earlier call has recorded.
         is_used = not self.is_named and id in turn.history.children
         own = keys.child_id(turn.run.id, keys.idempotency_key(turn.run, key)) if is_used else id
         options = replace(self.options, has_stakes=turn.has_stakes)
-        run = creating.run_of(engine, self.definition, own, options, input)
+        run = creating.run_of(engine, self.definition, own, options, input, holder=turn.holder)
+        if taken:
+            run = restarting.successor(engine, run, taken)
+            turn.retire(taken)
         turn.add_child(creating.with_wake_up(engine, run), dict(options.tags))
         return made._replace(child=own, undoable=options.undo_with_parent)
+
+    def _makes_way(self, turn: Turn, taken: Run, input: bytes) -> bool:
+        """Whether the run that has the id is restarted. If not, this start must be a repeat."""
+        restarts = self.options.restarts and taken.status in FINAL
+        is_forgotten = restarts and taken.id not in turn.history.children
+        if taken.parent == turn.run.uid and not is_forgotten:
+            raise DefinitionError(
+                f"The run starts a child with the id {taken.id!r}, which it has used before, so "
+                "nothing would be started. Make each id unique, or give the child none."
+            )
+        if not restarts:
+            creating.check_same(self.definition, taken, input)
+        elif taken.parent != turn.run.uid:
+            check = partial(restarting.check_restartable, turn.engine.store, self.definition.name)
+            turn.lease.patiently(partial(check, taken))
+        return restarts
 
 
 def mark_unwatched(turn: Turn, program: Program) -> None:

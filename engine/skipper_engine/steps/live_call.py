@@ -10,6 +10,7 @@ from skipper_engine.definitions.error_kinds import BUGS, Classes
 from skipper_engine.definitions.policies import Retry
 from skipper_engine.history.records import Key
 from skipper_engine.host.action_context import InAction
+from skipper_engine.store.permit_requests import Need
 from skipper_engine.store.rows import Run
 
 
@@ -45,3 +46,5 @@ class Call:
     # Whether its one attempt is the engine's choice, and not a limit of the user's.
     is_single: bool = False
     context: type[InAction] = InAction
+    # For an action with limits: gives what each attempt needs of them.
+    needs: Callable[[], list[Need]] | None = None

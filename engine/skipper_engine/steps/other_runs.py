@@ -17,7 +17,7 @@ from skipper_engine.history.documents import Detail, SignalBody
 from skipper_engine.history.records import Attempt, Key, StepOutcome
 from skipper_engine.history.steps import label
 from skipper_engine.host.action_context import InAction
-from skipper_engine.runs import cancelling, reading
+from skipper_engine.runs import cancelling, early, reading
 from skipper_engine.status import FINAL, Status
 from skipper_engine.steps import calls, matching, yields
 from skipper_engine.steps.branch import Branch, Parked
@@ -39,6 +39,7 @@ class SendSignal(Command):
     id: str
     once: str | None
     encode: Callable[[], tuple[str, bytes]]
+    keep_for: int | None = None
     _message: tuple[str, bytes] | None = None
 
     def step(self, turn: Turn, branch: Branch) -> Done | Parked:
@@ -54,10 +55,9 @@ class SendSignal(Command):
     def _send(self, name: str, body: bytes, turn: Turn) -> list[Any]:
         # With no key of the caller's, the call's own keeps a repeat after a crash from counting.
         key = self.once or cast(InAction, context.current()).key()
-        workflow, interjects = self.definition.name, name in self.definition.interjecting
+        to = turn.engine, turn.engine.store, self.definition, self.id
         with impatient():
-            signal = turn.engine.store.inboxes.signal
-            delivery = signal(self.id, workflow, name, body, key, turn.now(), interjects)
+            delivery = early.signal(*to, (name, body), key, self.keep_for)
         turn.engine.waker.wake([delivery.wake] if delivery.wake else [])
         return [delivery.uid, delivery.seq]
 

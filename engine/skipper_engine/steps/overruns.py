@@ -46,6 +46,7 @@ class Overrun:
         run = creating.new_run(engine, self.id, WORKFLOW, turn.run.queue, start)
         turn.require_format()
         run.begin_leased(engine.policy.lease)
+        turn.permits.bequeath(run)
         turn.add_child(run)
         self._arguments = engine, heartbeat, replace(turn.new_children[self.id][0]), outcome
 

@@ -22,7 +22,7 @@ _PAGE = 200
 _UPDATE = runs.update().where(THIS_RUN)
 _LOCK = (
     sa.select(*runs.c["id", "uid", "workflow", "queue", "status", "leased", "due_at", "sent_at"])
-    .add_columns(*runs.c["reports", "awaited"])
+    .add_columns(*runs.c["reports", "awaited", "priority"])
     .where(THIS_RUN)
     .with_for_update()
 )
@@ -122,4 +122,4 @@ class Report:
         if wakes:
             columns |= {"due_at": due_at, "sent_at": now}
         self._connection.execute(_UPDATE, self._key | columns)
-        return WakeUp(parent.id, parent.queue, due_at, workflow=parent.workflow) if wakes else None
+        return WakeUp.of(parent, due_at) if wakes else None

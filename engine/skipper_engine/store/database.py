@@ -274,3 +274,16 @@ class Joined:
             return work(self._connection)
 
     statement = transaction
+
+
+class Inside(Joined):
+    """A transaction that the store has open already, in place of its database."""
+
+    def __init__(self, outer: Database | Joined, connection: sa.Connection) -> None:
+        self.dialect, self.in_callers_hands = outer.dialect, outer.in_callers_hands
+        self._connection = connection
+
+    def transaction(self, work: Work[T]) -> T:
+        return work(self._connection)
+
+    statement = transaction

@@ -9,11 +9,15 @@ from skipper_engine.store.database import Database
 from skipper_engine.store.queries import OUTLINE, Queries
 from skipper_engine.store.rows import Run
 from skipper_engine.store.schema import (
+    agenda,
     attempts,
+    buckets,
     feeds,
     inbox,
     items,
+    limits,
     pauses,
+    permits,
     repairs,
     runs,
     segments,
@@ -97,9 +101,9 @@ class Deleting(Queries[Database]):
 
 
 def erase(connection: sa.Connection, matches: Callable[[Any], Any]) -> None:
-    """Deletes every run and pause of the namespaces for whose column `matches` holds."""
+    """Deletes all that is in the namespaces for whose column `matches` holds."""
     uids = sa.select(runs.c.uid).where(matches(runs.c.namespace))
-    for table in _BY_UID:
+    for table in (*_BY_UID, permits):
         connection.execute(table.delete().where(table.c.uid.in_(uids)))
-    for table in (tags, pauses, runs):
+    for table in (tags, pauses, buckets, limits, agenda, runs):
         connection.execute(table.delete().where(matches(table.c.namespace)))

@@ -60,6 +60,14 @@ class Dialect:
         """Gives an insert that passes over a duplicate."""
         raise NotImplementedError
 
+    def insert_to_lock(self, table: sa.Table) -> sa.Insert:
+        """Gives an insert like `insert_new`, for a row that the transaction goes on to lock."""
+        return self.insert_new(table)
+
+    def now(self, connection: sa.Connection) -> int:
+        """Reads the database's own clock, which is the same for every worker."""
+        raise NotImplementedError
+
     def begin(self) -> tuple[str, ...]:
         """Gives the statements that open a transaction on a connection in autocommit mode."""
         raise NotImplementedError
@@ -141,6 +149,10 @@ class PostgreSQL(Dialect):
     def insert_new(table: sa.Table) -> sa.Insert:
         return postgresql.insert(table).on_conflict_do_nothing()
 
+    def now(self, connection: sa.Connection) -> int:
+        query = "SELECT CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000000 AS BIGINT)"
+        return int(connection.exec_driver_sql(query).scalar_one()) * 1000
+
     def begin(self) -> tuple[str, ...]:
         return (
             "BEGIN ISOLATION LEVEL READ COMMITTED; "
@@ -210,6 +222,14 @@ class MySQL(Dialect):
     def insert_new(table: sa.Table) -> sa.Insert:
         return table.insert().prefix_with("IGNORE")
 
+    def insert_to_lock(self, table: sa.Table) -> sa.Insert:
+        # As with `insert_run`, two who shared the lock of IGNORE would deadlock.
+        return mysql.insert(table).on_duplicate_key_update(id=table.c.id)
+
+    def now(self, connection: sa.Connection) -> int:
+        query = "SELECT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))"
+        return int(connection.exec_driver_sql(query).scalar_one()) * 1000
+
     def begin(self) -> tuple[str, ...]:
         # The default level locks gaps, which makes writers to different runs wait for each other.
         return "SET TRANSACTION ISOLATION LEVEL READ COMMITTED", "START TRANSACTION"
@@ -270,6 +290,9 @@ class SQLite(Dialect):
     @staticmethod
     def insert_new(table: sa.Table) -> sa.Insert:
         return sqlite.insert(table).on_conflict_do_nothing()
+
+    def now(self, connection: sa.Connection) -> int:
+        return time.time_ns()  # all who use the file are on one machine
 
     def begin(self) -> tuple[str, ...]:
         # A deferred transaction that reads and then writes fails at once if another wrote between.

@@ -9,17 +9,18 @@ import sqlalchemy as sa
 from skipper_engine import limits
 from skipper_engine.errors import LimitExceeded, RunFinished, RunNotFound
 from skipper_engine.status import FINAL, Status
-from skipper_engine.store import audit
+from skipper_engine.store import audit, placeholders
 from skipper_engine.store.compiled import Compiled
 from skipper_engine.store.database import Database, Joined, T, Work
 from skipper_engine.store.dialects import Dialect
 from skipper_engine.store.queries import Queries
-from skipper_engine.store.rows import Delivery, InboxMessage, WakeUp
+from skipper_engine.store.rows import EARLY, EARLY_WORKFLOW, Delivery, InboxMessage, WakeUp
 from skipper_engine.store.schema import THIS_RUN, inbox, runs
 
 _LOCK = (
     sa.select(*runs.c["id", "uid", "workflow", "queue", "status", "ending", "cancel"])
-    .add_columns(*runs.c["leased", "due_at", "sent_at", "inbox", "applied", "stalls"])
+    .add_columns(*runs.c["leased", "due_at", "sent_at", "inbox", "applied", "stalls", "priority"])
+    .add_columns(sa.case((runs.c.status == EARLY, runs.c.start)).label("start"))
     .where(THIS_RUN)
     .with_for_update()
 )
@@ -70,14 +71,16 @@ class Inboxes(Queries[Database | Joined]):
         once: str | None,
         now: int,
         interjects: bool = False,
+        expires_at: int | None = None,
     ) -> Delivery:
         """Add a signal. For a `once` key seen before, give that first delivery instead.
 
-        One that `interjects` also wakes a run that is backing off.
+        One that `interjects` also wakes a run that is backing off. One that has `expires_at` may
+        also go to a placeholder.
         """
 
         def work(connection: sa.Connection) -> Delivery:
-            run = self._lock(connection, id, workflow)
+            run = self._lock(connection, id, workflow, may_be_early=expires_at is not None)
             key = {"uid": run.uid, "once": once}
             # Read first: on MySQL, an insert that meets its duplicate locks other runs' keys too.
             if once and (first := connection.scalar(_ONCE, key)):
@@ -86,6 +89,7 @@ class Inboxes(Queries[Database | Joined]):
             message = {"uid": run.uid, "seq": run.inbox + 1, "name": name, "once": once}
             if not refusal:
                 row = {**message, "sent_at": now, "body": body}
+                row |= {"expires_at": expires_at} if run.status == EARLY else {}
                 if _insert(self._database.dialect).execute(connection, row):
                     wakes = run.status in (Status.WAITING, interjects and Status.RETRYING)
                     wake_up = self._advance(connection, run, now, wakes)
@@ -102,7 +106,7 @@ class Inboxes(Queries[Database | Joined]):
         """Give a signal that outcome, unless the run has ended or has saved that it took it."""
 
         def work(connection: sa.Connection) -> bool:
-            run = self._lock(connection, id, None)
+            run = self._lock(connection, id, None, may_be_early=True)
             if run.uid != uid or run.status in FINAL or seq <= run.applied:
                 return False
             # Its key is free again, or sending it once more would do nothing.
@@ -147,13 +151,18 @@ class Inboxes(Queries[Database | Joined]):
             self.refuse_if_held(id)
         return self._database.transaction(work)
 
-    def _lock(self, connection: sa.Connection, id: str, workflow: str | None) -> sa.Row[Any]:
+    def _lock(
+        self, connection: sa.Connection, id: str, workflow: str | None, may_be_early: bool = False
+    ) -> sa.Row[Any]:
         key = self._key(id)
         if self._database.in_callers_hands and not self._database.dialect.has_row_locks:
             connection.execute(_TOUCH, key)  # the caller may not hold the write lock yet
         run = connection.execute(_LOCK, key).first()
-        if run is None or workflow not in (None, run.workflow):
-            raise not_found(id, workflow, run.workflow if run else None)
+        if run is None or (run.status == EARLY and not may_be_early):
+            raise not_found(id, workflow, None)
+        found = placeholders.awaited_workflow(run.start) if run.status == EARLY else run.workflow
+        if workflow not in (None, found):
+            raise not_found(id, workflow, found)
         return run
 
     def _advance(
@@ -166,7 +175,7 @@ class Inboxes(Queries[Database | Joined]):
             columns |= {"due_at": due_at, "sent_at": now}
         columns["inbox"] = run.inbox + 1
         _ADVANCE.execute(connection, columns, _namespace=self._namespace, _id=run.id)
-        return WakeUp(run.id, run.queue, due_at, workflow=run.workflow) if wakes else None
+        return WakeUp.of(run, due_at) if wakes else None
 
 
 def _refusal(run: sa.Row[Any]) -> Exception | None:
@@ -181,6 +190,6 @@ def _refusal(run: sa.Row[Any]) -> Exception | None:
 
 
 def not_found(id: str, wanted: str | None, found: str | None) -> RunNotFound:
-    if found:
+    if found and found != EARLY_WORKFLOW:
         return RunNotFound(f"Run {id!r} is a {found}, not a {wanted}.")
     return RunNotFound(f"There is no run with the id {id!r}. Was it started, and committed?")

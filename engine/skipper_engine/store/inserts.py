@@ -9,13 +9,14 @@ from typing import Any
 import sqlalchemy as sa
 
 from skipper_engine.errors import SkipperError
+from skipper_engine.store import placeholders
 from skipper_engine.store.compiled import Compiled
 from skipper_engine.store.database import Database, Joined
 from skipper_engine.store.dialects import Dialect
 from skipper_engine.store.mysql_chunks import Parcel, parcel
 from skipper_engine.store.queries import COLUMNS, GET, Queries, only_run
-from skipper_engine.store.rows import Run
-from skipper_engine.store.schema import PAUSES, pauses, runs, tags
+from skipper_engine.store.rows import EARLY, Run
+from skipper_engine.store.schema import PAUSES, THIS_RUN, pauses, runs, tags
 
 _NAMES = [column.name for column in COLUMNS]
 _VALUES = attrgetter(*_NAMES)
@@ -23,6 +24,7 @@ _AMONG = sa.select(*COLUMNS).where(
     runs.c.namespace == sa.bindparam("_namespace"),
     runs.c.id.in_(sa.bindparam("ids", expanding=True)),
 )
+_UPDATE = runs.update().where(THIS_RUN)
 _BATCH = 500
 
 
@@ -57,22 +59,33 @@ class Inserts(Queries[Database | Joined]):
         """Store a new run. If the id is taken, change nothing and give the run that has it."""
         row = self._row(run)
         work = partial(self._insert, run, row, labels)
-        if labels or row.held_back:
-            return self._database.transaction(work)
-        return self._database.statement(work)
+        is_simple = not (labels or row.held_back)
+        taken = (self._database.statement if is_simple else self._database.transaction)(work)
+        if taken and taken.status == EARLY:
+            return self._database.transaction(lambda c: self.insert_on(c, run, labels))
+        return taken
 
     def insert_many(
         self, new: Sequence[Run], labels: Mapping[str, str], check: Callable[[Run], None]
     ) -> list[Run]:
         """Inserts in one transaction, and gives the new runs. `check` sees each id's holder."""
         batches = [new[start : start + _BATCH] for start in range(0, len(new), _BATCH)]
+        # The ids that early signals are waiting for.
+        awaited: set[str] = set()
+
+        def note_or_check(taken: Run) -> None:
+            awaited.add(taken.id) if taken.status == EARLY else check(taken)
 
         def work(connection: sa.Connection) -> list[Run]:
             stored = []
+            awaited.clear()
             with _all_or_none(connection) if self._database.in_callers_hands else nullcontext():
                 for batch in batches:
-                    free = self._with_free_ids(batch, check, _AMONG, connection)
-                    stored += self._insert_all(free, labels, check, connection)
+                    free = self._with_free_ids(batch, note_or_check, _AMONG, connection)
+                    stored += self._insert_all(free, labels, note_or_check, connection)
+                for run in (run for run in new if run.id in awaited):
+                    taken = self.insert_on(connection, run, labels)
+                    check(taken) if taken else stored.append(run)
             return stored
 
         return self._database.transaction(work)
@@ -81,7 +94,46 @@ class Inserts(Queries[Database | Joined]):
         self, connection: sa.Connection, run: Run, labels: Mapping[str, str]
     ) -> Run | None:
         """Does what `insert` does, as a part of a larger write."""
-        return self._insert(run, self._row(run), labels, connection)
+        while taken := self._insert(run, self._row(run), labels, connection):
+            if taken.status != EARLY:
+                return taken
+            locked = only_run(connection.execute(GET.with_for_update(), self._key(run.id)))
+            if locked and locked.status == EARLY:
+                self._replace(locked, run, labels, connection)
+                break
+        return None
+
+    def lock_or_add_on(self, connection: sa.Connection, placeholder: Run) -> Run:
+        """Gives the row that has the id, which is this placeholder if there was none."""
+        while True:
+            self._insert(placeholder, self._row(placeholder), {}, connection)
+            if run := only_run(
+                connection.execute(GET.with_for_update(), self._key(placeholder.id))
+            ):
+                return run
+
+    def _replace(
+        self, placeholder: Run, run: Run, labels: Mapping[str, str], connection: sa.Connection
+    ) -> None:
+        """Make the placeholder's row that of the run, which so has the early signals."""
+        fits = placeholders.awaited_workflow(placeholder.start) == run.workflow
+        placeholders.drop_expired(connection, placeholder, run.created_at if fits else None)
+        run.take_over(placeholder)
+        row = self._row(run)
+        columns = {name: row.values.get(name) for name in _NAMES if name != "id"}
+        connection.execute(_UPDATE, self._key(run.id) | columns)
+        row.complete(connection, runs, namespace=self._namespace, id=run.id)
+        self._tag([run.id], labels, connection)
+
+    def retire_on(self, connection: sa.Connection, ended: Run) -> bool:
+        """Give an ended run its `retired_id`. Gives False if another has done so, or purged it."""
+        id, here = ended.retired_id, self._here(runs)
+        this = runs.update().where(here, runs.c.id == ended.id, runs.c.uid == ended.uid)
+        if not connection.execute(this.values(id=id)).rowcount:
+            return False
+        connection.execute(tags.update().where(self._here(tags), tags.c.id == ended.id), {"id": id})
+        connection.execute(runs.update().where(runs.c.parent == ended.uid), {"parent_id": id})
+        return True
 
     def _insert(
         self, run: Run, row: Parcel, labels: Mapping[str, str], connection: sa.Connection
@@ -93,7 +145,8 @@ class Inserts(Queries[Database | Joined]):
         while insert.execute(connection, row.values) != 1:
             if taken := only_run(connection.execute(self._current(GET), key)):
                 run.note_pauses(taken.pauses)
-                return None if taken.uid == run.uid else taken  # ours, if a reply was lost
+                is_ours = taken.uid == run.uid and taken.status != EARLY  # a reply was lost
+                return None if is_ours else taken
             run.note_pauses(connection.scalar(sa.select(PAUSES), key) or 0)
             insert = usual
         row.complete(connection, runs, namespace=self._namespace, id=run.id)
@@ -112,7 +165,7 @@ class Inserts(Queries[Database | Joined]):
         wanted = {"_namespace": self._namespace, "ids": list(by_id)}
         row: Any
         for row in connection.execute(query, wanted):
-            if row.uid != by_id[row.id].uid:
+            if row.uid != by_id[row.id].uid or row.status == EARLY:
                 check(Run(*row))
                 del by_id[row.id]
         return list(by_id.values())

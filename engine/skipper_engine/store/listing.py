@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from skipper_engine.status import Status
 from skipper_engine.store.database import Database
 from skipper_engine.store.queries import OUTLINE, Queries
-from skipper_engine.store.rows import LEFT_OUT, Run
+from skipper_engine.store.rows import EARLY, LEFT_OUT, Run
 from skipper_engine.store.schema import PROGRESS, runs, tags
 
 _ORDER = ("created_at", "workflow", "id")
@@ -81,7 +81,7 @@ class Listing(Queries[Database]):
         """Gives each workflow and status, with its number of runs."""
         kinds = runs.c["workflow", "status"]
         query = sa.select(*kinds, sa.func.count()).where(self._here(runs)).group_by(*kinds)
-        return [tuple(row) for row in self._all(query)]
+        return [tuple(row) for row in self._all(query) if row.status != EARLY]
 
     def backlogs(self, due_by: int) -> list[tuple[str, int, int]]:
         """Gives each queue, with how many of its runs are due by then, and since when."""

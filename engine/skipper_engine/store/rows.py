@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import NamedTuple, TypedDict
+from typing import Any, NamedTuple, TypedDict
 from zlib import crc32
 
 from skipper_engine.status import Status
+from skipper_engine.store.permit_requests import Holding, PermitAnswer, PermitChange
 
 # It starts the name of a state machine's event in the inbox. No method's name can.
 EVENT_MARK = "#"
@@ -14,6 +15,10 @@ EVENT_MARK = "#"
 DELAYED = "#"
 # What a run that a pause holds has in place of the action that it is stuck at.
 HELD = "#pause"
+# Likewise for a run that waits for a limit.
+LIMITED = "#limit"
+# The status and the workflow of a row that only keeps the early signals of a run that is to come.
+EARLY, EARLY_WORKFLOW = "EARLY", "#skipper.early"
 # A run that is not blocked counts as stalled once it has had more tries than this in vain.
 BRIEF_STALLS = 5
 # What a list has in place of a blob that it has not loaded. No stored blob is empty.
@@ -58,12 +63,19 @@ class Run:
     history: bytes | None = None
     detail: bytes | None = None
     withdrawn: int = 0
+    permits: int = 0
+    priority: int | None = None
     # No columns, but `PAUSES` as of the read, and `PROGRESS` if that was asked for.
     pauses: int = 0
     progress: bytes | None = None
 
+    @property
+    def retired_id(self) -> str:
+        """The id that it keeps once a restart has given its own to a new run."""
+        return f"{self.id[:180]}~{self.uid.hex()[:12]}"
+
     def wake_up(self) -> "WakeUp":
-        return WakeUp(self.id, self.queue, self.due_at or 0, workflow=self.workflow)
+        return WakeUp.of(self, self.due_at or 0)
 
     def note_write(self, write: "Write") -> None:
         """Bring this copy of the row up to date with a write that is committed."""
@@ -71,6 +83,8 @@ class Run:
             setattr(self, column, value)
         self.revision += 1
         self.segments += len(write.segments)
+        if write.answer:
+            self.permits = write.answer.holding
 
     def note_news(self, seen: "RunHeader") -> None:
         """Take over the columns that others write while the run is leased."""
@@ -84,6 +98,14 @@ class Run:
 
     def note_pauses(self, pauses: int) -> None:
         self.pauses = pauses
+
+    def inherit_permits(self) -> None:
+        self.permits = Holding.ATTEMPT.value
+
+    def take_over(self, placeholder: "Run") -> None:
+        """Make a new run the owner of the signals that came early."""
+        self.uid, self.inbox = placeholder.uid, placeholder.inbox
+        self.withdrawn = placeholder.withdrawn
 
 
 class Columns(TypedDict, total=False):
@@ -194,8 +216,14 @@ class WakeUp(NamedTuple):
     leased: bool = False
     # Its route may give the message a priority.
     workflow: str = ""
+    priority: int | None = None
     # It is only to see whether a worker now has code that fits it, so other work comes first.
     is_stalled: bool = False
+
+    @classmethod
+    def of(cls, run: Any, due_at: int) -> "WakeUp":
+        """`run` is a `Run`, or a row with these of its columns."""
+        return cls(run.id, run.queue, due_at, workflow=run.workflow, priority=run.priority)
 
 
 class Delivery(NamedTuple):
@@ -275,13 +303,19 @@ class Write:
     feed: Sequence[Emitted | Output] = ()
     # If it applies signals: the run's `withdrawn` when they were last known to be wanted.
     withdrawn: int | None = None
-    # Filled in by the store, if the report wakes the parent.
-    woken: WakeUp | None = None
+    # Ended runs that are to make way for new runs with their ids.
+    retired: Sequence[Run] = ()
+    permits: PermitChange | None = None
+    # For a run that ends: the kind and the id of what on the agenda is waiting for that.
+    awaited_by: tuple[str, str] | None = None
+    # Filled in by the store: whom the write has made due, and what has come of `permits`.
+    woken: Sequence[WakeUp] = ()
+    answer: PermitAnswer | None = None
 
-    def note_woken(self, parent: WakeUp | None) -> None:
-        self.woken = parent
+    def note_effects(self, woken: Sequence[WakeUp], answer: PermitAnswer | None) -> None:
+        self.woken, self.answer = woken, answer
 
     @property
     def touches_other_rows(self) -> bool:
-        own = self.segments or self.outcomes or self.forget or self.feed
-        return bool(own or self.new_runs or self.report or self.signed)
+        own = self.segments or self.outcomes or self.forget or self.feed or self.permits
+        return bool(own or self.new_runs or self.report or self.signed or self.awaited_by)

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from skipper_engine.errors import CodecError, RunConflict
 from skipper_engine.limits import MIB
 from skipper_engine.status import Status
-from skipper_engine.store import audit
+from skipper_engine.store import agenda, audit, placeholders
 from skipper_engine.store.children import Report
 from skipper_engine.store.compiled import Compiled
 from skipper_engine.store.database import Database, Joined
@@ -17,8 +17,9 @@ from skipper_engine.store.feeds import Feed
 from skipper_engine.store.inserts import Inserts
 from skipper_engine.store.lock_waits import WithinAMoment
 from skipper_engine.store.mysql_chunks import Parcel, parcel
+from skipper_engine.store.permits import Permits
 from skipper_engine.store.queries import COLUMNS, GET, Queries, only_run
-from skipper_engine.store.rows import Columns, Output, Run, RunHeader, Write
+from skipper_engine.store.rows import EARLY, Columns, Output, Run, RunHeader, WakeUp, Write
 from skipper_engine.store.schema import PAUSES, PROGRESS, THIS_RUN, inbox, runs, segments
 
 _HEADER = sa.select(*(runs.c[name] for name in RunHeader._fields[:-1]), PAUSES).where(THIS_RUN)
@@ -112,7 +113,39 @@ class Runs(Queries[Database | Joined]):
 
     def get(self, id: str, with_progress: bool = False) -> Run | None:
         query = _GET_WITH_PROGRESS if with_progress else GET
+        run = self._database.statement(lambda c: only_run(c.execute(query, self._key(id))))
+        return None if run is None or run.status == EARLY else run
+
+    def lock(self, id: str, if_free: bool = False) -> Run | None:
+        """Gives the run or the placeholder, inside `Tables.atomically`."""
+        query = GET.with_for_update(skip_locked=if_free)
         return self._database.statement(lambda c: only_run(c.execute(query, self._key(id))))
+
+    def lock_or_add(self, placeholder: Run) -> Run:
+        return self._database.transaction(lambda c: self._inserts.lock_or_add_on(c, placeholder))
+
+    def retire(self, ended: Run) -> bool:
+        return self._database.transaction(lambda c: self._inserts.retire_on(c, ended))
+
+    def restate(self, pending: Run, new: Run) -> None:
+        """Give a locked run that has not begun the input and the time of a newer start."""
+        row = self._parcel({"start": new.start, "due_at": new.due_at, "sent_at": new.sent_at})
+
+        def work(connection: sa.Connection) -> None:
+            connection.execute(runs.update().where(THIS_RUN), self._key(pending.id) | row.values)
+            row.complete(connection, runs, namespace=self._namespace, id=pending.id)
+
+        self._database.transaction(work)
+
+    def expire(self, placeholder: Run, now: int) -> int | None:
+        """Drop a locked placeholder's old signals, and it with the last. Gives the next expiry."""
+
+        def work(connection: sa.Connection) -> int | None:
+            if (following := placeholders.drop_expired(connection, placeholder, now)) is None:
+                connection.execute(runs.delete().where(THIS_RUN), self._key(placeholder.id))
+            return following
+
+        return self._database.transaction(work)
 
     def header(self, id: str) -> RunHeader | None:
         row = self._database.statement(lambda c: c.execute(_HEADER, self._key(id)).first())
@@ -240,11 +273,18 @@ class Runs(Queries[Database | Joined]):
             rows = [{"_uid": run.uid, "_seq": s, "outcome": o} for s, o in write.outcomes.items()]
             connection.execute(_SET_OUTCOME, rows)
         audit.add(connection, write.signed)
+        for ended in write.retired:
+            self._inserts.retire_on(connection, ended)
         for new, labels in write.new_runs:
             if self._inserts.insert_on(connection, new, labels):
                 raise RunConflict(f"Run {new.id!r} was started elsewhere at the same moment.")
-        if report:
-            write.note_woken(report.deliver(write.columns["updated_at"]))
+        woken: list[WakeUp] = []
+        if report and (parent := report.deliver(write.columns["updated_at"])):
+            woken.append(parent)
+        if write.awaited_by:
+            agenda.hurry(
+                connection, self._namespace, *write.awaited_by, write.columns["updated_at"]
+            )
         if write.forget:
             last, sent_before = write.forget
             connection.execute(segments.delete().where(segments.c.uid == run.uid))
@@ -256,6 +296,12 @@ class Runs(Queries[Database | Joined]):
         if write.feed:
             uid = next((one.uid for one in write.feed if isinstance(one, Output)), run.uid)
             Feed(connection, self._database.dialect, uid).append(write.feed)
+        if write.permits:  # last, so that a limit is locked only for a moment
+            own = Permits(connection, self._database.dialect, self._namespace, run, write.permits)
+            answer, waiters = own.apply()
+            write.note_effects([*woken, *waiters], answer)
+        elif report:
+            write.note_effects(woken, None)
         return True
 
     def _parcel(self, values: dict[str, Any]) -> Parcel:

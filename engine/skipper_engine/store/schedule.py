@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import sqlalchemy as sa
 
+from skipper_engine.clock import FOREVER
 from skipper_engine.status import FINAL, Status
+from skipper_engine.store.agenda import IS_KNOWN
 from skipper_engine.store.database import Database
 from skipper_engine.store.lock_waits import impatient
 from skipper_engine.store.queries import COLUMNS, Queries
-from skipper_engine.store.rows import BRIEF_STALLS, Fence, Run, WakeUp
-from skipper_engine.store.schema import PAUSES, THIS_RUN, runs
+from skipper_engine.store.rows import BRIEF_STALLS, EARLY, Fence, Run, WakeUp
+from skipper_engine.store.schema import PAUSES, THIS_RUN, agenda, buckets, runs
 
 _HERE = runs.c.namespace == sa.bindparam("namespace")
 _IS_STALLED = sa.and_(
@@ -25,14 +27,42 @@ _LOCK_FREE = (
     .with_for_update(skip_locked=True)
 )
 _UPDATE = runs.update().where(THIS_RUN)
-_IS_OPEN = runs.c.status.not_in(sorted(status.value for status in FINAL))
+_IS_OPEN = runs.c.status.not_in([*sorted(status.value for status in FINAL), EARLY])
 _BATCH = 500
 
 
+class Chores(NamedTuple):
+    """When the next bucket is due, and the next entry of the agenda."""
+
+    buckets: int | None
+    agenda: int | None
+
+    @property
+    def first(self) -> int | None:
+        return min((at for at in self if at is not None), default=None)
+
+
 @lru_cache(maxsize=64)
-def _upcoming(queues: int) -> sa.Executable:
+def _upcoming(queues: int, with_chores: bool = False) -> sa.Executable:
     # A window for each queue, so that each is read in index order and none crowds out another.
-    return sa.union_all(*(_window(n).subquery().select() for n in range(queues)))
+    windows = [_window(n).subquery().select() for n in range(queues)]
+    if with_chores:
+        of_queues = (agenda.c.queue == sa.bindparam(f"queue{n}") for n in range(queues))
+        windows += [_chore(buckets), *(_chore(agenda, IS_KNOWN, one) for one in of_queues)]
+    return sa.union_all(*windows)
+
+
+def _first_due(table: sa.Table, *conditions: Any) -> sa.Select[Any]:
+    query = sa.select(table.c.due_at).where(table.c.namespace == sa.bindparam("namespace"))
+    query = query.where(table.c.due_at <= sa.bindparam("until"), *conditions)
+    return query.order_by(table.c.due_at).limit(sa.literal_column("1"))
+
+
+def _chore(table: sa.Table, *conditions: Any) -> sa.Select[Any]:
+    """Gives it in the shape of a `WakeUp` with no id, whose `sent_at` is 1 for the agenda."""
+    due_at = _first_due(table, *conditions).subquery().c.due_at
+    own = {"due_at": due_at, "sent_at": sa.literal_column("1" if table is agenda else "0")}
+    return sa.select(*(own.get(name, sa.null()).label(name) for name in WakeUp._fields))
 
 
 def _window(number: int) -> sa.Select[Any]:
@@ -47,7 +77,10 @@ def _window(number: int) -> sa.Select[Any]:
 
 
 _TAKEABLE = _window(0).where(~_IS_STALLED).with_for_update(skip_locked=True)
-
+_LATEST = _TAKEABLE.order_by(None).order_by(runs.c.due_at.desc(), runs.c.uid.desc())
+_CHORES = sa.select(
+    _first_due(buckets).scalar_subquery(), _first_due(agenda, IS_KNOWN).scalar_subquery()
+)
 
 Held = TypeVar("Held", Run, Fence)
 
@@ -60,21 +93,38 @@ class Schedule(Queries[Database]):
 
         Leased runs count only if their lease ends by `expiring`.
         """
+        return self._windows(queues, False, until=until, expiring=expiring, most=most)
+
+    def upcoming_with_chores(
+        self, queues: Sequence[str], until: int, expiring: int, most: int
+    ) -> tuple[list[WakeUp], Chores]:
+        """Gives the same, and in the same query what else is due by then."""
+        found = self._windows(queues, True, until=until, expiring=expiring, most=most)
+        chores = [[one.due_at for one in found if not one.id and one.sent_at == n] for n in (0, 1)]
+        return [one for one in found if one.id], Chores(*(min(c, default=None) for c in chores))
+
+    def chores(self) -> Chores:
+        """Gives those of any queue, for a process that stands in for all workers."""
+        return Chores(*self._all(_CHORES, {"namespace": self._namespace, "until": FOREVER})[0])
+
+    def _windows(self, queues: Sequence[str], with_chores: bool, **values: Any) -> list[WakeUp]:
         if not queues:
             return []
-        values = {"until": until, "expiring": expiring, "most": most}
         names = {f"queue{n}": queue for n, queue in enumerate(queues)}
         with impatient():
-            return self._due(_upcoming(len(queues)), values | names)
+            return self._due(_upcoming(len(queues), with_chores), values | names)
 
-    def takeable(self, queue: str, until: int, expiring: int, most: int) -> list[WakeUp]:
+    def takeable(
+        self, queue: str, until: int, expiring: int, most: int, from_the_end: bool = False
+    ) -> list[WakeUp]:
         """Gives what `upcoming` does, less stalled runs and held rows. It costs more."""
+        query = _LATEST if from_the_end else _TAKEABLE
         values = {"namespace": self._namespace, "queue0": queue, "until": until, "most": most}
         values["expiring"] = expiring
         has_locks = self._database.dialect.has_row_locks
         run = self._database.transaction if has_locks else self._database.statement
         with impatient():
-            return run(lambda c: [WakeUp._make(row) for row in c.execute(_TAKEABLE, values)])
+            return run(lambda c: [WakeUp._make(row) for row in c.execute(query, values)])
 
     def earliest(self, most: int) -> list[WakeUp]:
         """Gives the next runs of any queue, for a process that stands in for all workers."""

@@ -58,6 +58,9 @@ runs = sa.Table(
     sa.Column("detail", Blob),
     # How many signals their senders have taken back. A write that applies any checks it.
     sa.Column("withdrawn", sa.BigInteger, nullable=False, server_default="0"),
+    # A `Holding`, so that a run with no permits never has to look for any.
+    sa.Column("permits", sa.SmallInteger, nullable=False, server_default="0"),
+    sa.Column("priority", sa.SmallInteger),
     sa.Index(
         "skipper_runs_due",
         "namespace",
@@ -111,6 +114,8 @@ inbox = sa.Table(
     sa.Column("body", Blob, nullable=False),
     # Null for a signal that is unused, or whose handler returned None.
     sa.Column("outcome", Blob),
+    # For a signal that came before its run: when it is dropped, if that has not started.
+    sa.Column("expires_at", sa.BigInteger),
     sa.Index(
         "skipper_inbox_once",
         "uid",
@@ -220,5 +225,78 @@ queues = sa.Table(
     sa.Column("name", Exact(), primary_key=True),
     # By when a sweeper has promised to say again that it is alive.
     sa.Column("until", sa.BigInteger, nullable=False),
+    mysql_engine="InnoDB",
+)
+
+limits = sa.Table(
+    "skipper_limits",
+    metadata,
+    sa.Column("namespace", Exact(100), primary_key=True),
+    sa.Column("name", Exact(), primary_key=True),
+    # Permits are taken in this order. It never changes, so that no deploy can cause a deadlock.
+    sa.Column("precedence", sa.BigInteger, nullable=False),
+    # What the code says, and what an operator has put in its place.
+    sa.Column("declared", Blob, nullable=False),
+    sa.Column("override", Blob),
+    mysql_engine="InnoDB",
+)
+
+# A bucket is a limit for one key. Whoever changes its permits locks this row first.
+buckets = sa.Table(
+    "skipper_buckets",
+    metadata,
+    # A digest of the next three.
+    sa.Column("id", Uid, primary_key=True),
+    sa.Column("namespace", Exact(100), nullable=False),
+    sa.Column("name", Exact(), nullable=False),
+    sa.Column("label", Exact()),
+    # How many of its permits are in each state.
+    sa.Column("waiting", sa.Integer, nullable=False),
+    sa.Column("granted", sa.Integer, nullable=False),
+    sa.Column("used", sa.Integer, nullable=False),
+    # When a sweeper is to look at it, if no run has by then.
+    sa.Column("due_at", sa.BigInteger),
+    sa.Column("state", Blob),
+    sa.Index("skipper_buckets_due", "namespace", "due_at"),
+    sa.Index("skipper_buckets_name", "namespace", "name"),
+    mysql_engine="InnoDB",
+)
+
+permits = sa.Table(
+    "skipper_permits",
+    metadata,
+    sa.Column("uid", Uid, primary_key=True),
+    # Whether it is for an attempt or for the whole run, as a `Holding`.
+    sa.Column("kind", sa.SmallInteger, primary_key=True, autoincrement=False),
+    sa.Column("bucket", Uid, primary_key=True),
+    sa.Column("id", Exact(), nullable=False),
+    sa.Column("state", sa.SmallInteger, nullable=False),
+    # The order of the waiters: minus the priority; a time, or a round of the shares; the arrival.
+    sa.Column("tier", sa.SmallInteger, nullable=False),
+    sa.Column("place", sa.BigInteger, nullable=False),
+    sa.Column("arrival", sa.BigInteger, nullable=False),
+    # A digest of its share.
+    sa.Column("share", Uid),
+    # The nearest run above it that holds permits, and so may be waiting for it.
+    sa.Column("above", Uid),
+    sa.Index("skipper_permits_line", "bucket", "state", "tier", "place", "arrival"),
+    sa.Index("skipper_permits_share", "share", "tier", "place"),
+    sa.Index("skipper_permits_above", "above", "state"),
+    mysql_engine="InnoDB",
+)
+
+# What is to happen at a time and is not a run yet: a schedule's next tick, a debounced start that
+# waits for a run to end, or the expiry of early signals.
+agenda = sa.Table(
+    "skipper_agenda",
+    metadata,
+    sa.Column("namespace", Exact(100), primary_key=True),
+    sa.Column("kind", sa.String(20), primary_key=True),
+    sa.Column("id", Exact(), primary_key=True),
+    sa.Column("workflow", Exact(), nullable=False),
+    sa.Column("queue", Exact(), nullable=False),
+    sa.Column("due_at", sa.BigInteger),
+    sa.Column("body", Blob),
+    sa.Index("skipper_agenda_due", "namespace", "queue", "due_at"),
     mysql_engine="InnoDB",
 )

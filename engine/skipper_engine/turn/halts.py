@@ -6,7 +6,8 @@ from dataclasses import replace
 from skipper_engine.history.documents import Detail
 from skipper_engine.history.steps import Step
 from skipper_engine.status import Status
-from skipper_engine.store.rows import DELAYED, Child
+from skipper_engine.store.permit_requests import Need
+from skipper_engine.store.rows import DELAYED, LIMITED, Child
 
 
 class Suspend(GeneratorExit):
@@ -93,6 +94,19 @@ class BlockedByChild(Block):
         self.action = child.action or step.last.action.removeprefix(DELAYED)
         self.detail = replace(self.detail, child=step.child, child_revision=child.revision)
         self.awaited, self.holds_up_a_cancel = awaited, holds_up_a_cancel
+
+
+class BlockedByLimit(Block):
+    """The run waits for a limit that may never have room. It keeps its place in the line."""
+
+    def __init__(self, need: Need) -> None:
+        super().__init__(
+            f"It waits for {need}, whose permits are all held by runs that can't end before they "
+            "or their children get another. Give the child or the action a limit or a key of its "
+            "own, raise the limit, or cancel one of those runs. It then goes on by itself."
+        )
+        self.action = LIMITED
+        self.detail = replace(self.detail, waiting_for=str(need), limit=need.name)
 
 
 FIX_OR_ROLL_BACK = "Deploy a fix or roll back, and the run goes on by itself."

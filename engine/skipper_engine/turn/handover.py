@@ -36,6 +36,7 @@ class Handover(NamedTuple):
 @dataclass
 class _GiveBack(Transition):
     columns: Columns
+    goes_on = True
 
     def write(self, turn: Turn) -> Write:
         return Write(self.columns | {"leased": False})

@@ -18,9 +18,12 @@ from typing import Any
 
 from skipper_engine.clock import SECOND
 from skipper_engine.history.documents import Detail, Start
-from skipper_engine.history.records import Ending
+from skipper_engine.history.log import History
+from skipper_engine.history.records import FORMAT, Ending, Floor
 from skipper_engine.runs import creating, keys
 from skipper_engine.status import Status
+from skipper_engine.store.agenda import EntryKind
+from skipper_engine.store.permit_requests import Holding, PermitRequest
 from skipper_engine.store.rows import BRIEF_STALLS, DELAYED, ChildReport, Columns, Run, Write
 from skipper_engine.turn.halts import Block
 from skipper_engine.turn.turn import Transition, Turn
@@ -35,6 +38,8 @@ class Checkpoint(Transition):
     """Saves what the turn has, and goes on."""
 
     if_no_news: bool = False
+    request: PermitRequest | None = None
+    goes_on = True
 
     def write(self, turn: Turn) -> Write:
         return Write(_still_leased(turn, turn.status))
@@ -77,6 +82,7 @@ class StepAside(Transition):
     """Gives the worker to other tasks. The run goes to the back of its queue."""
 
     if_no_news = False
+    goes_on = True
 
     def write(self, turn: Turn) -> Write:
         return Write(_released(turn, turn.status, turn.now(), None), report=_report(turn.run, None))
@@ -114,6 +120,8 @@ class NewGeneration(Transition):
         start = replace(self.start, applied=turn.inbox.applied, reports=turn.run.reports)
         columns: Columns = {"start": start.seal(), "history": None, "state": None, "action": None}
         columns |= {"generation": turn.run.generation + 1, "segments": 0}
+        if turn.run.permits & Holding.RUN:  # an older worker would never give them back
+            columns["history"] = History().packed_with(Floor(FORMAT)).tail
         if not turn.inline:
             columns |= _released(turn, Status.RUNNING, turn.now(), None)
         forget = turn.start.applied or 0, turn.now() - _RECEIPT_LIFE
@@ -144,7 +152,15 @@ class Finish(Transition):
             new_runs=[(follower, {})] if (follower := _follower(turn)) else [],
             report=_report(turn.run, report),
             passes_signals=True,
+            awaited_by=awaited_by(turn),
         )
+
+
+def awaited_by(turn: Turn) -> tuple[str, str] | None:
+    """The kind and the id of the entry on the agenda that may be waiting for the run to end."""
+    if turn.start.schedule:
+        return EntryKind.SCHEDULE.value, turn.start.schedule
+    return (EntryKind.DEBOUNCE.value, turn.run.id) if turn.start.debounced_since else None
 
 
 def _follower(turn: Turn) -> Run | None:

@@ -22,6 +22,7 @@ from skipper_engine.history.records import (
 )
 from skipper_engine.logs import log
 from skipper_engine.status import Status
+from skipper_engine.store.permit_requests import Holding, PermitRequest
 from skipper_engine.store.rows import Child, Emitted, InboxMessage, Output, Run, WakeUp, Write
 from skipper_engine.turn import loading
 from skipper_engine.turn.error_origin import ErrorOrigin
@@ -29,6 +30,7 @@ from skipper_engine.turn.halts import SignalWithdrawn, from_a_newer_release
 from skipper_engine.turn.in_flight import InFlight
 from skipper_engine.turn.inbox import Inbox
 from skipper_engine.turn.lease import Lease
+from skipper_engine.turn.permits import TurnPermits
 
 _MOST_FEED_ENTRIES = 100
 _NO_PROGRESS = (StepOutcome.LOST, StepOutcome.OPEN)
@@ -45,12 +47,18 @@ class Transition:
     ends_the_method = False
     # A record that joins the history only if the commit goes through.
     record: Ending | None = None
+    # The permits that it asks for.
+    request: PermitRequest | None = None
+    # The run goes on at once, so an attempt that has its permits keeps them.
+    goes_on = False
 
     def write(self, turn: "Turn") -> Write:
         raise NotImplementedError
 
 
 class _AsItStands(Transition):
+    goes_on = True
+
     def write(self, turn: "Turn") -> Write:
         return Write({})
 
@@ -69,10 +77,12 @@ class Turn:
         self.loaded = False
         self.inbox = Inbox(lease)
         self.in_flight = InFlight(self.run)
+        self.permits = TurnPermits(self.engine, self.run)
         # What the row is to say for as long as the turn goes on: RUNNING or COMPENSATING.
         self.status = Status.RUNNING
         # By id, the runs that the next commit inserts, with their tags.
         self.new_children: dict[str, tuple[Run, dict[str, str]]] = {}
+        self._retired: list[Run] = []
         self.has_progressed = False
         # An outage stopped a commit. Only then is what is unsaved known to be fit to save.
         self.was_committing = False
@@ -185,8 +195,18 @@ class Turn:
     def set_status(self, status: Status) -> None:
         self.status = status
 
+    @property
+    def holder(self) -> bytes | None:
+        """The uid of the nearest run that holds permits, of this one and those above it."""
+        return self.run.uid if self.run.permits & Holding.RUN.value else self.start.holder
+
+    def retire(self, ended: Run) -> None:
+        """Have the next commit free the id of that run, for a new child."""
+        self._retired = [*self._retired, ended]
+
     def add_child(self, run: Run, tags: dict[str, str] | None = None) -> None:
-        child = replace(run, parent=self.run.uid, parent_id=self.run.id)
+        priority = self.run.priority if run.priority is None else run.priority
+        child = replace(run, parent=self.run.uid, parent_id=self.run.id, priority=priority)
         self.new_children[run.id] = child, tags or {}
 
     def revise_child(self, id: str, **columns: Any) -> None:
@@ -212,6 +232,7 @@ class Turn:
         """Whether an action has to wait for a checkpoint."""
         return (
             self._urgent
+            or self.permits.are_spent
             or (immediate and self.history.unsaved > 0)
             or self.history.is_heavy
             or self.run.status != self.status
@@ -243,7 +264,10 @@ class Turn:
         self.inbox.note_saved()
         self._state, self._urgent, self.has_progressed = None, False, False
         self.new_children, self._feed, self._before_signals = {}, [], None
+        self._retired = []
         self._note_wake_ups(write)
+        if write.answer:
+            self._wake_ups += self.permits.note_commit(write.answer)
         if self.run.leased:
             if self.inline and self.slice_is_over():
                 self._slice_began = None
@@ -252,7 +276,7 @@ class Turn:
 
     def _note_wake_ups(self, write: Write) -> None:
         written = [*(new for new, _ in write.new_runs), *([] if self.run.leased else [self.run])]
-        self._wake_ups += [write.woken] if write.woken else []
+        self._wake_ups += write.woken
         self._wake_ups += [run.wake_up() for run in written if run.due_at and run.sent_at]
 
     def _start_over(self) -> NoReturn:
@@ -289,6 +313,9 @@ class Turn:
             columns["lost"] = lost
         if has_progressed and run.stalls:
             columns.setdefault("stalls", 0)
+        permits = None
+        if run.permits or transition.request:
+            permits = self.permits.change(columns, transition.request, not transition.goes_on)
         write = Write(
             columns,
             packed.segments if packed else [],
@@ -300,6 +327,9 @@ class Turn:
             passes_signals=own.passes_signals,
             feed=self._feed[:],
             withdrawn=self.inbox.fence,
+            retired=self._retired,
+            permits=permits,
+            awaited_by=own.awaited_by,
         )
         return write, packed
 

@@ -1,0 +1,96 @@
+"""Debounced starts: many calls lead to one run, with the input of the last.
+
+Until the run begins, each call replaces its input and moves its time. A call after that is kept on
+the agenda, and starts the id afresh once the run has ended.
+"""
+
+from dataclasses import dataclass, replace
+
+from skipper_engine.clock import FOREVER, SECOND, after
+from skipper_engine.history.documents import Document, Start
+from skipper_engine.host.engine import Engine
+from skipper_engine.runs import creating, restarting
+from skipper_engine.runs.creating import StartOptions
+from skipper_engine.status import FINAL
+from skipper_engine.store.agenda import Entry, EntryKind
+from skipper_engine.store.rows import Run
+from skipper_engine.store.store import Tables
+
+# The end of a debounced run makes the entry due. That of any other has to be looked for.
+_LOOK_AGAIN, _LOOK_SOON = 600 * SECOND, 5 * SECOND
+
+
+@dataclass(kw_only=True)
+class FollowUp(Document):
+    """The start that is to follow an open run."""
+
+    what = "debounced start"
+    follows: bytes
+    start: bytes
+    priority: int | None = None
+
+
+def start(
+    engine: Engine, tables: Tables, run: Run, options: StartOptions
+) -> tuple[Run | None, bool]:
+    """Gives the run if it has a new time, and whether it is new. It belongs in a transaction."""
+    call = Start.read(run.start)
+
+    def timed(first: Start) -> Run:
+        since = first.debounced_since or call.at
+        latest = after(since, options.max_wait) if options.max_wait else FOREVER
+        at = max(call.at, min(after(call.at, options.debounce or 0), latest))
+        own = replace(_moved(call, at), debounced_since=since, previous=first.previous)
+        own = replace(own, tags=first.tags)
+        return creating.with_wake_up(engine, replace(run, start=own.seal(), due_at=at))
+
+    while True:
+        stored, is_new = restarting.insert(engine, tables, timed(call), options.tags)
+        if is_new:
+            return stored, True
+        taken = tables.runs.lock(run.id)
+        if taken and taken.uid == stored.uid and taken.status not in FINAL:
+            break
+    restarting.check_restartable(tables, run.workflow, taken)
+    its_own = Start.read(taken.start)
+    if its_own.debounced_since and not (taken.epoch or taken.cancel):
+        later = replace(timed(its_own), queue=taken.queue, priority=taken.priority)
+        tables.runs.restate(taken, later)
+        return later, False
+    entry = tables.agenda.lock_or_add(Entry(EntryKind.DEBOUNCE, run.id, run.workflow, run.queue))
+    earlier = FollowUp.read(entry.body) if entry.body else None
+    first = Start.read(earlier.start) if earlier and earlier.follows == taken.uid else call
+    body = FollowUp(follows=taken.uid, start=timed(first).start, priority=run.priority).seal()
+    due_at = _next_look(taken, call.at)
+    tables.agenda.save(entry._replace(queue=run.queue, due_at=due_at, body=body))
+    return None, False
+
+
+def follow_up(engine: Engine, tables: Tables, entry: Entry, sends: bool) -> list[Run]:
+    """Make the start that the entry keeps, if the run before it has ended."""
+    kept, now = FollowUp.read(entry.body or b""), engine.clock.now()
+    # Callers lock the run first, so waiting for it here could deadlock.
+    last = tables.runs.lock(entry.id, if_free=True)
+    is_locked = last is None and tables.runs.header(entry.id) is not None
+    if is_locked or (last and last.uid == kept.follows and last.status not in FINAL):
+        due_at = _next_look(last, now) if last else now + SECOND
+        tables.agenda.save(entry._replace(due_at=due_at))
+        return []
+    tables.agenda.delete(entry)
+    if last and last.uid != kept.follows and Start.read(last.start).previous:
+        return []  # a later call has started the id afresh
+    start = Start.read(kept.start)
+    start = _moved(start, max(start.at, now))
+    run = creating.new_run(engine, entry.id, entry.workflow, entry.queue, start, kept.priority)
+    run = creating.with_wake_up(engine, run) if sends else run
+    stored, is_new = restarting.insert(engine, tables, run, start.tags)
+    return [stored] if is_new else []
+
+
+def _moved(start: Start, at: int) -> Start:
+    """The run's timeout counts from its beginning."""
+    return replace(start, at=at, deadline=start.deadline and after(start.deadline, at - start.at))
+
+
+def _next_look(run: Run, now: int) -> int:
+    return now + (_LOOK_AGAIN if Start.read(run.start).debounced_since else _LOOK_SOON)

@@ -1,0 +1,51 @@
+"""Starting an ended id afresh. The old run keeps all that it has, under another id."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from skipper_engine.errors import RunConflict
+from skipper_engine.history.documents import Start
+from skipper_engine.host.engine import Engine
+from skipper_engine.runs.creating import check_workflow
+from skipper_engine.status import FINAL
+from skipper_engine.store.rows import Run
+from skipper_engine.store.store import Tables
+
+
+def insert(engine: Engine, tables: Tables, run: Run, tags: Mapping[str, str]) -> tuple[Run, bool]:
+    """Store the run unless an open one has its id. Gives the id's run, and whether that is new.
+
+    It belongs inside `Tables.atomically`.
+    """
+    while taken := tables.runs.insert(run, tags):
+        if taken.status not in FINAL:
+            return taken, False
+        check_restartable(tables, run.workflow, taken)
+        if tables.runs.retire(taken):
+            run = successor(engine, run, taken)
+    return run, True
+
+
+def successor(engine: Engine, run: Run, ended: Run) -> Run:
+    start = replace(Start.read(run.start), previous=ended.retired_id)
+    return replace(run, start=start.seal(), uid=engine.clock.new_uid(ended.retired_id))
+
+
+def check_restartable(tables: Tables, workflow: str, taken: Run) -> None:
+    """Raises if a run above it may still read it or undo it, which that does by its id."""
+    check_workflow(workflow, taken)
+    run = taken
+    while run.parent_id and (parent := tables.runs.get(run.parent_id)) and parent.uid == run.parent:
+        if is_forgotten(run, parent):
+            return
+        if parent.status not in FINAL:
+            raise RunConflict(
+                f"Run {taken.id!r} can't be started afresh while {parent.id!r}, which it is a part "
+                "of, is open. Wait for that to end, or use another id."
+            )
+        run = parent
+
+
+def is_forgotten(child: Run, parent: Run) -> bool:
+    """Whether the parent has continued as new since the child ended."""
+    return 0 < (child.report or 0) <= (Start.read(parent.start).reports or 0)

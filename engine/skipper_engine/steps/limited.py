@@ -1,0 +1,59 @@
+"""Asking for the permits of an attempt or of a run."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from skipper_engine.clock import SECOND
+from skipper_engine.codec.signatures import Signature
+from skipper_engine.definitions.known_limits import check_unambiguous
+from skipper_engine.definitions.limit import Limit, needs_of
+from skipper_engine.history.documents import Detail
+from skipper_engine.store.permit_requests import Holding, Need, PermitRequest
+from skipper_engine.store.rows import LIMITED
+from skipper_engine.turn.halts import BlockedByLimit
+from skipper_engine.turn.transitions import Checkpoint
+from skipper_engine.turn.turn import Turn
+
+_MORE_SLACK = SECOND // 20
+
+
+class InLine(NamedTuple):
+    """A run that has to wait for a limit."""
+
+    need: Need
+    # When it is to ask again, if nobody wakes it before.
+    until: int | None
+    is_deadlocked: bool
+
+    def detail(self, reason: str | None = None) -> Detail:
+        """What the parked run is to say. Raises if it is to block instead."""
+        if self.is_deadlocked:
+            raise BlockedByLimit(self.need)
+        return Detail(reason=reason, waiting_for=str(self.need), limit=self.need.name)
+
+
+def needs(
+    limits: tuple[Limit, ...], signature: Signature, args: Iterable[Any], kwargs: Mapping[str, Any]
+) -> list[Need]:
+    check_unambiguous(limits)
+    return needs_of(limits, signature, args, kwargs)
+
+
+def ask(turn: Turn, kind: Holding, wanted: list[Need]) -> InLine | None:
+    """Commit a checkpoint that takes the permits. If it gives None, the caller begins at once."""
+    above = turn.holder if kind is Holding.ATTEMPT else turn.start.holder
+    request, was_in_line = PermitRequest(kind, wanted, above), turn.run.action == LIMITED
+    turn.require_format()
+    while True:
+        turn.commit(Checkpoint(request=request))
+        answer = turn.permits.answer
+        if answer.lacks:
+            if not was_in_line:
+                turn.engine.observer.limited(turn.run, answer.lacks.name)
+            return InLine(answer.lacks, answer.ask_at, answer.is_deadlocked)
+        if (early := answer.not_before - turn.now()) > 0:
+            turn.engine.clock.sleep(early)
+        if answer.not_after is None or turn.now() <= answer.not_after:
+            return None
+        # The commit was slow, so the start would fall later than a rate has counted it.
+        request = request._replace(slack=2 * request.slack or _MORE_SLACK, unused=answer.counted)

@@ -1,0 +1,95 @@
+"""These methods of a Skipper deal with limits, schedules and early signals."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from skipper_celery import hosts
+from skipper_engine import context
+from skipper_engine.client import (
+    EarlySignals,
+    LimitInfo,
+    ScheduleInfo,
+    agenda_views,
+    limit_use,
+    scheduling,
+)
+from skipper_engine.clock import Duration, instant
+from skipper_engine.definitions import Limit, action_of
+from skipper_engine.host import Engine
+from skipper_engine.limits import checked_name
+
+
+class FlowOperations(hosts.Host):
+    """This base class has them. A schedule that code declares goes by its workflow."""
+
+    def limits(self) -> list[LimitInfo]:
+        """Return each limit, with how many hold it and how many wait."""
+        return limit_use.limits(self._engine_for("limits"))
+
+    def set_limit(
+        self,
+        limit: Limit | str,
+        *,
+        concurrency: int | None = None,
+        rate: int | None = None,
+        per: Duration | None = None,
+        by: str | None = None,
+    ) -> None:
+        """Put these numbers in the place of the code's, at once and until `reset_limit`."""
+        engine = self._engine_for("set_limit")
+        limit_use.change(engine, _limit_name(limit), concurrency, rate, per, _who(by))
+
+    def reset_limit(self, limit: Limit | str) -> None:
+        """Go back to the numbers that the code has."""
+        limit_use.reset(self._engine_for("reset_limit"), _limit_name(limit))
+
+    def schedules(self, workflow: object = None, *, after: str = "") -> Iterator[ScheduleInfo]:
+        """Yield the schedules in the order of their ids, from the one after that id."""
+        name = None if workflow is None else name_of(workflow)
+        return agenda_views.schedules(self._engine_for("schedules").store, name, after)
+
+    def describe_schedule(self, id: object) -> ScheduleInfo:
+        return agenda_views.schedule(self._engine_for("describe_schedule").store, _id(id))
+
+    def pause_schedule(self, id: object, *, by: str | None = None) -> None:
+        """Start no ticks until it is resumed. A run that is open goes on."""
+        scheduling.pause(self._engine_for("pause_schedule"), _id(id), _who(by))
+
+    def resume_schedule(self, id: object) -> None:
+        """End a pause. Its ticks count as skipped, unless the schedule has `catch_up`."""
+        scheduling.resume(self._engine_for("resume_schedule"), _id(id))
+
+    def trigger(self, id: object) -> str:
+        """Add a tick for now, even in a pause. Return the id of its run, which may be queued."""
+        return scheduling.trigger(self._engine_for("trigger"), _id(id))
+
+    def backfill(self, id: object, since: datetime, until: datetime) -> list[str]:
+        """Queue the ticks of that time, both ends included, that have no run. Return their ids."""
+        times = instant("since", since), instant("until", until)
+        return scheduling.backfill(self._engine_for("backfill"), _id(id), *times)
+
+    def early_signals(self, limit: int = 100) -> list[EarlySignals]:
+        """Return the ids for which signals are waiting, and which have no run yet."""
+        return agenda_views.early_signals(self._engine_for("early_signals").store, limit)
+
+    def _engine_for(self, call: str) -> Engine:
+        context.current().allow_io(f"skipper.{call}()")
+        return hosts.current(self).engine
+
+
+def name_of(declared: object, what: str = "workflow") -> str:
+    """Return the stored name of a workflow or an action, given as itself or by that name."""
+    definition = action_of(declared) or getattr(declared, "__skipper_definition__", None)
+    return checked_name(what, definition.name if definition else declared)
+
+
+def _id(schedule: object) -> str:
+    return name_of(schedule, "A schedule's id")
+
+
+def _limit_name(limit: Limit | str) -> str:
+    return limit.name if isinstance(limit, Limit) else checked_name("A limit's name", limit)
+
+
+def _who(by: str | None) -> str | None:
+    return None if by is None else checked_name("by", by)

@@ -1,0 +1,1 @@
+"""Limits, schedules, and the other ways to start a run."""
