@@ -30,7 +30,7 @@ def busy(h):
 
 
 def use(ops):
-    (limit,) = ops.limits()
+    limit = ops.limits()[0]  # the modules of other tests declare some too
     return limit.concurrency, limit.holding, limit.waiting
 
 
@@ -85,7 +85,7 @@ def test_the_commands(h, ops, busy):
         return result.output
 
     assert "the limit '<b>each' for '<b>acme'" in run("show", "r3")
-    assert run("limits").split()[-3:] == ["other", "1", "0"]
+    assert run("limits").splitlines()[3].split() == ["other", "1", "0"]
     assert "5 per 1 min, set by ann" in run("limit", "<b>each", "--rate=5", "--per=1m", "--by=ann")
     assert json.loads(run("limit", "<b>each", "--reset", "--json"))[0]["rate"] is None
     assert "a concurrency, a rate or a per" in run("limit", "<b>each", code=2)

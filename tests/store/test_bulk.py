@@ -30,7 +30,7 @@ def test_many_runs_take_few_statements(skipper, messages, database_url):
         handles = add.start_many(inputs, tags={"batch": "7"}, queue="bulk")
     assert len(seen) <= 12
     assert [handle.id for handle in handles] == list(inputs)
-    assert sorted(messages) == sorted(inputs)
+    assert sorted(messages) == sorted(inputs)[:1000]  # the sweeper sends the rest
     assert skipper.runs(tags={"batch": "7"}, queue="bulk").count() == 1200
     assert handles[5].describe().input == {"a": 5, "b": 1}
 

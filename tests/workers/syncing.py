@@ -14,10 +14,10 @@ each = sk.Limit("workers.tenant", concurrency=AT_ONCE, key="tenant")
 @sk.action(name="workers.fetch", limits=[provider, each])
 def fetch(tenant: str, page: int) -> int:
     call = {"tenant": tenant, "call": os.urandom(8).hex()}
-    journal.note("began", page=page, **call)
+    journal.note("fetching", page=page, **call)
     journal.pass_gate(tenant, page)
     time.sleep(0.05)
-    journal.note("ended", **call)
+    journal.note("fetched", **call)
     return page
 
 

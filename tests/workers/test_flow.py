@@ -15,8 +15,8 @@ pytestmark = pytest.mark.cluster(app="tests.workers.sync_app", settings=SHORT_LE
 
 
 def most_at_once(tenant, killed_at):
-    ends = {note.call: note.at for note in journal.read("ended")}
-    calls = journal.read("began", tenant=tenant)
+    ends = {note.call: note.at for note in journal.read("fetched")}
+    calls = journal.read("fetching", tenant=tenant)
     changes = [(one.at, 1) for one in calls] + [
         (ends.get(one.call, killed_at), -1) for one in calls
     ]
@@ -43,11 +43,11 @@ def test_no_limit_is_exceeded_and_no_permit_or_tick_is_lost(
     assert [run.result(120) for run in runs] == [sum(pages) for _, pages in parts]
     assert [most_at_once(tenant, killed_at) <= syncing.AT_ONCE for tenant in "abc"] == [True] * 3
     # A busy machine may hold an action up between its permit and its first line.
-    starts = sorted(note.at for note in journal.read("began"))
+    starts = sorted(note.at for note in journal.read("fetching"))
     spans = [last - first for first, last in zip(starts, starts[syncing.RATE :], strict=False)]
     assert min(spans) > 0.75 * syncing.PER
     for tenant in "abc":
-        halves = [note.page // 6 for note in journal.read("began", tenant=tenant)]
+        halves = [note.page // 6 for note in journal.read("fetching", tenant=tenant)]
         assert halves in (sorted(halves), sorted(halves, reverse=True))
     count = sa.select(sa.func.count()).select_from(schema.permits)
     assert skipper.engine.store.database.statement(lambda c: c.scalar(count)) == 0
