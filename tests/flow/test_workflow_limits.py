@@ -1,10 +1,12 @@
 """Limits on workflows, which cover open runs."""
 
+from contextvars import Context
 from enum import Enum
 
 import pytest
 
 import skipper_celery as sk
+from skipper_engine.execution import execute
 from tests.flow.conftest import permits_left, seconds_since
 
 
@@ -174,7 +176,7 @@ def test_a_child_that_would_wait_for_its_parent_blocks_until_the_limit_is_raised
     anywhere.advance(5)
     (blocked,) = ops.runs(workflow="child")
     assert (blocked.status, blocked.limit) == ("BLOCKED", "one")
-    assert "can't end before they or their children get another" in blocked.reason
+    assert "need another, for an action or a child" in blocked.reason
     ops.set_limit(one, concurrency=2)
     anywhere.advance(1)
     assert (run.result(), permits_left(anywhere)) == (1, (0, 0))
@@ -214,3 +216,114 @@ def test_workflows_and_actions_that_cross_their_limits_block(h, ops):
     runs = [flow.handle().start() for flow in flows]
     h.advance(2)
     assert sorted(run.describe().status for run in runs) == ["BLOCKED", "WAITING"]
+
+
+def sleeper(*limits, **options):
+    @sk.workflow(limits=limits, **options)
+    def job(seconds: float, tenant: str = "a") -> None:
+        sk.sleep(seconds)
+
+    return job
+
+
+def is_a_request(id):
+    return lambda run, write: run.id == id and bool(write.permits and write.permits.request)
+
+
+def test_a_grant_that_comes_while_a_reply_is_lost_is_not_missed(h, faults):
+    job = sleeper(sk.Limit("one", concurrency=1))
+    first = job.handle("first").start_inline(10)
+
+    def lose_the_reply(*_):
+        h.engine.clock.move_to(h.engine.clock.now() + 10 * 10**9)
+        Context().run(execute, h.engine, first.id)
+        raise sk.StoreError("lost")
+
+    faults.at("after_commit", when=is_a_request("second"), do=lose_the_reply, once=True)
+    assert job.handle("second").start(0).result() is None
+
+
+def test_a_run_that_has_to_ask_again_is_not_admitted_meanwhile(h, faults):
+    job = sleeper(sk.Limit("one", concurrency=1), sk.Limit("starts", rate=1, per=10))
+
+    def be_slow(*_):
+        h.engine.clock.move_to(h.engine.clock.now() + 11 * 10**9)
+        Context().run(lambda: other.handle().start_inline())
+
+    @sk.workflow(limits=[sk.Limit("starts", rate=1, per=10)])
+    def other() -> None:
+        pass
+
+    faults.at("after_commit", when=is_a_request("slow"), do=be_slow, once=True)
+    slow = job.handle("slow").start(100)
+    h.drain()
+    assert slow.describe().limit == "starts"
+    h.advance(10)
+    assert slow.describe().status == "WAITING"
+    assert permits_left(h) == (1, 1)
+
+
+def test_a_queued_run_keeps_no_rate_from_the_run_that_it_waits_for(h):
+    rate = sk.Limit("calls", rate=1, key="tenant")
+
+    @sk.action(limits=[rate])
+    def call(tenant: str) -> None:
+        pass
+
+    @sk.workflow(limits=[rate, sk.Limit("one", concurrency=1)])
+    def job(tenant: str) -> None:
+        sk.sleep(5)
+        call(tenant)
+
+    runs = job.start_many([("a",)] * 3)
+    h.advance(60)
+    assert [run.result() for run in runs] == [None] * 3
+
+
+def test_a_run_that_is_stopped_in_the_queue_leaves_it_before_its_on_finished(h):
+    class Job(sk.Workflow, limits=[sk.Limit("starts", rate=1, per=10)]):
+        def run(self) -> None: ...
+
+        def on_finished(self, status):
+            sk.sleep(3600 * (status == "CANCELLED"))
+
+    _, stopped, last = (Job.handle().start_inline() for _ in range(3))
+    stopped.cancel()
+    h.advance(10)
+    assert last.describe().status == "COMPLETED"
+
+
+def test_runs_and_attempts_share_one_line(h):
+    rate = sk.Limit("calls", rate=1)
+    call = sk.action(lambda: None, name="call", limits=[rate])
+
+    @sk.workflow
+    def busy() -> None:
+        for _ in range(30):
+            call()
+
+    busy.start_many([(), ()])
+    h.drain()
+    run = sleeper(rate).handle().start(0)
+    h.advance(4)
+    assert run.describe().status == "COMPLETED"
+
+
+def test_a_deadlock_that_a_lower_limit_makes_is_found_too(h, ops):
+    two = sk.Limit("two", concurrency=2)
+    sleeper(two).handle().start_inline(10)
+    family(two, two).handle().start(1)
+    h.advance(2)
+    ops.set_limit(two, concurrency=1)
+    h.advance(601)
+    assert [run.workflow for run in ops.runs(status="BLOCKED")] == ["child"]
+
+
+def test_a_debounced_run_in_the_queue_gets_the_latest_input(h, ops):
+    job = sleeper(sk.Limit("one", concurrency=1))
+    job.handle().start_inline(100)
+    for tenant in ("old", "new"):
+        job.handle("doc", debounce=5).start(0, tenant)
+        h.advance(10)
+    h.advance(1000)
+    assert [run.input["tenant"] for run in ops.runs(search="doc")] == ["new"]

@@ -149,9 +149,24 @@ def test_branches_items_and_withdrawals_are_counted_once(h, otel):
     assert [otel.measured()[name, "Chat"] for name in names] == [1, 1, 1]
 
 
+def test_limits_and_ticks_are_measured(h, otel):
+    @sk.workflow(limits=[sk.Limit("one", concurrency=1)])
+    def job() -> None:
+        sk.sleep(DAY)
+
+    report_backlogs(h.engine)
+    job.handle().start()
+    job.handle("s").schedule(sk.Cron("* * * * *", overlap="skip"))
+    h.advance(180)
+    expected = {("limits.waits", "job", "one"): 1, ("schedules.ticks", "job", "started"): 1}
+    expected |= {("schedules.ticks", "job", "skipped"): 2}
+    expected |= {("limits.holding", "one"): 1, ("limits.waiting", "one"): 1}
+    assert otel.measured().items() >= expected.items()
+
+
 def test_the_gauges(h, otel, shop, order):
     report_backlogs(h.engine)
-    assert otel.measured() == {("backlog.blocked",): 0, ("backlog.age",): 0}
+    assert otel.measured().items() >= {("backlog.blocked",): 0, ("backlog.age",): 0}.items()
     shop.during["charge a"] = raising(TypeError())
     order.handle().start_inline()
     order.handle().start()

@@ -6,7 +6,7 @@ from skipper_engine.client import scheduling
 from skipper_engine.client.scheduling import KIND
 from skipper_engine.codec import blob
 from skipper_engine.definitions.cron import Cron
-from skipper_engine.definitions.known_limits import known_limits
+from skipper_engine.definitions.limit_names import known_limits
 from skipper_engine.definitions.workflow import WORKFLOWS, Definition
 from skipper_engine.history.declarations import Declaration
 from skipper_engine.host.engine import Engine

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from skipper_engine.clock import Duration, positive_nanos, to_datetime
-from skipper_engine.definitions.known_limits import known_limits
 from skipper_engine.definitions.limit import count_of
+from skipper_engine.definitions.limit_names import known_limits
 from skipper_engine.errors import DefinitionError, did_you_mean
 from skipper_engine.history.declarations import Override, Rule
 from skipper_engine.host.engine import Engine

@@ -50,11 +50,13 @@ class Limit:
         self._share = None if share is None else _Chooser(f"The share of the limit {name!r}", share)
 
     def __repr__(self) -> str:
-        return f"<limit {self.name!r}: {self.rule}{' for each key' if self._key else ''}>"
+        how = " for each key" * bool(self._key) + ", shared" * bool(self._share)
+        return f"<limit {self.name!r}: {self.rule}{how}>"
 
     def agrees_with(self, other: "Limit") -> bool:
         """Their functions may differ, as the parameters of the definitions that name them do."""
-        return self.rule == other.rule and bool(self._key) == bool(other._key)
+        mine, its = ((one.rule, bool(one._key), bool(one._share)) for one in (self, other))
+        return mine == its
 
     def check_fits(self, signature: Signature) -> None:
         for chooser in filter(None, (self._key, self._share)):

@@ -73,7 +73,7 @@ def finish(turn: Turn, ending: Ending, *, if_no_news: bool) -> bool:
     if not turn.commit(Finish(ending, if_no_news, detail)):
         return False
     if entry := awaited_by(turn):
-        with suppress(StoreError):  # the commit has made it due, so a sweeper will see to it
+        with suppress(StoreError):  # then a sweeper sees to it
             for wake_up in chores.serve_entry(turn.engine, *entry):
                 turn.send_later(wake_up)
     alerts.ended(turn, ending)

@@ -11,13 +11,13 @@ from skipper_engine.history.documents import Document, Start
 from skipper_engine.host.engine import Engine
 from skipper_engine.runs import creating, restarting
 from skipper_engine.runs.creating import StartOptions
-from skipper_engine.status import FINAL
+from skipper_engine.status import FINAL, Status
 from skipper_engine.store.agenda import Entry, EntryKind
-from skipper_engine.store.rows import Run
+from skipper_engine.store.rows import LIMITED, Run
 from skipper_engine.store.store import Tables
 
-# The end of a debounced run makes the entry due. That of any other has to be looked for.
-_LOOK_AGAIN, _LOOK_SOON = 600 * SECOND, 5 * SECOND
+# The end of a debounced run makes the entry due, unless that is locked. No other run's end does.
+_LOOK_AGAIN, _LOOK_SOON = 60 * SECOND, 5 * SECOND
 
 
 @dataclass(kw_only=True)
@@ -58,6 +58,13 @@ def start(
         tables.runs.restate(taken, later)
         return later, False
     entry = tables.agenda.lock_or_add(Entry(EntryKind.DEBOUNCE, run.id, run.workflow, run.queue))
+    if its_own.debounced_since and _is_queued(
+        taken
+    ):  # its quiet time is over, and it keeps its turn
+        newer = replace(its_own, input=call.input)
+        tables.runs.restate(taken, replace(taken, start=newer.seal()))
+        tables.agenda.delete(entry)
+        return None, False
     earlier = FollowUp.read(entry.body) if entry.body else None
     first = Start.read(earlier.start) if earlier and earlier.follows == taken.uid else call
     body = FollowUp(follows=taken.uid, start=timed(first).start, priority=run.priority).seal()
@@ -76,15 +83,22 @@ def follow_up(engine: Engine, tables: Tables, entry: Entry, sends: bool) -> list
         due_at = _next_look(last, now) if last else now + SECOND
         tables.agenda.save(entry._replace(due_at=due_at))
         return []
-    tables.agenda.delete(entry)
     if last and last.uid != kept.follows and Start.read(last.start).previous:
+        tables.agenda.delete(entry)
         return []  # a later call has started the id afresh
     start = Start.read(kept.start)
     start = _moved(start, max(start.at, now))
     run = creating.new_run(engine, entry.id, entry.workflow, entry.queue, start, kept.priority)
     run = creating.with_wake_up(engine, run) if sends else run
     stored, is_new = restarting.insert(engine, tables, run, start.tags)
+    tables.agenda.delete(entry)
     return [stored] if is_new else []
+
+
+def _is_queued(run: Run) -> bool:
+    """Whether it only waits for its workflow's limit."""
+    is_at_rest = not (run.leased or run.lost or run.cancel)
+    return is_at_rest and (run.status, run.action) == (Status.PENDING, LIMITED)
 
 
 def _moved(start: Start, at: int) -> Start:

@@ -17,8 +17,8 @@ from skipper_engine.store.rows import Run
 from skipper_engine.store.store import Tables
 
 _AT_ONCE = 50
-# The end of a tick's run makes the entry due. This is for one that an old worker has ended.
-_LOOK_AGAIN = 600 * SECOND
+# The end of a tick's run makes the entry due. This is in case the entry was locked then.
+_LOOK_AGAIN = 60 * SECOND
 _FIRST_RETRY, LONGEST_RETRY = 5 * SECOND, 60 * SECOND
 
 

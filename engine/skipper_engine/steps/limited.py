@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 from skipper_engine.clock import SECOND
 from skipper_engine.codec.signatures import Signature
-from skipper_engine.definitions.known_limits import check_unambiguous
 from skipper_engine.definitions.limit import Limit, needs_of
+from skipper_engine.definitions.limit_names import check_unambiguous
+from skipper_engine.definitions.workflow import WORKFLOWS
 from skipper_engine.history.documents import Detail
 from skipper_engine.store.permit_requests import Holding, Need, PermitRequest
 from skipper_engine.store.rows import LIMITED
@@ -35,8 +36,12 @@ class InLine(NamedTuple):
 def needs(
     limits: tuple[Limit, ...], signature: Signature, args: Iterable[Any], kwargs: Mapping[str, Any]
 ) -> list[Need]:
+    if not limits:
+        return []
     check_unambiguous(limits)
-    return needs_of(limits, signature, args, kwargs)
+    of_runs = {limit.name for one in WORKFLOWS.unless_free() for limit in one.options.limits}
+    found = needs_of(limits, signature, args, kwargs)
+    return [need._replace(covers_runs=need.name in of_runs) for need in found]
 
 
 def ask(turn: Turn, kind: Holding, wanted: list[Need]) -> InLine | None:
@@ -45,8 +50,11 @@ def ask(turn: Turn, kind: Holding, wanted: list[Need]) -> InLine | None:
     request, was_in_line = PermitRequest(kind, wanted, above), turn.run.action == LIMITED
     turn.require_format()
     while True:
+        reports = turn.run.reports
         turn.commit(Checkpoint(request=request))
         answer = turn.permits.answer
+        if answer.lacks and turn.run.reports != reports:
+            continue  # if the commit's reply was lost, that news may be a later grant
         if answer.lacks:
             if not was_in_line:
                 turn.engine.observer.limited(turn.run, answer.lacks.name)

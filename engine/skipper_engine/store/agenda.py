@@ -36,6 +36,7 @@ _THIS = sa.and_(_HERE, agenda.c.kind == sa.bindparam("_kind"), agenda.c.id == sa
 _ALL = sa.select(*agenda.c[Entry._fields]).where(_HERE)
 _GET = _ALL.where(_THIS)
 _UPDATE, _DELETE = agenda.update().where(_THIS), agenda.delete().where(_THIS)
+_LOCK_IF_FREE = sa.select(agenda.c.due_at).where(_THIS).with_for_update(skip_locked=True)
 _TOUCH = _UPDATE.values(due_at=agenda.c.due_at)
 # Kinds that a newer release adds are left to its workers.
 IS_KNOWN = agenda.c.kind.in_([sa.literal_column(f"'{kind}'") for kind in EntryKind])
@@ -48,8 +49,10 @@ _LOCK_DUE = (
 
 
 def hurry(connection: sa.Connection, namespace: str, kind: str, id: str, now: int) -> None:
-    """Make an entry due, as a part of a larger write."""
-    connection.execute(_UPDATE, {"_namespace": namespace, "_kind": kind, "_id": id, "due_at": now})
+    """Make an entry due, as a part of a run's write. It waits for no app that has it locked."""
+    this = {"_namespace": namespace, "_kind": kind, "_id": id}
+    if connection.execute(_LOCK_IF_FREE, this).first():
+        connection.execute(_UPDATE, {**this, "due_at": now})
 
 
 class Agenda(Queries[Database | Joined]):

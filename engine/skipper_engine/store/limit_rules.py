@@ -17,6 +17,7 @@ _ALL = sa.select(*limits.c["name", "precedence", "declared", "override"]).where(
 )
 _NAMED = _ALL.where(limits.c.name.in_(sa.bindparam("names", expanding=True)))
 _IS_BUSY = buckets.c.waiting + buckets.c.granted + buckets.c.used > 0
+_HURRY = buckets.update().where(buckets.c.id == sa.bindparam("_id"))
 _FIRST_RATE = 2**32
 
 
@@ -121,6 +122,7 @@ class LimitRules(Queries[Database]):
 
         if self._database.transaction(work):
             # Only now, so that whoever has a bucket locked is followed by one who sees the rule.
-            waited_for = buckets.update().where(self._here(buckets), buckets.c.name == name)
-            hurry = waited_for.where(buckets.c.waiting > 0).values(due_at=now)
-            self._database.statement(lambda c: c.execute(hurry))
+            its_own = sa.select(buckets.c.id).where(self._here(buckets), buckets.c.name == name)
+            waited_for = self._all(its_own.where(buckets.c.waiting > 0).order_by(buckets.c.id))
+            if rows := [{"_id": id, "due_at": now} for (id,) in waited_for]:
+                self._database.statement(lambda c: c.execute(_HURRY, rows))

@@ -25,6 +25,8 @@ class Need(NamedTuple):
     rule: Rule
     key: str | None = None
     share: str | None = None
+    # Some workflow names it, so a permit may be held for as long as a run is open.
+    covers_runs: bool = False
 
     def __str__(self) -> str:
         return f"the limit {self.name!r}" + ("" if self.key is None else f" for {self.key!r}")
@@ -63,7 +65,7 @@ class PermitChange(NamedTuple):
     heir: tuple[str, bytes] | None = None
 
 
-@dataclass
+@dataclass(frozen=True)
 class PermitAnswer:
     """What has come of a change. Its times are by the run's own clock."""
 

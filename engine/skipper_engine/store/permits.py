@@ -7,6 +7,7 @@ A rate counts a start only once the run has all its permits and is about to begi
 granted before an outage therefore can't add to a burst after it.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import sqlalchemy as sa
@@ -37,6 +38,7 @@ _LAST_ROUND = sa.select(sa.func.max(permits.c.place)).where(
 _UPDATE_RUN = runs.update().where(THIS_RUN)
 # A start is counted as this part of a window late, so that it surely falls before that instant.
 _SLACK, _MOST_SLACK = 30, SECOND
+_LOOK_AGAIN = 600 * SECOND
 
 Slot = tuple[int, bytes]
 
@@ -55,13 +57,12 @@ class Permits:
         self._connection, self._namespace = connection, namespace
         self._run, self._change = run, change
         self._locked = LockedBuckets(connection, dialect, namespace, change.timing, run.id)
-        self._answer = PermitAnswer()
         # By kind and bucket. A permit that is granted on arrival is stored only if it stays.
         self._states: dict[Slot, PermitState] = {}
         self._unstored: dict[Slot, dict[str, Any]] = {}
 
     def apply(self) -> tuple[PermitAnswer, list[WakeUp]]:
-        change, request, answer = self._change, self._change.request, self._answer
+        change, request, locked = self._change, self._change.request, self._locked
         if change.heir:
             heir = {"_uid": self._run.uid, "id": change.heir[0], "uid": change.heir[1]}
             self._connection.execute(_BEQUEATH, heir)
@@ -69,20 +70,24 @@ class Permits:
         for kind, id in list(self._states):
             if kind & change.returns or (request and kind == request.kind and id not in needs):
                 self._move((kind, id), None)
-        if request:
-            self._ask(request, needs)
+        answer = self._ask(request, needs) if request else PermitAnswer()
         for row in self._unstored.values():
             row["state"] = self._states[row["kind"], row["bucket"]].value
         if self._unstored:
             self._connection.execute(permits.insert(), list(self._unstored.values()))
-        self._locked.finish()
-        self._conclude(needs)
-        return answer, self._locked.woken
+        locked.finish()
+        if request and answer.lacks:
+            answer = self._in_line(request, answer.lacks)
+        holding = self._save_holding(is_admitted=answer.lacks is None)
+        behind = [id for id, bucket in locked.by_id.items() if bucket.state.unwoken]
+        return replace(
+            answer, holding=holding, outdated=locked.outdated, behind=behind
+        ), locked.woken
 
     def _lock(self) -> dict[bytes, Need]:
         change, request = self._change, self._change.request
         wanted = request.needs if request else ()
-        needs = {digest(self._namespace, need.name, need.key): need for need in wanted}
+        needs = {self._bucket_of(need): need for need in wanted}
         kinds = change.returns | (request.kind if request else 0)
         ids = [id for kind, id in self._read_own(kinds) if kind & kinds]
         self._locked.lock(ids, needs)
@@ -96,21 +101,22 @@ class Permits:
         rows = self._connection.execute(_OWN, {"uid": self._run.uid})
         return {(kind, id): PermitState(state) for kind, id, state in rows}
 
-    def _ask(self, request: PermitRequest, needs: dict[bytes, Need]) -> None:
+    def _ask(self, request: PermitRequest, needs: dict[bytes, Need]) -> PermitAnswer:
         locked = self._locked
 
-        def order(id: bytes) -> tuple[bool, int, str]:
+        def order(id: bytes) -> tuple[bool, bool, int, str]:
             need = needs[id]
-            return need.key is None, locked.limits[need.name].precedence, need.name
+            # Those that may take days to get come first, so that nothing is kept meanwhile.
+            is_brief = not (need.covers_runs and need.rule.concurrency)
+            return is_brief, need.key is None, locked.limits[need.name].precedence, need.name
 
         ids = sorted(needs, key=order)
         for number, id in enumerate(ids):
             if not self._obtain(request, locked.by_id[id], needs[id]):
-                self._answer.lacks = needs[id]
                 for later in ids[number + 1 :]:
                     self._move((request.kind, later), None)
-                return
-        self._start(request, [locked.by_id[id] for id in ids])
+                return PermitAnswer(lacks=needs[id])
+        return self._start(request, [locked.by_id[id] for id in ids])
 
     def _obtain(self, request: PermitRequest, bucket: Bucket, need: Need) -> bool:
         slot, horizon = (request.kind.value, bucket.id), self._locked.horizon
@@ -134,34 +140,37 @@ class Permits:
 
     def _arrive(self, request: PermitRequest, bucket: Bucket, need: Need, has_room: bool) -> None:
         run, slot, share = self._run, (request.kind.value, bucket.id), None
-        tier, place = -(run.priority or 0), run.created_at if request.kind is Holding.RUN else 0
+        tier, place = -(run.priority or 0), run.created_at
         if need.share is not None:
             share, last = digest(bucket.id, need.share), None
             if bucket.waiting:
                 last = self._connection.scalar(_LAST_ROUND, {"share": share, "tier": tier})
             place = bucket.next_round(tier, last)
         elif request.kind is Holding.ATTEMPT:
-            place = bucket.next_round(tier, None)
+            place = self._locked.now
         row = {"uid": run.uid, "kind": slot[0], "bucket": bucket.id, "id": run.id}
         row |= {"tier": tier, "place": place, "arrival": bucket.arrive(), "share": share}
         self._unstored[slot] = {**row, "above": request.above}
         self._move(slot, PermitState.GRANTED if has_room else PermitState.WAITING)
 
-    def _start(self, request: PermitRequest, buckets: list[Bucket]) -> None:
-        locked, answer = self._locked, self._answer
+    def _start(self, request: PermitRequest, buckets: list[Bucket]) -> PermitAnswer:
+        locked, counted = self._locked, dict[bytes, int]()
         begins = max(locked.now, *(bucket.next_start() or 0 for bucket in buckets), 0)
         slacks = []
         for bucket in buckets:
             if bucket.rule.rate:
                 usual = min(bucket.rule.per // _SLACK, _MOST_SLACK)
                 slacks.append(max(request.slack, usual if self._change.timing.lead else 0))
-                answer.counted[bucket.id] = bucket.count_start(begins + slacks[-1])
+                counted[bucket.id] = bucket.count_start(begins + slacks[-1])
             stays = PermitState.USED if bucket.rule.concurrency else None
             self._move((request.kind.value, bucket.id), stays)
-        if slacks:
-            answer.not_before = locked.latest_local(begins)
-            # The last third is for the action to reach its provider.
-            answer.not_after = locked.earliest_local(begins + min(slacks) * 2 // 3)
+        if not slacks:
+            return PermitAnswer()
+        # The last third is for the action to reach its provider.
+        latest = locked.earliest_local(begins + min(slacks) * 2 // 3)
+        return PermitAnswer(
+            not_before=locked.latest_local(begins), not_after=latest, counted=counted
+        )
 
     def _move(self, slot: Slot, new: PermitState | None) -> None:
         old = self._states.pop(slot, None)
@@ -176,26 +185,35 @@ class Permits:
         elif not self._unstored.pop(slot, None):
             self._connection.execute(_DELETE, key)
 
-    def _conclude(self, needs: dict[bytes, Need]) -> None:
-        run, change, answer, locked = self._run, self._change, self._answer, self._locked
-        request = change.request
-        touched = change.returns | (request.kind if request else 0)
-        touched |= Holding.ATTEMPT if change.heir else 0
-        answer.holding = run.permits & ~int(touched)
+    def _save_holding(self, is_admitted: bool) -> int:
+        run, change, request = self._run, self._change, self._change.request
+        touched = change.returns | (Holding.ATTEMPT if change.heir else 0)
+        is_for_the_run = request is not None and request.kind is Holding.RUN
+        if request:
+            touched |= request.kind | (Holding.ADMITTED if is_for_the_run else 0)
+        holding = run.permits & ~int(touched)
         for kind, _ in self._states:
-            answer.holding |= int(kind)
-        if request and request.kind is Holding.RUN and not answer.lacks:
-            answer.holding |= Holding.ADMITTED.value
-        if answer.holding != run.permits:
+            holding |= int(kind)
+        if is_for_the_run and is_admitted:
+            holding |= Holding.ADMITTED.value
+        if holding != run.permits:
             key = {"_namespace": self._namespace, "_id": run.id}
-            self._connection.execute(_UPDATE_RUN, {**key, "permits": answer.holding})
-        answer.outdated = locked.outdated
-        answer.behind = [id for id, bucket in locked.by_id.items() if bucket.state.unwoken]
-        if request and answer.lacks:
-            bucket = next(locked.by_id[id] for id, need in needs.items() if need is answer.lacks)
-            if (request.kind, bucket.id) in locked.own_grants:  # it was more than a batch back
-                answer.ask_at = locked.latest_local(locked.now)
-            elif bucket.state.timed == run.id and bucket.state.timer is not None:
-                answer.ask_at = locked.latest_local(bucket.state.timer)
-            elif request.above and bucket.places <= 0:
-                answer.is_deadlocked = deadlocks.is_stuck(self._connection, self._namespace, bucket)
+            self._connection.execute(_UPDATE_RUN, {**key, "permits": holding})
+        return holding
+
+    def _in_line(self, request: PermitRequest, need: Need) -> PermitAnswer:
+        locked = self._locked
+        bucket = locked.by_id[self._bucket_of(need)]
+        if (request.kind, bucket.id) in locked.own_grants:  # it was more than a batch back
+            return PermitAnswer(lacks=need, ask_at=locked.latest_local(locked.now))
+        if bucket.state.timed == self._run.id and bucket.state.timer is not None:
+            return PermitAnswer(lacks=need, ask_at=locked.latest_local(bucket.state.timer))
+        if not (request.above and need.covers_runs):
+            return PermitAnswer(lacks=need)
+        # Others may yet close a deadlock around it, as when the limit is lowered.
+        is_stuck = deadlocks.is_stuck(self._connection, self._namespace, bucket.id)
+        ask_at = locked.latest_local(locked.now + _LOOK_AGAIN)
+        return PermitAnswer(lacks=need, ask_at=ask_at, is_deadlocked=is_stuck)
+
+    def _bucket_of(self, need: Need) -> bytes:
+        return digest(self._namespace, need.name, need.key)

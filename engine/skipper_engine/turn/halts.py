@@ -101,8 +101,8 @@ class BlockedByLimit(Block):
 
     def __init__(self, need: Need) -> None:
         super().__init__(
-            f"It waits for {need}, whose permits are all held by runs that can't end before they "
-            "or their children get another. Give the child or the action a limit or a key of its "
+            f"It waits for {need}, whose permits are all held by runs that need another, for "
+            "an action or a child. Give the child or the action a limit or a key of its "
             "own, raise the limit, or cancel one of those runs. It then goes on by itself."
         )
         self.action = LIMITED

@@ -2,7 +2,7 @@
 
 | Permits of   | Are given back                                                              |
 | ------------ | --------------------------------------------------------------------------- |
-| The run      | With its final status                                                       |
+| The run      | With its final status; or with its ending, if it has never begun            |
 | An attempt   | With its record; or when the run stops for anything but the limit it awaits |
 
 A crash gives back nothing. The permits stay with the run, whose next owner uses them.
@@ -48,6 +48,8 @@ class TurnPermits:
             returns = Holding.ATTEMPT | Holding.RUN
         elif self.are_spent or (stops and columns.get("action") != LIMITED):
             returns = Holding.ATTEMPT
+        if columns.get("ending") and not self._run.permits & Holding.ADMITTED:
+            returns |= Holding.RUN  # it was stopped in the queue
         returns, heir = int(returns & self._run.permits), self._heir
         if not (returns or request or heir):
             return None
