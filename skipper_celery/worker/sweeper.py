@@ -24,7 +24,7 @@ from skipper_engine.turn import LONGEST_STALL
 
 WINDOW = 200
 _STALLED_WINDOW = 12
-_LATEST_WINDOW = 25
+LATEST_WINDOW = 25
 _SHORTEST_PAUSE = SECOND // 20
 _REARMINGS = 3
 _LONGEST_PROBE_PAUSE = 300 * SECOND
@@ -117,7 +117,7 @@ class Sweeper:
         self, queue: str, first: list[WakeUp], now: int, is_lost: IsLost
     ) -> list[WakeUp]:
         takeable, served = self._engine.store.schedule.takeable, {run.id for run in first}
-        latest = takeable(queue, now, now, _LATEST_WINDOW, from_the_end=True)
+        latest = takeable(queue, now, now, LATEST_WINDOW, from_the_end=True)
         latest = [run for run in latest if run.id not in served]
         if needy := [run for run in latest if run.sent_at is None or is_lost(run)]:
             self._engine.waker.wake(self._arm(needy, now))

@@ -130,3 +130,17 @@ async def following(run: sk.Handle[Checkout]) -> None:
     assert_type(next(run.stream(after=3)), sk.StreamItem)
     async for item in run.aio.stream():
         assert_type(item.attempt, int | None)
+
+
+@sk.action(limits=[sk.Limit("provider", rate=10, share=lambda order, **_: order.total)])
+def limited(order: Order) -> str:
+    return "page"
+
+
+def flowing(order: Order) -> None:
+    assert_type(limited(order), str)
+    assert_type(Checkout.handle("a", priority=1, if_ended="restart").start(order).created, bool)
+    Checkout.handle("a", debounce=30, max_wait=60).early(5).schedule(sk.Cron("@daily"), order)
+    Checkout.handle("a").schedule("@daily", "order")  # type: ignore[arg-type]
+    Checkout.handle("a", if_ended="again")  # type: ignore[arg-type]
+    sk.Cron("@daily", overlap="wait")  # type: ignore[arg-type]

@@ -8,7 +8,7 @@ from celery import Celery
 from skipper_celery.worker import publisher
 from skipper_celery.worker.messages import PROBE_TASK, WAKE_TASK
 from skipper_celery.worker.publisher import Publisher
-from skipper_celery.worker.sweeper import WINDOW
+from skipper_celery.worker.sweeper import LATEST_WINDOW, WINDOW
 from skipper_engine.clock import SECOND, Clock
 from skipper_engine.execution.executor import execute
 from tests.workers import shop
@@ -98,7 +98,7 @@ def test_a_flushed_backlog_drains_as_fast_as_workers_take_it(world, idle):
     most_waiting = world.work()
 
     assert world.unfinished() == 0
-    assert most_waiting <= WINDOW + 1
+    assert most_waiting <= WINDOW + LATEST_WINDOW + 1
     assert world.count(WAKE_TASK) == 2000
 
 
@@ -111,7 +111,7 @@ def test_many_sweepers_probing_at_once_send_each_run_once(world):
     most_waiting = world.work()
 
     assert world.unfinished() == 0
-    assert most_waiting <= WINDOW + 20
+    assert most_waiting <= WINDOW + LATEST_WINDOW + 20
     assert world.count(WAKE_TASK) == 3 * WINDOW
 
 
@@ -140,7 +140,7 @@ def test_a_burst_of_timers_is_armed_a_window_at_a_time(world, countdown):
     most_waiting = world.work()
 
     assert world.unfinished() == 0
-    assert most_waiting <= most + 2
+    assert most_waiting <= most + LATEST_WINDOW + 2
     assert world.count(WAKE_TASK) == 5 * WINDOW
 
 
