@@ -23,7 +23,9 @@ def clone_runs(contender, workflows, copies, spread=MONTH):
         query = sa.select(*runs.c["id", "uid"]).where(runs.c.workflow.in_(workflows))
         originals = connection.execute(query).mappings().all()
         for table in tables.sorted_tables:
-            if (key := table.c.get("uid", table.c.get("id"))) is not None:
+            if (
+                key := table.c.id if table.name == "skipper_tags" else table.c.get("uid")
+            ) is not None:
                 chosen = key.in_([run[key.name] for run in originals])
                 connection.execute(_copies_of(table, chosen, copies, spread // copies))
         connection.exec_driver_sql("VACUUM ANALYZE")
