@@ -168,8 +168,14 @@ class _BlockingWhenOverdue(Retry):
 @cache
 def _rate_limit(task: str, written: str | float | None) -> tuple[Limit, ...]:
     """Celery writes it as in "10/m", or as a number a second."""
-    if not rate(written):
-        return ()
+    try:
+        if not rate(written):
+            return ()
+    except (KeyError, ValueError):
+        raise DefinitionError(
+            f"The task {task} has the rate_limit {written!r}. Celery takes a number with /s, /m "
+            "or /h, as in '10/m'."
+        ) from None
     count, _, unit = str(written).partition("/")
     whole = max(1, int(float(count)))
     per = {"m": 60, "h": 3600}.get(unit, 1) * whole / float(count)

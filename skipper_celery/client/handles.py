@@ -317,6 +317,8 @@ class Handle(Generic[W_co]):
 
     def _known_definition(self, call: str) -> Definition:
         """An untyped handle has to look its workflow up, which workflow code may not do."""
+        if self._keep_for and not self._definition:
+            raise DefinitionError("early() has to know the workflow: X.handle(id).early(...).")
         return self._definition or reading.definition_of(self._fetch(self._host(call)))
 
     def _read(self, what: str, look: Callable[[Run], Any], codec: ValueCodec) -> Any:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from skipper_celery import hosts
+from skipper_celery.client.sender import Sender
 from skipper_engine import context
 from skipper_engine.client import (
     EarlySignals,
@@ -17,6 +18,7 @@ from skipper_engine.clock import Duration, instant
 from skipper_engine.definitions import Limit, action_of
 from skipper_engine.host import Engine
 from skipper_engine.limits import checked_name
+from skipper_engine.store import Run
 
 
 class FlowOperations(hosts.Host):
@@ -46,31 +48,44 @@ class FlowOperations(hosts.Host):
     def schedules(self, workflow: object = None, *, after: str = "") -> Iterator[ScheduleInfo]:
         """Yield the schedules in the order of their ids, from the one after that id."""
         name = None if workflow is None else name_of(workflow)
-        return agenda_views.schedules(self._engine_for("schedules").store, name, after)
+        return agenda_views.schedules(Sender([]).reads(self._engine_for("schedules")), name, after)
 
     def describe_schedule(self, id: object) -> ScheduleInfo:
-        return agenda_views.schedule(self._engine_for("describe_schedule").store, _id(id))
+        return agenda_views.schedule(
+            Sender([]).reads(self._engine_for("describe_schedule")), _id(id)
+        )
 
     def pause_schedule(self, id: object, *, by: str | None = None) -> None:
         """Start no ticks until it is resumed. A run that is open goes on."""
-        scheduling.pause(self._engine_for("pause_schedule"), _id(id), _who(by))
+        self._operator("pause_schedule", id).pause(_who(by))
 
     def resume_schedule(self, id: object) -> None:
         """End a pause. Its ticks count as skipped, unless the schedule has `catch_up`."""
-        scheduling.resume(self._engine_for("resume_schedule"), _id(id))
+        self._operator("resume_schedule", id).resume()
 
     def trigger(self, id: object) -> str:
         """Add a tick for now, even in a pause. Return the id of its run, which may be queued."""
-        return scheduling.trigger(self._engine_for("trigger"), _id(id))
+        return self._operator("trigger", id).trigger()
 
-    def backfill(self, id: object, since: datetime, until: datetime) -> list[str]:
+    def backfill(self, id: object, since: datetime, until: datetime | None = None) -> list[str]:
         """Queue the ticks of that time, both ends included, that have no run. Return their ids."""
-        times = instant("since", since), instant("until", until)
-        return scheduling.backfill(self._engine_for("backfill"), _id(id), *times)
+        times = instant("since", since), None if until is None else instant("until", until)
+        return self._operator("backfill", id).backfill(*times)
 
     def early_signals(self, limit: int = 100) -> list[EarlySignals]:
         """Return the ids for which signals are waiting, and which have no run yet."""
         return agenda_views.early_signals(self._engine_for("early_signals").store, limit)
+
+    def _operator(self, call: str, id: object) -> scheduling.Operator:
+        """Its changes join the app's open transaction, as those of a handle do."""
+        engine, ids = self._engine_for(call), list[str]()
+        tables, wake = Sender(ids).open(engine)
+
+        def note_started(runs: list[Run]) -> None:
+            ids.extend(run.id for run in runs)
+            wake(*(run.wake_up() for run in runs if run.sent_at))
+
+        return scheduling.Operator(engine, tables, _id(id), note_started)
 
     def _engine_for(self, call: str) -> Engine:
         context.current().allow_io(f"skipper.{call}()")

@@ -162,7 +162,8 @@ class Harness:
         definitions = [getattr(one, "__skipper_definition__", None) for one in workflows]
         for workflow, definition in zip(workflows, definitions, strict=True):
             if definition is None or definition.options.schedule is None:
-                raise TypeError(f"{workflow!r} is not a workflow with a schedule=.")
+                what = definition.name if definition else repr(workflow)
+                raise TypeError(f"{what} is not a workflow with a schedule=.")
         declaring.declare_schedules(self.engine, filter(None, definitions), vouches_for=0)
 
     def drain(self) -> None:

@@ -493,3 +493,23 @@ def test_one_name_for_two_rules_blocks(h):
 def test_a_wrong_limit_is_refused_where_it_is_declared(h, options, words):
     with pytest.raises((sk.DefinitionError, ValueError), match=words):
         limited(h, sk.Limit("x", **options))
+
+
+def test_a_rate_limit_that_celery_would_not_take_blocks_with_the_cause(h):
+    @sk.action
+    @Celery(set_as_current=False).task(rate_limit="10/min", shared=False)
+    def mail() -> None:
+        pass
+
+    @sk.workflow
+    def flow() -> None:
+        mail()
+
+    assert "rate_limit '10/min'" in flow.handle().start_inline().describe().reason
+    sync, calls = limited(h, sk.Limit("other", rate=1))
+    assert (start(h, sync, "a", 1)[0].result(), len(calls)) == (0, 1)
+
+
+def test_one_name_twice_on_an_action_is_refused_at_once(h):
+    with pytest.raises(sk.DefinitionError, match="Two limits have one name"):
+        limited(h, sk.Limit("b", rate=1), sk.Limit("b", rate=100, per=60))

@@ -86,7 +86,9 @@ def test_the_commands(h, ops, busy):
 
     assert "the limit '<b>each' for '<b>acme'" in run("show", "r3")
     assert run("limits").splitlines()[3].split() == ["other", "1", "0"]
-    assert "5 per 1 min, set by ann" in run("limit", "<b>each", "--rate=5", "--per=1m", "--by=ann")
+    assert "5 per 1 min for each key, set by ann" in run(
+        "limit", "<b>each", "--rate=5", "--per=1m", "--by=ann"
+    )
     assert json.loads(run("limit", "<b>each", "--reset", "--json"))[0]["rate"] is None
     assert "a concurrency, a rate or a per" in run("limit", "<b>each", code=2)
     assert "0 * * * *" in run("schedules") and "soon" in run("early")

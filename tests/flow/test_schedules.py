@@ -294,6 +294,7 @@ def test_cron_as_people_write_it(written):
     ("make", "words"),
     [
         (lambda: sk.Cron("30 25 * * *"), "bad hour"),
+        (lambda: sk.Cron("*/90 * * * *"), "counts anew after 60"),
         (lambda: sk.Cron("every day"), "five fields"),
         (lambda: sk.Cron("0 0 30 2 *"), "day-of-month"),
         (lambda: sk.Cron("@daily", "Europe/Berln"), "Did you mean 'Europe/Berlin'"),
@@ -309,3 +310,16 @@ def test_cron_as_people_write_it(written):
 def test_a_wrong_schedule_is_refused(h, make, words):
     with pytest.raises((sk.SkipperError, ValueError), match=words):
         make()
+
+
+def test_each_trigger_is_a_run_of_its_own(h, ops):
+    report, ticks = job("* * * * *")
+    h.schedule(report)
+    h.advance(60)
+    ids = {ops.trigger(report) for _ in range(3)}
+    h.drain()
+    assert (len(ids), len(ticks)) == (3, 4)
+
+
+def test_a_space_in_a_list_adds_no_field():
+    assert sk.Cron("0 9 * * 1, 3") == sk.Cron("0 9 * * 1,3")

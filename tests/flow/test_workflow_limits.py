@@ -327,3 +327,13 @@ def test_a_debounced_run_in_the_queue_gets_the_latest_input(h, ops):
         h.advance(10)
     h.advance(1000)
     assert [run.input["tenant"] for run in ops.runs(search="doc")] == ["new"]
+
+
+def test_two_keys_of_one_limit_are_taken_in_one_order(h):
+    @sk.workflow(limits=[sk.Limit("account", concurrency=1, key=key) for key in ("source", "to")])
+    def move(source: str, to: str) -> None:
+        sk.sleep(10)
+
+    runs = [move.handle().start_inline(*pair) for pair in ("ab", "ab", "ba", "aa", "bc", "ca")]
+    h.advance(60)
+    assert ([run.result() for run in runs], permits_left(h)) == ([None] * 6, (0, 0))

@@ -14,7 +14,7 @@ from skipper_engine.runs.reading import signature_of
 from skipper_engine.runs.ticking import LONGEST_RETRY
 from skipper_engine.store.agenda import Entry, EntryKind
 from skipper_engine.store.rows import EARLY, EVENT_MARK
-from skipper_engine.store.store import Store
+from skipper_engine.store.store import Store, Tables
 
 _PAGE = 200
 _NAMED = 20
@@ -69,11 +69,11 @@ class EarlySignals:
     expires_at: datetime | None
 
 
-def schedules(store: Store, workflow: str | None, after: str) -> Iterator[ScheduleInfo]:
+def schedules(store: Tables, workflow: str | None, after: str) -> Iterator[ScheduleInfo]:
     return map(describe, _entries(store, EntryKind.SCHEDULE, workflow, after))
 
 
-def schedule(store: Store, id: str) -> ScheduleInfo:
+def schedule(store: Tables, id: str) -> ScheduleInfo:
     if (entry := store.agenda.get(EntryKind.SCHEDULE, id)) is None:
         raise scheduling.not_found(store, id)
     return describe(entry)
@@ -122,7 +122,7 @@ def describe(entry: Entry) -> ScheduleInfo:
     )
 
 
-def _entries(store: Store, kind: str, workflow: str | None, after: str) -> Iterator[Entry]:
+def _entries(store: Tables, kind: str, workflow: str | None, after: str) -> Iterator[Entry]:
     while page := store.agenda.page(kind, after, _PAGE, workflow):
         yield from page
         after = page[-1].id

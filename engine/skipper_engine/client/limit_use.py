@@ -110,7 +110,7 @@ def _info(engine: Engine, limit: StoredLimit, use: Usage | None) -> LimitInfo:
         concurrency=rule.concurrency,
         rate=rule.rate,
         per=timedelta(microseconds=rule.per / 1000) if rule.rate else None,
-        rule=str(rule),
+        rule=str(rule) + " for each key" * bool(busiest),
         declared=str(Rule.unpack(limit.declared.version)),
         changed_at=to_datetime(override.at) if override else None,
         changed_by=override.by if override else None,

@@ -19,6 +19,7 @@ from skipper_engine.store.store import Tables
 
 T = TypeVar("T")
 KIND = EntryKind.SCHEDULE.value
+_MICROSECOND = 1000
 
 
 def schedule(
@@ -67,32 +68,68 @@ def unschedule(engine: Engine, tables: Tables, id: str, workflow: str | None) ->
     return tables.atomically(work)
 
 
-def pause(engine: Engine, id: str, by: str | None) -> None:
-    _change(engine, id, lambda plan, _: plan.pause(engine.clock.now(), by))
+class Operator:
+    """An operator's changes to one schedule."""
 
+    def __init__(
+        self, engine: Engine, tables: Tables, id: str, wake: Callable[[list[Run]], None]
+    ) -> None:
+        """`wake` is given the runs that a change has started."""
+        self._engine, self._tables, self._id, self._wake = engine, tables, id, wake
+        self._now = engine.clock.now()
 
-def resume(engine: Engine, id: str) -> None:
-    _change(engine, id, lambda plan, _: plan.resume(engine.clock.now()))
+    def pause(self, by: str | None) -> None:
+        self._change(lambda plan, _: plan.pause(self._now, by))
 
+    def resume(self) -> None:
+        self._change(lambda plan, _: plan.resume(self._now))
 
-def trigger(engine: Engine, id: str) -> str:
-    """Gives the id of the run, which may have to wait for the one before it."""
-    now = engine.clock.now() // 1000 * 1000  # an id has no nanoseconds
-    _change(engine, id, lambda plan, tables: _ask_for(tables, id, plan, [now]))
-    return run_id(id, now)
+    def trigger(self) -> str:
+        """Gives the id of the run, which may have to wait for the one before it."""
 
+        def ask(plan: Plan, tables: Tables) -> int:
+            tick = self._now // _MICROSECOND * _MICROSECOND  # an id has nothing finer
+            while tick == plan.next_tick or not self._ask_for(tables, plan, [tick]):
+                tick += _MICROSECOND
+            return tick
 
-def backfill(engine: Engine, id: str, since: int, until: int) -> list[str]:
-    """Queue the past ticks of that time that have no run. Gives the ids that their runs get."""
-    if since > until:
-        raise ValueError("A backfill must begin before it ends.")
-    until = min(until, engine.clock.now())
+        return run_id(self._id, self._change(ask))
 
-    def ask(plan: Plan, tables: Tables) -> list[int]:
-        ticks = takewhile(lambda tick: tick <= until, plan.cron.ticks_after(max(since, 1) - 1))
-        return _ask_for(tables, id, plan, list(islice(ticks, BACKFILLED_TICKS + 1)))
+    def backfill(self, since: int, until: int | None) -> list[str]:
+        """Queue the past ticks of that time that have no run. Gives the ids of their runs."""
+        if until is not None and since > until:
+            raise ValueError("A backfill must begin before it ends.")
+        last = self._now if until is None else min(until, self._now)
 
-    return [run_id(id, tick) for tick in _change(engine, id, ask)]
+        def ask(plan: Plan, tables: Tables) -> list[int]:
+            ticks = takewhile(lambda tick: tick <= last, plan.cron.ticks_after(max(since, 1) - 1))
+            return self._ask_for(tables, plan, list(islice(ticks, BACKFILLED_TICKS + 1)))
+
+        return [run_id(self._id, tick) for tick in self._change(ask)]
+
+    def _ask_for(self, tables: Tables, plan: Plan, ticks: list[int]) -> list[int]:
+        if len(ticks) > (room := BACKFILLED_TICKS - len(plan.waiting) - len(plan.asked)):
+            raise LimitExceeded(
+                f"That is more ticks than the {max(room, 0):,} that the queue of {self._id!r} has "
+                "room for. Ask for a shorter time, and for the rest once those have run."
+            )
+        new = [tick for tick in ticks if not tables.runs.header(run_id(self._id, tick))]
+        return plan.ask_for(new)
+
+    def _change(self, change: Callable[[Plan, Tables], T]) -> T:
+        def work(tables: Tables) -> tuple[T, list[Run]]:
+            if (entry := tables.agenda.lock(KIND, self._id)) is None:
+                raise not_found(tables, self._id)
+            plan = Plan.of(entry.body)
+            result, definition = change(plan, tables), self._engine.workflow(entry.workflow)
+            if definition and (definition.options.schedule or not plan.declared):
+                return result, Visit(self._engine, tables, entry, plan).run()
+            save(tables, entry, plan, self._now)
+            return result, []
+
+        result, started = self._tables.atomically(work)
+        self._wake(started)
+        return result
 
 
 def save(tables: Tables, entry: Entry, plan: Plan, now: int) -> None:
@@ -104,31 +141,6 @@ def save(tables: Tables, entry: Entry, plan: Plan, now: int) -> None:
 def not_found(tables: Tables, id: str) -> RunNotFound:
     known = [entry.id for entry in tables.agenda.page(KIND, "", 1000)]
     return RunNotFound(f"There is no schedule with the id {id!r}.{did_you_mean(id, known)}")
-
-
-def _ask_for(tables: Tables, id: str, plan: Plan, ticks: list[int]) -> list[int]:
-    if len(ticks) + (queued := len(plan.waiting) + len(plan.asked)) > BACKFILLED_TICKS:
-        raise LimitExceeded(
-            f"A schedule can have {BACKFILLED_TICKS:,} ticks queued, and {id!r} has {queued:,}. "
-            "Ask for a shorter time, and for the rest once those have run."
-        )
-    return plan.ask_for([tick for tick in ticks if not tables.runs.header(run_id(id, tick))])
-
-
-def _change(engine: Engine, id: str, change: Callable[[Plan, Tables], T]) -> T:
-    def work(tables: Tables) -> tuple[T, list[Run]]:
-        if (entry := tables.agenda.lock(KIND, id)) is None:
-            raise not_found(tables, id)
-        plan = Plan.of(entry.body)
-        result, definition = change(plan, tables), engine.workflow(entry.workflow)
-        if definition and (definition.options.schedule or not plan.declared):
-            return result, Visit(engine, tables, entry, plan).run()
-        save(tables, entry, plan, engine.clock.now())
-        return result, []
-
-    result, started = engine.store.atomically(work)
-    engine.waker.wake([run.wake_up() for run in started if run.sent_at])
-    return result
 
 
 def _check_ours(entry: Entry, workflow: str | None) -> None:

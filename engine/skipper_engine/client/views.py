@@ -110,6 +110,7 @@ def describe(run: Run) -> RunInfo:
     except CodecError:
         start = None
     signature = signature_of(run.workflow)
+    is_debounced = start and start.debounced_since and not run.epoch
     return RunInfo(
         id=run.id,
         workflow=run.workflow,
@@ -118,7 +119,7 @@ def describe(run: Run) -> RunInfo:
         status=Status(run.status),
         state=_state(run),
         reason=detail.reason,
-        waiting_for=detail.waiting_for,
+        waiting_for="its starts to pause" if is_debounced else detail.waiting_for,
         wake_at=None if run.leased or run.action in (HELD, LIMITED) else shown_time(run.due_at),
         action=run.action if detail.step is not None or detail.child else None,
         signal=detail.signal,

@@ -1,5 +1,6 @@
 """Cron: when a schedule's ticks are, and what becomes of those that can't start on time."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
@@ -21,6 +22,8 @@ _NICKNAMES = {
     "@yearly": "0 0 1 1 *",
     "@annually": "0 0 1 1 *",
 }
+# By field, from the day of the month backwards.
+_LONGEST_STEPS = (("days", 31), ("hours", 24), ("minutes", 60), ("seconds", 60))
 # No clock change is longer, so ticks before this are in order with the present.
 _CLOCK_CHANGE = 3 * 3600 * SECOND
 
@@ -52,7 +55,7 @@ class Cron:
             raise DefinitionError(f"overlap must be 'queue', 'skip' or 'allow', not {overlap!r}.")
         if not isinstance(catch_up, bool):
             raise DefinitionError(f"catch_up must be True or False, not {catch_up!r}.")
-        words = " ".join(expression.split())
+        words = re.sub(r" ?, ?", ",", " ".join(expression.split()))
         vars(self).update(expression=_NICKNAMES.get(words.lower(), words), tz=_zone_name(tz))
         vars(self).update(overlap=policy, catch_up=catch_up)
         _check(self.expression)
@@ -105,6 +108,12 @@ def _check(expression: str) -> None:
             "for the minute, hour, day of the month, month and day of the week, as in "
             "'30 2 * * MON-FRI'. A sixth may go in front, for the second."
         ) from None
+    for field, (unit, most) in zip(expression.split()[::-1][2:], _LONGEST_STEPS, strict=False):
+        if any(int(step) > most for step in re.findall(r"/(\d+)", field)):
+            raise DefinitionError(
+                f"{field!r} in {expression!r} would not be that many {unit} apart, because cron "
+                f"counts anew after {most}. Use a larger unit, or sleep in a loop."
+            )
     if not is_possible:
         raise DefinitionError(f"The cron expression {expression!r} names a day that never comes.")
 
@@ -119,6 +128,6 @@ def _zone_name(tz: str | tzinfo) -> str:
     if (found := known.get(name.lower().replace(" ", "_"))) is None:
         raise DefinitionError(
             f"There is no time zone {name!r}. Give a name such as 'Europe/Berlin'."
-            f"{did_you_mean(name, known.values())}"
+            f"{did_you_mean(name, [one for one in known.values() if '/' in one])}"
         )
     return found

@@ -6,6 +6,7 @@ from datetime import date
 from decimal import Decimal
 from enum import Enum
 from hashlib import blake2b
+from itertools import combinations
 from typing import Any
 from uuid import UUID
 
@@ -53,10 +54,14 @@ class Limit:
         how = " for each key" * bool(self._key) + ", shared" * bool(self._share)
         return f"<limit {self.name!r}: {self.rule}{how}>"
 
-    def agrees_with(self, other: "Limit") -> bool:
+    def check_agrees(self, other: "Limit", where: str = "") -> None:
         """Their functions may differ, as the parameters of the definitions that name them do."""
         mine, its = ((one.rule, bool(one._key), bool(one._share)) for one in (self, other))
-        return mine == its
+        if self.name == other.name and mine != its:
+            raise DefinitionError(
+                f"Two limits have one name: {self!r}, and {other!r}{where}. Use one sk.Limit "
+                "object for both, or give each its own name."
+            )
 
     def check_fits(self, signature: Signature) -> None:
         for chooser in filter(None, (self._key, self._share)):
@@ -75,7 +80,10 @@ def count_of(what: str, count: int | None) -> int | None:
         return None
     is_whole = type(count) is int or (type(count) is float and float(count).is_integer())
     if not (is_whole and 1 <= count <= _LARGEST):
-        hint = " For one call in two seconds, write rate=1, per=2." * (what == "rate")
+        hint = (
+            " Write ten a minute as rate=10, per=60, and one in two seconds as rate=1, per=2."
+            * (what == "rate")
+        )
         raise ValueError(f"{what} must be a whole number from 1 on, not {count!r}.{hint}")
     return int(count)
 
@@ -86,6 +94,8 @@ def limits_of(given: Limits) -> tuple[Limit, ...]:
     for one in listed:
         if not isinstance(one, Limit):
             raise DefinitionError(f"limits= takes a list of sk.Limit objects, not {one!r}.")
+    for one, other in combinations(listed, 2):
+        one.check_agrees(other)
     return tuple(dict.fromkeys(listed))
 
 

@@ -1,6 +1,7 @@
 """Finds the limits that this process's actions and workflows name."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from weakref import WeakSet
 
 from skipper_engine.definitions.action import ACTIONS
@@ -15,7 +16,8 @@ def known_limits() -> Iterator[tuple[Limit, str]]:
     """Gives each with the name of a definition that names it."""
     for action in ACTIONS.unless_free():
         for one in filter(None, (action, action.undo)):
-            yield from ((limit, one.name) for limit in one.limits)
+            with suppress(DefinitionError):  # a task's wrong rate_limit blocks only its own calls
+                yield from [(limit, one.name) for limit in one.limits]
     for workflow in WORKFLOWS.unless_free():
         yield from ((limit, workflow.name) for limit in workflow.options.limits)
 
@@ -24,9 +26,5 @@ def check_unambiguous(limits: Iterable[Limit]) -> None:
     """Raises if a name stands for two rules. One of them would silently not hold."""
     for limit in (limit for limit in limits if limit not in _checked):
         for other, user in known_limits():
-            if other.name == limit.name and not other.agrees_with(limit):
-                raise DefinitionError(
-                    f"Two limits have one name: {limit!r}, and {other!r} on {user}. Use one "
-                    "sk.Limit object for both, or give each its own name."
-                )
+            limit.check_agrees(other, f" on {user}")
         _checked.add(limit)

@@ -166,7 +166,8 @@ def receipt_state(store: Tables, id: str, delivery: Delivery) -> ReceiptState:
     found = store.inboxes.read(uid, seq - 1, 1) if run.uid == uid else []
     if not found or found[0].seq != seq or delivery.mark not in (None, found[0].mark):
         raise RunNotFound(
-            f"Signal {seq} of run {id!r} is not stored. It was rolled back, or has been deleted."
+            f"Signal {seq} of run {id!r} is not stored. It was rolled back, or has been "
+            "deleted, as an early signal is if its run doesn't come."
         )
     outcome = signal_outcome(found[0], run)
     return ReceiptState(found[0], outcome, outcome.outcome != "pending" or needs_a_person(run))

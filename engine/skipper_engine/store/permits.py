@@ -104,11 +104,11 @@ class Permits:
     def _ask(self, request: PermitRequest, needs: dict[bytes, Need]) -> PermitAnswer:
         locked = self._locked
 
-        def order(id: bytes) -> tuple[bool, bool, int, str]:
+        def order(id: bytes) -> tuple[bool, bool, int, str, bytes]:
             need = needs[id]
             # Those that may take days to get come first, so that nothing is kept meanwhile.
             is_brief = not (need.covers_runs and need.rule.concurrency)
-            return is_brief, need.key is None, locked.limits[need.name].precedence, need.name
+            return is_brief, need.key is None, locked.limits[need.name].precedence, need.name, id
 
         ids = sorted(needs, key=order)
         for number, id in enumerate(ids):

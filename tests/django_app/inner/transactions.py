@@ -251,3 +251,19 @@ def test_inside_atomic_a_dead_connection_raises_djangos_error(wakes, id):
         end_connections()
         echo.handle(f"{id}/second").start(1)
     assert (stored(id), stored(f"{id}/second")) == (None, None)
+
+
+@pytest.mark.parametrize("commits", [True, False])
+def test_schedules_debounces_and_early_signals_join_atomic(wakes, id, commits):
+    with suppress(Abort), atomic():
+        echo.handle(id).schedule("0 0 29 2 *", 1)
+        tick = skipper.trigger(id)
+        assert skipper.describe_schedule(id).latest == tick
+        for value in (1, 2):
+            echo.handle(f"{id}/debounced", debounce=3600).start(value)
+        Approval.handle(f"{id}/early").early(3600).signal(Approval.decide, True)
+        if not commits:
+            raise Abort
+    made = [tick, f"{id}/debounced", f"{id}/early"]
+    assert [bool(skipper.engine.store.runs.header(one)) for one in made] == [commits] * 3
+    assert (tick in wakes, echo.handle(id).unschedule()) == (commits, commits)
