@@ -39,6 +39,10 @@ class Clock:
     def now(self) -> int:
         return time.time_ns()
 
+    def steady(self) -> int:
+        """A time that never jumps, for measuring short spans."""
+        return time.monotonic_ns()
+
     def shared_now(self, of_the_database: Callable[[], int]) -> int:
         """The time by a clock that all workers share. A rate is counted by it."""
         return of_the_database()

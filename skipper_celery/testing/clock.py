@@ -18,6 +18,9 @@ class FakeClock(Clock):
     def now(self) -> int:
         return self.at
 
+    def steady(self) -> int:
+        return self.at
+
     def shared_now(self, of_the_database: Callable[[], int]) -> int:
         return self.at
 

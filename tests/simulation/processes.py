@@ -59,6 +59,9 @@ class Process(Clock):
     def now(self):
         return self.world.scheduler.now + (0 if self.world.faults.are_over else self._skew)
 
+    def steady(self):
+        return self.world.scheduler.now
+
     def shared_now(self, of_the_database):
         return self.world.scheduler.now
 

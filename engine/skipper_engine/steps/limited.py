@@ -48,6 +48,7 @@ def ask(turn: Turn, kind: Holding, wanted: list[Need]) -> InLine | None:
     """Commit a checkpoint that takes the permits. If it gives None, the caller begins at once."""
     above = turn.holder if kind is Holding.ATTEMPT else turn.start.holder
     request, was_in_line = PermitRequest(kind, wanted, above), turn.run.action == LIMITED
+    clock = turn.engine.clock
     turn.require_format()
     while True:
         reports = turn.run.reports
@@ -59,9 +60,11 @@ def ask(turn: Turn, kind: Holding, wanted: list[Need]) -> InLine | None:
             if not was_in_line:
                 turn.engine.observer.limited(turn.run, answer.lacks.name)
             return InLine(answer.lacks, answer.ask_at, answer.is_deadlocked)
-        if (early := answer.not_before - turn.now()) > 0:
-            turn.engine.clock.sleep(early)
-        if answer.not_after is None or turn.now() <= answer.not_after:
+        if answer.not_after is None:
+            return None
+        if (early := answer.not_before - clock.steady()) > 0:
+            clock.sleep(early)
+        if clock.steady() <= answer.not_after:
             return None
         # The commit was slow, so the start would fall later than a rate has counted it.
         request = request._replace(slack=2 * request.slack or _MORE_SLACK, unused=answer.counted)

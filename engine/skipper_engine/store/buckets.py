@@ -105,12 +105,13 @@ class LockedBuckets:
         """A waiter whose start is this near is woken now, so as to be there in time."""
         return self.now + self._timing.lead
 
-    def earliest_local(self, shared: int) -> int:
-        """The instant by this process's clock. Reading the other took time, so there are two."""
-        return shared - self.now + self._read_from
+    def local(self, shared: int) -> int:
+        """The instant by this process's clock."""
+        return after(self._local_now, shared - self.now)
 
-    def latest_local(self, shared: int) -> int:
-        return after(self._read_until, shared - self.now)
+    def steady_span(self, first: int, last: int) -> tuple[int, int]:
+        """The part of the span that is sure to be in it, by this process's steady clock."""
+        return first - self.now + self._read_until, last - self.now + self._read_from
 
     def grant(self, bucket: Bucket) -> None:
         """Give what room there is to the first waiters."""
@@ -170,10 +171,10 @@ class LockedBuckets:
             if need and limit.declared.yields_to(need.rule.pack(), clock.now()):
                 bucket.set_rule(limit.with_override(need.rule))
                 self.outdated.append(need)
-        self.now = self._read_from = self._read_until = clock.now()
+        self._read_from, self.now = clock.steady(), clock.now()
         if any(bucket.rule.rate for bucket in self.by_id.values()):
             self.now = clock.shared_now(lambda: self._dialect.now(connection))
-            self._read_until = clock.now()
+        self._read_until, self._local_now = clock.steady(), clock.now()
         for bucket in self.by_id.values():
             bucket.forget_old_starts(self.now)
 
@@ -190,7 +191,7 @@ class LockedBuckets:
         elif at - self._timing.lead != bucket.state.timer:
             at, id = at - self._timing.lead, self._first_waiters(bucket, 1)[0].id
             bucket.set_timer(at, id)
-            return {} if id == self._own_id else {id: self.latest_local(at)}
+            return {} if id == self._own_id else {id: self.local(at)}
         return {}
 
     def _due_at(self, bucket: Bucket, now: int) -> int | None:
@@ -199,11 +200,11 @@ class LockedBuckets:
         if bucket.state.unwoken:
             return now + _WHILE_LOCKED
         if bucket.state.timer is not None:
-            return self.latest_local(bucket.state.timer)
+            return self.local(bucket.state.timer)
         if any(bucket.counts):
             return None
         last = bucket.state.starts[-1][0] + bucket.rule.per if bucket.state.starts else self.now
-        return after(self.latest_local(last), _IDLE)
+        return after(self.local(last), _IDLE)
 
     def _wake(self, times: dict[str, int], now: int) -> set[str]:
         """Make these runs due by then. Gives those whose rows are locked."""

@@ -67,7 +67,7 @@ class PermitChange(NamedTuple):
 
 @dataclass(frozen=True)
 class PermitAnswer:
-    """What has come of a change. Its times are by the run's own clock."""
+    """What has come of a change."""
 
     holding: int = 0
     # If the request has to wait: for what, and when it is to ask again without being woken.
@@ -75,7 +75,7 @@ class PermitAnswer:
     ask_at: int | None = None
     # All who hold that limit are waiting for this run, or for others that wait for the limit.
     is_deadlocked: bool = False
-    # Otherwise a rate has counted its start as falling between these.
+    # Otherwise a rate has counted its start as falling between these, by the steady clock.
     not_before: int = 0
     not_after: int | None = None
     counted: dict[bytes, int] = field(default_factory=dict)

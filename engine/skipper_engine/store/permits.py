@@ -167,10 +167,8 @@ class Permits:
         if not slacks:
             return PermitAnswer()
         # The last third is for the action to reach its provider.
-        latest = locked.earliest_local(begins + min(slacks) * 2 // 3)
-        return PermitAnswer(
-            not_before=locked.latest_local(begins), not_after=latest, counted=counted
-        )
+        first, last = locked.steady_span(begins, begins + min(slacks) * 2 // 3)
+        return PermitAnswer(not_before=first, not_after=last, counted=counted)
 
     def _move(self, slot: Slot, new: PermitState | None) -> None:
         old = self._states.pop(slot, None)
@@ -205,14 +203,14 @@ class Permits:
         locked = self._locked
         bucket = locked.by_id[self._bucket_of(need)]
         if (request.kind, bucket.id) in locked.own_grants:  # it was more than a batch back
-            return PermitAnswer(lacks=need, ask_at=locked.latest_local(locked.now))
+            return PermitAnswer(lacks=need, ask_at=locked.local(locked.now))
         if bucket.state.timed == self._run.id and bucket.state.timer is not None:
-            return PermitAnswer(lacks=need, ask_at=locked.latest_local(bucket.state.timer))
+            return PermitAnswer(lacks=need, ask_at=locked.local(bucket.state.timer))
         if not (request.above and need.covers_runs):
             return PermitAnswer(lacks=need)
         # Others may yet close a deadlock around it, as when the limit is lowered.
         is_stuck = deadlocks.is_stuck(self._connection, self._namespace, bucket.id)
-        ask_at = locked.latest_local(locked.now + _LOOK_AGAIN)
+        ask_at = locked.local(locked.now + _LOOK_AGAIN)
         return PermitAnswer(lacks=need, ask_at=ask_at, is_deadlocked=is_stuck)
 
     def _bucket_of(self, need: Need) -> bytes:
