@@ -77,16 +77,13 @@ class AttemptLoop:
                 if parked := self._attempt_within_limits(call.needs()):
                     return parked
             elif self._is_clear_to_start():
-                self._next_attempt()
-        turn.permits.spend()
+                self._attempt(step.failures + 1 if step else 1)
+                self._reread()
+        if turn.run.permits:
+            turn.permits.spend()
         if call.immediate and not call.is_last:
             branch.checkpoint(turn)
         return None
-
-    def _next_attempt(self) -> None:
-        self._attempt(self._step.failures + 1 if self._step else 1)
-        self._turn.permits.spend()
-        self._reread()
 
     def _attempt_within_limits(self, needs: list[Need]) -> Parked | None:
         turn = self._turn
@@ -98,7 +95,9 @@ class AttemptLoop:
         if in_line:
             detail = in_line.detail(THE_CANCEL_WAITS if self._holds_up_a_cancel() else None)
             return self._park(Status.WAITING, in_line.until, detail, LIMITED)
-        self._next_attempt()
+        self._attempt(self._step.failures + 1 if self._step else 1)
+        turn.permits.spend()
+        self._reread()
         return None
 
     def _reread(self) -> None:
@@ -180,7 +179,8 @@ class AttemptLoop:
 
     def _is_clear_to_start(self) -> bool:
         children.absorb(self._turn)  # what has ended before this call is undone after it
-        self._turn.permits.spend()  # any that it has are for other code's call
+        if self._turn.run.permits:  # those of an attempt would be for other code's call
+            self._turn.permits.spend()
         if self._turn.must_save(self._call.immediate):
             self._branch.checkpoint(self._turn)
             return self._is_clear_after_a_write()

@@ -31,7 +31,7 @@ class TurnPermits:
         self._engine, self._run = engine, run
 
     def spend(self) -> None:
-        self.are_spent = bool(self._run.permits & Holding.ATTEMPT.value)
+        self.are_spent = bool(self._run.permits & Holding.ATTEMPT)
 
     def bequeath(self, heir: Run) -> None:
         """Leave the attempt's permits to the run that watches its thread."""
