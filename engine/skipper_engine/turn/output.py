@@ -82,7 +82,8 @@ class _Backlog:
     _token: bytes | None = None
 
     def __init__(self) -> None:
-        self._lock, self.bodies = threading.Lock(), list[bytes]()
+        self._lock = threading.Lock()
+        self.bodies: list[bytes] = []
 
     def add_item(self, body: bytes) -> None:
         with self._lock:
