@@ -141,7 +141,7 @@ def test_the_queue(app, skipper, double, options, routes, queue):
     ("options", "words"),
     [
         ({"expires": 5}, r"expires=.*handle\(timeout"),
-        ({"priority": 5}, "priority=.*queue"),
+        ({"priority": 5}, r"priority=.*handle\(priority"),
         ({"coutdown": 5}, "coutdown=.*countdown"),
         ({"routing_key": "nowhere"}, "No queue"),
         ({"eta": datetime(2030, 1, 1)}, "naive"),

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 import skipper_celery as sk
 from skipper_celery.worker.messages import WAKE_TASK
-from skipper_celery.worker.sweeper import WINDOW
+from skipper_celery.worker.sweeper import LATEST_WINDOW, WINDOW
 from skipper_engine.store.schema import runs
 from tests.support import eventually, journal
 from tests.workers import shop
@@ -84,7 +84,7 @@ def test_a_flushed_backlog_drains_after_a_single_sweep(cluster, skipper, redis_s
         cluster.start_worker(settings={"skipper_sweep_interval": 3600})
 
         def drained():
-            assert redis.llen("celery") <= WINDOW + 1
+            assert redis.llen("celery") <= WINDOW + LATEST_WINDOW + 1
             return not count(skipper, runs.c.status != "COMPLETED")
 
         eventually(drained, 150)
