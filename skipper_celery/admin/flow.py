@@ -72,9 +72,10 @@ def change_schedule(visit: Visit, command: str) -> Response:
             return {
                 "ids": skipper.backfill(id, since, notation.time(until) if until else visit.now)
             }
-        skipper.pause_schedule(id, by=visit.who) if command == "pause" else skipper.resume_schedule(
-            id
-        )
+        if command == "pause":
+            skipper.pause_schedule(id, by=visit.who)
+        else:
+            skipper.resume_schedule(id)
         return {}
 
     def afterwards(result: Values) -> str:

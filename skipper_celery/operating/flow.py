@@ -39,7 +39,7 @@ class FlowOperations(hosts.Host):
     ) -> None:
         """Put these numbers in the place of the code's, at once and until `reset_limit`."""
         engine = self._engine_for("set_limit")
-        limit_use.change(engine, _limit_name(limit), concurrency, rate, per, _who(by))
+        limit_use.change(engine, _limit_name(limit), concurrency, rate, per, checked_by(by))
 
     def reset_limit(self, limit: Limit | str) -> None:
         """Go back to the numbers that the code has."""
@@ -57,7 +57,7 @@ class FlowOperations(hosts.Host):
 
     def pause_schedule(self, id: object, *, by: str | None = None) -> None:
         """Start no ticks until it is resumed. A run that is open goes on."""
-        self._operator("pause_schedule", id).pause(_who(by))
+        self._operator("pause_schedule", id).pause(checked_by(by))
 
     def resume_schedule(self, id: object) -> None:
         """End a pause. Its ticks count as skipped, unless the schedule has `catch_up`."""
@@ -106,5 +106,5 @@ def _limit_name(limit: Limit | str) -> str:
     return limit.name if isinstance(limit, Limit) else checked_name("A limit's name", limit)
 
 
-def _who(by: str | None) -> str | None:
+def checked_by(by: str | None) -> str | None:
     return None if by is None else checked_name("by", by)

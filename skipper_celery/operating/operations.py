@@ -6,7 +6,7 @@ from typing import Any, TypedDict, Unpack
 
 from skipper_celery.client.machine_handles import MachineHandle
 from skipper_celery.client.options import checked_tags
-from skipper_celery.operating.flow import FlowOperations, name_of
+from skipper_celery.operating.flow import FlowOperations, checked_by, name_of
 from skipper_engine.client import Overview, ReplayReport, RunList, check, overview, pausing
 from skipper_engine.clock import Duration, instant, nanos
 from skipper_engine.errors import did_you_mean
@@ -52,7 +52,7 @@ class Operations(FlowOperations):
 
     def pause(self, workflow: object, *, by: str | None = None) -> None:
         """Hold this workflow's runs before their next action or undo. Starts and signals go on."""
-        who = None if by is None else checked_name("by", by)
+        who = checked_by(by)
         pausing.pause(self._engine_for("pause"), name_of(workflow), who)
 
     def resume(self, workflow: object) -> int:

@@ -16,7 +16,7 @@ from skipper_engine.store.agenda import Entry, EntryKind
 from skipper_engine.store.rows import EARLY, EVENT_MARK
 from skipper_engine.store.store import Store, Tables
 
-_PAGE = 200
+_CHECKED = 200
 _NAMED = 20
 
 
@@ -70,7 +70,7 @@ class EarlySignals:
 
 
 def schedules(store: Tables, workflow: str | None, after: str) -> Iterator[ScheduleInfo]:
-    return map(describe, _entries(store, EntryKind.SCHEDULE, workflow, after))
+    return map(describe, store.agenda.all(EntryKind.SCHEDULE, after, workflow))
 
 
 def schedule(store: Tables, id: str) -> ScheduleInfo:
@@ -81,14 +81,14 @@ def schedule(store: Tables, id: str) -> ScheduleInfo:
 
 def troubled(store: Store, overdue_by: int, now: int) -> list[ScheduleInfo]:
     """Gives some schedules that no worker has looked at in time, or that can't start their tick."""
-    soon = store.agenda.overdue(EntryKind.SCHEDULE, now + LONGEST_RETRY, _PAGE)
+    soon = store.agenda.overdue(EntryKind.SCHEDULE, now + LONGEST_RETRY, _CHECKED)
     found = ((entry.due_at or 0, describe(entry)) for entry in soon)
     return [one for due_at, one in found if one.problem or due_at <= overdue_by]
 
 
 def early_signals(store: Store, most: int) -> list[EarlySignals]:
     def waiting() -> Iterator[EarlySignals]:
-        for entry in _entries(store, EntryKind.EARLY, None, ""):
+        for entry in store.agenda.all(EntryKind.EARLY):
             seen = store.runs.header(entry.id)
             is_early = seen and seen.status == EARLY  # an entry outlasts the start of its run
             if seen and is_early and (kept := store.inboxes.read(seen.uid, 0, _NAMED)):
@@ -120,9 +120,3 @@ def describe(entry: Entry) -> ScheduleInfo:
         paused_by=plan.paused_by,
         problem=plan.problem,
     )
-
-
-def _entries(store: Tables, kind: str, workflow: str | None, after: str) -> Iterator[Entry]:
-    while page := store.agenda.page(kind, after, _PAGE, workflow):
-        yield from page
-        after = page[-1].id

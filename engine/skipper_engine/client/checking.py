@@ -93,17 +93,14 @@ def check(engine: Engine, progress: Callable[[int, int], None] | None = None) ->
 
 def _schedules_that_would_fail(engine: Engine) -> Iterator[tuple[str, str, str]]:
     """Gives the workflow, the id and the cause. One that code declares follows that code."""
-    after = ""
-    while page := engine.store.agenda.page(EntryKind.SCHEDULE, after, _PAGE):
-        for entry in page:
-            definition, after = WORKFLOWS.get(entry.workflow), entry.id
-            try:
-                if definition is None:
-                    raise DefinitionError(f"There is no workflow {entry.workflow!r}.")
-                if not (plan := Plan.of(entry.body)).declared:
-                    definition.signature.decode(plan.input)
-            except (CodecError, DefinitionError) as problem:
-                yield entry.workflow, entry.id, f"The ticks of a schedule could not run. {problem}"
+    for entry in engine.store.agenda.all(EntryKind.SCHEDULE):
+        try:
+            if (definition := WORKFLOWS.get(entry.workflow)) is None:
+                raise DefinitionError(f"There is no workflow {entry.workflow!r}.")
+            if not (plan := Plan.of(entry.body)).declared:
+                definition.signature.decode(plan.input)
+        except (CodecError, DefinitionError) as problem:
+            yield entry.workflow, entry.id, f"The ticks of a schedule could not run. {problem}"
 
 
 def _findings(engine: Engine, run: Run) -> Iterator[tuple[Kind, str]]:

@@ -139,7 +139,7 @@ def save(tables: Tables, entry: Entry, plan: Plan, now: int) -> None:
 
 
 def not_found(tables: Tables, id: str) -> RunNotFound:
-    known = [entry.id for entry in tables.agenda.page(KIND, "", 1000)]
+    known = [entry.id for entry in islice(tables.agenda.all(KIND), 1000)]
     return RunNotFound(f"There is no schedule with the id {id!r}.{did_you_mean(id, known)}")
 
 

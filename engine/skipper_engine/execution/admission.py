@@ -41,8 +41,8 @@ def admit(turn: Turn, definition: Definition) -> bool:
         return Parked(Park(Status.PENDING, until, in_line.detail(), LIMITED))
 
     Driver(turn).finish(step)
-    if is_admitted := bool(turn.run.permits & Holding.ADMITTED):
-        return is_admitted
+    if turn.run.permits & Holding.ADMITTED:
+        return True
     ending.end(turn, definition, _stop(turn) or Ending(Status.CANCELLED.value, turn.now()), None)
     return False
 

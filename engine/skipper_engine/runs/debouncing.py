@@ -58,9 +58,8 @@ def start(
         tables.runs.restate(taken, later)
         return later, False
     entry = tables.agenda.lock_or_add(Entry(EntryKind.DEBOUNCE, run.id, run.workflow, run.queue))
-    if its_own.debounced_since and _is_queued(
-        taken
-    ):  # its quiet time is over, and it keeps its turn
+    if its_own.debounced_since and _is_queued(taken):
+        # Its quiet time is over, so it takes the input and keeps its turn.
         newer = replace(its_own, input=call.input)
         tables.runs.restate(taken, replace(taken, start=newer.seal()))
         tables.agenda.delete(entry)

@@ -58,5 +58,8 @@ def expire(engine: Engine, tables: Tables, entry: Entry, sends: bool) -> list[Ru
         due_at = now + SECOND
     elif run and run.status == EARLY:
         due_at = tables.runs.expire(run, now)
-    tables.agenda.save(entry._replace(due_at=due_at)) if due_at else tables.agenda.delete(entry)
+    if due_at:
+        tables.agenda.save(entry._replace(due_at=due_at))
+    else:
+        tables.agenda.delete(entry)
     return []

@@ -1,6 +1,6 @@
 """Stores what is to happen at a time and is not a run yet."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -31,6 +31,7 @@ class Entry(NamedTuple):
     body: bytes | None = None
 
 
+_PAGE = 200
 _HERE = agenda.c.namespace == sa.bindparam("_namespace")
 _THIS = sa.and_(_HERE, agenda.c.kind == sa.bindparam("_kind"), agenda.c.id == sa.bindparam("_id"))
 _ALL = sa.select(*agenda.c[Entry._fields]).where(_HERE)
@@ -64,10 +65,13 @@ class Agenda(Queries[Database | Joined]):
     def among(self, kind: str, ids: Collection[str]) -> list[Entry]:
         return self._entries(_ALL.where(agenda.c.kind == str(kind), agenda.c.id.in_(list(ids))))
 
-    def page(self, kind: str, after: str, most: int, workflow: str | None = None) -> list[Entry]:
-        query = _ALL.where(agenda.c.kind == str(kind), agenda.c.id > after)
+    def all(self, kind: str, after: str = "", workflow: str | None = None) -> Iterator[Entry]:
+        """Gives them in the order of their ids, reading a page at a time."""
+        query = _ALL.where(agenda.c.kind == str(kind)).order_by(agenda.c.id).limit(_PAGE)
         query = query if workflow is None else query.where(agenda.c.workflow == workflow)
-        return self._entries(query.order_by(agenda.c.id).limit(most))
+        while page := self._entries(query.where(agenda.c.id > after)):
+            yield from page
+            after = page[-1].id
 
     def overdue(self, kind: str, due_by: int, most: int) -> list[Entry]:
         query = _ALL.where(agenda.c.kind == str(kind), agenda.c.due_at <= due_by)

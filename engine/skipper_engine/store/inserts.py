@@ -74,7 +74,10 @@ class Inserts(Queries[Database | Joined]):
         awaited: set[str] = set()
 
         def note_or_check(taken: Run) -> None:
-            awaited.add(taken.id) if taken.status == EARLY else check(taken)
+            if taken.status == EARLY:
+                awaited.add(taken.id)
+            else:
+                check(taken)
 
         def work(connection: sa.Connection) -> list[Run]:
             stored = []
@@ -84,8 +87,10 @@ class Inserts(Queries[Database | Joined]):
                     free = self._with_free_ids(batch, note_or_check, _AMONG, connection)
                     stored += self._insert_all(free, labels, note_or_check, connection)
                 for run in (run for run in new if run.id in awaited):
-                    taken = self.insert_on(connection, run, labels)
-                    check(taken) if taken else stored.append(run)
+                    if taken := self.insert_on(connection, run, labels):
+                        check(taken)
+                    else:
+                        stored.append(run)
             return stored
 
         return self._database.transaction(work)

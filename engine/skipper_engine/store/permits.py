@@ -132,7 +132,8 @@ class Permits:
             self._move(slot, PermitState.WAITING)  # the rate was lowered since
         if self._states[slot] is PermitState.WAITING:
             if row := self._unstored.pop(slot, None):
-                self._connection.execute(permits.insert(), {**row, "state": 0})
+                waiting = {**row, "state": PermitState.WAITING.value}
+                self._connection.execute(permits.insert(), waiting)
             self._locked.grant(bucket)
             if slot in self._locked.own_grants:
                 self._states[slot] = PermitState.GRANTED
