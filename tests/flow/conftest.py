@@ -29,3 +29,28 @@ def permits_left(harness):
 def seconds_since(harness):
     began = harness.now
     return lambda: (harness.now - began).total_seconds()
+
+
+def limited(h, *limits, **options):
+    """Gives a workflow that calls one limited action, and the calls as (second, tenant, page)."""
+    calls, now = [], seconds_since(h)
+
+    @sk.action(limits=limits, **options)
+    def fetch(tenant: str, page: int = 0) -> int:
+        calls.append((now(), tenant, page))
+        return page
+
+    @sk.workflow
+    def sync(tenant: str, page: int) -> int:
+        return fetch(tenant, page)
+
+    sync.fetch = fetch
+    return sync, calls
+
+
+def start(h, sync, tenant, pages, **options):
+    runs = []
+    for page in range(pages):
+        runs.append(sync.handle(f"{tenant}-{page}", **options).start(tenant, page))
+        h.drain()
+    return runs
