@@ -8,7 +8,7 @@ from contextlib import chdir
 from pathlib import Path
 
 import provider
-from syncing import changed, skipper, subscribe, sync
+from syncing import app, changed, skipper, subscribe, sync
 
 
 def show() -> None:
@@ -32,7 +32,9 @@ if __name__ == "__main__":
     command = [sys.executable, "-m", "celery", "--quiet", "-A", "syncing", "worker", "-c", "4"]
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).resolve().parent)}
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        os.mkdir("broker")
+        # The embedded broker makes its tables and its queue without a lock, so make them first.
+        with app.connection_for_write() as connection:
+            connection.default_channel.queue_declare("celery")
         worker = subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL)
         try:
             show()

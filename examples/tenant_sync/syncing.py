@@ -2,13 +2,14 @@
 
 import provider
 from celery import Celery
+from kombu.transport.sqlalchemy import Transport
 
 import skipper_celery as sk
 
-app = Celery("syncing", broker="filesystem://")
-# A broker that needs no server. In production, use Redis or RabbitMQ.
-folders = {"data_folder_in": "broker", "data_folder_out": "broker", "control_folder": "control"}
-app.conf.broker_transport_options = {**folders, "polling_interval": 0.02}
+# A broker that needs no server, and by default looks once a second. In production, use Redis or
+# RabbitMQ.
+app = Celery("syncing", broker="sqla+sqlite:///broker.db")
+Transport.polling_interval = 0.02
 skipper = sk.Skipper(app, database_url="sqlite:///sync.db")
 
 provider_rate = sk.Limit("provider", rate=provider.RATE, per=1, share=lambda tenant, **_: tenant)

@@ -27,6 +27,8 @@ def plain(label):
 
 @app.task(name="census", shared=False)
 def census():
+    # A statement takes 300 objects there, and the sweeper first needs some only when it is busy.
+    skipper.engine.store.database.engine.clear_compiled_cache()
     gc.collect()
     objects = gc.get_objects()
     journal.note(
