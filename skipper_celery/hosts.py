@@ -13,6 +13,7 @@ from skipper_celery.frameworks import Framework
 from skipper_celery.settings import Settings
 from skipper_engine import context
 from skipper_engine.client import Watcher
+from skipper_engine.codec import guard_secrets
 from skipper_engine.errors import ConfigurationError
 from skipper_engine.host import Engine
 from skipper_engine.store import Store
@@ -76,6 +77,7 @@ harnesses: list[Host] = []
 # Django puts its own here when it loads the app.
 framework = Framework()
 _choice: ContextVar[_Choice | None] = ContextVar("skipper_choice", default=None)
+_destination: ContextVar[Host | None] = ContextVar("skipper_destination", default=None)
 
 
 def use_framework(loaded: Framework) -> None:
@@ -122,6 +124,27 @@ def choosing(skipper: Peer, by_name: bool) -> Iterator[None]:
         yield
     finally:
         _choice.reset(token)
+
+
+@contextmanager
+def storing_in(host: Host | None) -> Iterator[None]:
+    """Have the values that are encoded in this block judged by that host's keys."""
+    token = _destination.set(host)
+    try:
+        yield
+    finally:
+        _destination.reset(token)
+
+
+def _are_secrets_safe() -> bool:
+    if harnesses:
+        return True
+    if host := _destination.get():
+        return bool(host.engine.store.cipher)
+    return all(one.settings.encryption_keys for one in _candidates())
+
+
+guard_secrets(_are_secrets_safe)
 
 
 def named() -> Peer | None:

@@ -17,7 +17,7 @@ from skipper_engine.definitions import (
 from skipper_engine.errors import ConfigurationError, did_you_mean
 from skipper_engine.host import Observer, Policy
 from skipper_engine.limits import NAMESPACE_LENGTH, checked_name
-from skipper_engine.store import Database
+from skipper_engine.store import PLAIN, Cipher, Database
 
 _PREFIX = "skipper_"
 _CHECKS: dict[str, Callable[[Any], Any]] = {
@@ -33,6 +33,7 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "namespace": lambda value: checked_name("It", value, NAMESPACE_LENGTH),
     "retention": lambda value: positive_nanos("It", value),
     "telemetry": lambda value: _flag(value),
+    "encryption_keys": Cipher.of,
 }
 
 
@@ -52,6 +53,7 @@ class Settings:
     namespace: str = "default"
     retention: int | None = None
     telemetry: bool = False
+    encryption_keys: Cipher = PLAIN
 
     def policy(self) -> Policy:
         return Policy(

@@ -4,7 +4,7 @@ import math
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import timedelta
@@ -72,6 +72,7 @@ class Skipper(Operations):
         namespace: str | None = None,
         retention: Duration | None = None,
         telemetry: bool | None = None,
+        encryption_keys: Sequence[str | bytes] | None = None,
     ) -> None:
         if not isinstance(app, Celery):
             raise ConfigurationError(f"Skipper takes the Celery app first, not {app!r}.")
@@ -92,6 +93,7 @@ class Skipper(Operations):
                 "namespace": namespace,
                 "retention": retention,
                 "telemetry": telemetry,
+                "encryption_keys": encryption_keys,
             }
         )
         self._engine: Engine | None = None
@@ -194,7 +196,7 @@ class Skipper(Operations):
         # The publisher's and the heartbeat's threads outlast their work. They get a weak app and a
         # bare engine, or they would keep alive a Skipper that the app has dropped.
         app = weakref.proxy(self.app)
-        bare = Engine(Store(database, chosen.namespace), chosen.policy())
+        bare = Engine(Store(database, chosen.namespace, chosen.encryption_keys), chosen.policy())
         heartbeat = None
         if not database.in_callers_hands:
             heartbeat = Heartbeat(bare, partial(lease_board.board.post, id(bare)))

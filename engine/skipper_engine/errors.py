@@ -23,6 +23,10 @@ class CodecError(SkipperError):
     """A value can't be stored, or stored data can't be read."""
 
 
+class KeyMissing(CodecError):
+    """Stored data is encrypted, and none of this process's keys opens it."""
+
+
 class ArgumentError(CodecError, TypeError):
     """Arguments don't fit the signature of what they were sent to."""
 

@@ -10,7 +10,7 @@ from typing import Any, NoReturn, TypeVar, cast, overload
 from zoneinfo import ZoneInfo
 
 from skipper_engine import context
-from skipper_engine.client.timeline import HistoryEntry, signal_entry
+from skipper_engine.client.history_entries import HistoryEntry, signal_entry
 from skipper_engine.clock import Duration, after, instant, nanos, to_datetime
 from skipper_engine.definitions.members import VersionGate
 from skipper_engine.errors import DefinitionError

@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import django
+from django.contrib.auth import get_user_model
 from django.core.management import call_command
 from insurer import app
 
@@ -20,6 +21,13 @@ def prepare() -> None:
     os.environ["DJANGO_SETTINGS_MODULE"] = "insurer.settings"
     django.setup()
     call_command("migrate", verbosity=0)
+    password = secrets.token_urlsafe(9)
+    operator, _ = get_user_model().objects.get_or_create(
+        username="operator", is_staff=True, is_superuser=True
+    )
+    operator.set_password(password)
+    operator.save()
+    print(f"To log in to the admin site: operator, {password}", flush=True)
     # The SQLite broker makes its tables without a lock, so have it done before there is a race.
     with app.connection_for_write() as broker:
         broker.default_channel.queue_declare(app.conf.task_default_queue)
@@ -33,7 +41,7 @@ def serve(port: str = "8000") -> None:
     with ExitStack() as stack:
         for command in (
             "-m celery --quiet -A insurer worker --pool=threads --concurrency=4",
-            f"manage.py runserver --noreload 127.0.0.1:{int(port)}",
+            f"manage.py runserver --noreload --insecure 127.0.0.1:{int(port)}",
         ):
             process = subprocess.Popen(
                 [sys.executable, *command.split()], cwd=Path(__file__).parent

@@ -34,9 +34,9 @@ def run(visit: Visit) -> Response:
 def history(visit: Visit, history: str) -> Response:
     offset, limit = visit.offset(0), visit.number("limit", 100, 1, 1000)
     handle = visit.handle()
-    return as_json(
-        Window.of(reading.history_of(handle, handle.chronicle(), history), offset, limit)
-    )
+    whole = reading.history_of(handle, handle.chronicle(), history)
+    window = Window.of(whole, offset, limit, reading.wanted_places(visit, whole))
+    return as_json({"entries": window.entries, "offset": window.offset, "total": window.total})
 
 
 def diagram(visit: Visit) -> Response:
@@ -51,8 +51,14 @@ def command(visit: Visit, command: str) -> Response:
     commands = Commands(visit.skipper, handle, handle.describe())
     with checking_input():
         Signature(command, getattr(commands, command)).check((), body)
-    number = commands.perform(command, body)
-    return as_json({} if number is None else {"signal": number})
+    answer = commands.perform(command, body)
+    if command in ("signal", "send"):
+        return as_json({"signal": answer})
+    return as_json(answer if command == "rerun" else {})
+
+
+def erasures(visit: Visit) -> Response:
+    return as_json({"erasures": visit.skipper.erasures(visit.number("limit", 100, 1, 1000))})
 
 
 def hold(visit: Visit, command: str) -> Response:

@@ -6,10 +6,11 @@ from typing import Any, TypeVar
 
 from werkzeug.exceptions import BadRequest
 
-from skipper_celery.admin.request import AnyHandle, checking_input
-from skipper_celery.operating import parse_arguments, repair_steps
+from skipper_celery.admin.request import checking_input
+from skipper_celery.operating import bulk, parse_arguments, repair_steps
+from skipper_celery.operating.bulk import AnyHandle
 from skipper_celery.operating.operations import Operations
-from skipper_engine.client import RunInfo
+from skipper_engine.client import RerunPlan, RunInfo
 from skipper_engine.errors import CodecError, SkipperError
 
 T = TypeVar("T")
@@ -23,11 +24,10 @@ class Commands:
     handle: AnyHandle
     run: RunInfo
 
-    def perform(self, command: str, arguments: Mapping[str, Any]) -> int | None:
-        """Run a command by name. Return the number of the signal or event, if it sent one."""
+    def perform(self, command: str, arguments: Mapping[str, Any]) -> Any:
+        """Run a command by name, and return its answer."""
         with checking_input():
-            number: int | None = getattr(self, command)(**arguments)
-        return number
+            return getattr(self, command)(**arguments)
 
     def signal(
         self,
@@ -45,8 +45,8 @@ class Commands:
         event = _built(parse_arguments.event, definition, name, (), fields or {})
         return self._sender(once).send(event).number
 
-    def cancel(self, reason: str = "", compensate: bool = True, force: bool = False) -> None:
-        self.handle.cancel(reason, compensate, force=force)
+    def cancel(self, reason: str = "", compensate: bool = True, force: bool = False) -> bool:
+        return bulk.cancel(self.handle, reason, compensate, force)
 
     def retry(self, step: str | None = None) -> None:
         self.handle.retry(step=repair_steps.seen(self.run) if step is None else step)
@@ -67,6 +67,18 @@ class Commands:
         if not (isinstance(signal, int) and 0 < signal < 2**31):
             raise BadRequest("signal must be a signal's number, from 1.")
         self.handle.discard(signal)
+
+    def rerun(
+        self,
+        from_step: str | int | None = None,
+        id: str | None = None,
+        resend: bool = False,
+        dry_run: bool = False,
+    ) -> RerunPlan | dict[str, Any]:
+        if dry_run:
+            return self.handle.rerun(from_step, id, resend=resend, dry_run=True)
+        new = self.handle.rerun(from_step, id, resend=resend)
+        return {"id": new.id, "created": new.created}
 
     def _sender(self, once: str | None) -> AnyHandle:
         return self.handle if once is None else self.handle.once(once)

@@ -1,5 +1,6 @@
 """This module turns a machine's diagram into shapes, which `diagram.html` writes as SVG."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 from itertools import pairwise
@@ -7,13 +8,15 @@ from unicodedata import east_asian_width
 
 from skipper_celery.admin import template_filters
 from skipper_celery.admin.layout import Box, Link, arrange
-from skipper_engine.machine import Diagram, Edge, Remark
+from skipper_engine.machine import Diagram, Edge, Remark, diagrams
 
 # Beyond these nobody could follow the lines.
 _MOST_STATES, _MOST_ARROWS = 40, 100
 # The text is monospaced, so that its width is known without the font.
 _NAME_WIDTH, _LABEL_WIDTH, _LINE = 7.9, 6.7, 16
 _LOOP, _HEAD = 30, 5
+# A longer text is wrapped and never cut, since two names may differ only at their ends.
+_LINE_LENGTH = 28
 
 
 @dataclass(frozen=True)
@@ -22,10 +25,14 @@ class State:
 
     box: Box
     name: str
+    # The lines of its name.
+    title: list[str]
     remarks: list[str]
     is_current: bool
     is_terminal: bool
     is_visited: bool
+    # It stands for every state, and is none itself.
+    is_any: bool
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,8 @@ class Arrow:
     # Each cause, and whether the run has taken it.
     lines: list[tuple[str, bool]]
     is_taken: bool
+    # Nothing but a reading of the code says that it is possible.
+    is_inferred: bool
 
 
 @dataclass(frozen=True)
@@ -52,6 +61,7 @@ class Drawing:
 
 def draw(diagram: Diagram) -> Drawing | None:
     """Lay a diagram out, or return None if there is nothing to draw, or too much."""
+    diagram = diagram.compact()
     bundles: dict[tuple[str | None, str], list[Edge]] = defaultdict(list)
     for edge in diagram.parts:
         if isinstance(edge, Edge) and edge.move.target is not None:
@@ -71,20 +81,29 @@ def draw(diagram: Diagram) -> Drawing | None:
     between = [link for link in links if link.source is not link.target]
     width, height = arrange([*boxes.values()], between)
     arrows = [
-        Arrow(_path(link), link.label, _lines(edges), any(edge.taken for edge in edges))
+        Arrow(
+            _path(link),
+            link.label,
+            _lines(edges),
+            is_taken=any(edge.taken for edge in edges),
+            is_inferred=all(edge.is_inferred and not edge.taken for edge in edges),
+        )
         for link, edges in zip(links, bundles.values(), strict=True)
     ]
     return Drawing(width, height, boxes.get(None), [*states.values()], arrows)
 
 
 def _state(diagram: Diagram, name: str) -> State:
-    remarks = [_short(p.text) for p in diagram.parts if isinstance(p, Remark) and p.state == name]
+    texts = (part.text for part in diagram.parts if isinstance(part, Remark) and part.state == name)
+    title, remarks = _wrapped(name), [line for text in texts for line in _wrapped(text)]
     edges = [part for part in diagram.parts if isinstance(part, Edge)]
-    width = max(_columns(_short(name)) * _NAME_WIDTH + 40, _label(remarks).width + 16, 104)
+    width = max(max(map(_columns, title)) * _NAME_WIDTH + 40, _label(remarks).width + 16, 104)
     return State(
-        Box(width, 38 + _LINE * len(remarks)),
-        _short(name),
+        Box(width, 22 + _LINE * (len(title) + len(remarks))),
+        name,
+        title,
         remarks,
+        is_any=name == diagrams.ANY_STATE,
         is_current=name == diagram.current,
         is_terminal=any(edge.move[:2] == (name, None) for edge in edges),
         is_visited=any(edge.taken and edge.move.target == name for edge in edges),
@@ -93,9 +112,10 @@ def _state(diagram: Diagram, name: str) -> State:
 
 def _lines(edges: list[Edge]) -> list[tuple[str, bool]]:
     def text(edge: Edge) -> str:
-        return _short(edge.label) + f" \N{MULTIPLICATION SIGN}{edge.taken:,}" * (edge.taken > 1)
+        return edge.label + f" \N{MULTIPLICATION SIGN}{edge.taken:,}" * (edge.taken > 1)
 
-    return [(text(edge), edge.taken > 0) for edge in edges if edge.label]
+    labelled = (edge for edge in edges if edge.label)
+    return [(line, edge.taken > 0) for edge in labelled for line in _wrapped(text(edge))]
 
 
 def _label(lines: list[str]) -> Box:
@@ -135,8 +155,14 @@ def _loop(box: Box, label: Box) -> str:
     return f"M{right:.1f},{box.y - 9:.1f} h16 a9,9 0 0 1 0,18 h-16"
 
 
-def _short(text: str) -> str:
-    return template_filters.name(template_filters.brief(text, 40))
+def _wrapped(text: str) -> list[str]:
+    """Break it after spaces and underscores, or before capitals, as far as that is enough."""
+    lines = [""]
+    for word in re.split(r"(?<=[ _])|(?<=[a-z])(?=[A-Z])", template_filters.name(text)):
+        for part in (word[n : n + _LINE_LENGTH] for n in range(0, len(word), _LINE_LENGTH)):
+            lines += [""] * (len(lines[-1] + part.rstrip()) > _LINE_LENGTH)
+            lines[-1] += part
+    return [line.rstrip() for line in lines]
 
 
 def _columns(text: str) -> int:

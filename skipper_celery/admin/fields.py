@@ -11,12 +11,13 @@ from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 from uuid import UUID
 
-from pydantic import BaseModel
+from pydantic import BaseModel, SecretBytes, SecretStr
 from werkzeug.exceptions import BadRequest
 
 from skipper_celery.operating.parse_arguments import Text
-from skipper_engine.codec import bare, class_hints
+from skipper_engine.codec import bare, class_hints, secret_in
 
+SECRET = "secret."
 _EXAMPLES: dict[Any, str] = {
     str: "",
     int: "42",
@@ -24,9 +25,9 @@ _EXAMPLES: dict[Any, str] = {
     Decimal: "49.90",
     UUID: "",
     date: "2030-01-31",
-    datetime: "2030-01-31T09:00:00Z",
+    datetime: "2030-01-31 09:00",
     time: "09:00",
-    timedelta: "PT1H30M",
+    timedelta: "90m",
 }
 
 
@@ -36,7 +37,7 @@ class Field:
 
     name: str
     label: str
-    widget: Literal["line", "area", "select", "checkbox"]
+    widget: Literal["line", "password", "area", "select", "checkbox"]
     note: str = ""
     example: str = ""
     choices: dict[str, Any] = field(default_factory=dict)
@@ -47,11 +48,13 @@ class Field:
     checked: bool = False
     # It takes only text, so quotes and `null` are not JSON here.
     is_verbatim: bool = False
+    # What is typed into it has a secret, and is never put on a page.
+    is_secret: bool = False
 
     @property
     def key(self) -> str:
         """The input's name has a prefix, so that it can't clash with a form's hidden fields."""
-        return f"field.{self.name}"
+        return f"{SECRET if self.is_secret else 'field.'}{self.name}"
 
     @property
     def is_required(self) -> bool:
@@ -80,8 +83,9 @@ def of_parameter(parameter: Parameter, hint: Any) -> Field:
 def of_hint(name: str, hint: Any, has_default: bool = False) -> Field:
     members = _members(hint)
     kinds = [member for member in members if member is not NoneType]
-    note = _in_words(hint) + ", optional" * has_default
+    note = _in_words(hint) + ", in UTC" * (datetime in kinds) + ", optional" * has_default
     common: dict[str, Any] = {"note": note, "has_default": has_default}
+    common["is_secret"] = secret_in(hint) is not None
     if all(choices := [_choices(member) for member in members]):
         merged = {label: value for some in choices for label, value in some.items()}
         # Never None by default: deciding nothing has to be chosen too.
@@ -93,6 +97,8 @@ def of_hint(name: str, hint: Any, has_default: bool = False) -> Field:
         return Field(
             name, name, "line", example=_EXAMPLES[kinds[0]], is_verbatim=kinds == [str], **common
         )
+    if kinds in ([SecretStr], [SecretBytes]):
+        return Field(name, name, "password", is_verbatim=True, **common)
     outline = _outline(kinds[0])
     example = "JSON, or plain text" if isinstance(outline, str) else json.dumps(outline)
     return Field(name, name, "area", example=example, **common)

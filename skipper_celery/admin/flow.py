@@ -7,9 +7,8 @@ from typing import Any
 
 from werkzeug import Response
 from werkzeug.exceptions import BadRequest
-from werkzeug.utils import redirect
 
-from skipper_celery.admin import api
+from skipper_celery.admin import api, messages
 from skipper_celery.admin.errors import REFUSALS, as_http
 from skipper_celery.admin.rendering import as_json, page
 from skipper_celery.admin.request import Visit, checking_input
@@ -38,7 +37,10 @@ def change_limit(visit: Visit, command: str) -> Response:
             visit.skipper.set_limit(name, concurrency=at_once, rate=rate, per=per, by=visit.who)
         return {}
 
-    return _perform(visit, change, limits, lambda _: visit.url("limits", done=f"limit-{command}"))
+    def afterwards(_: Values) -> Response:
+        return messages.after(visit, f"limit-{command}", visit.url("limits"))
+
+    return _perform(visit, change, limits, afterwards)
 
 
 def schedules(visit: Visit) -> Response:
@@ -78,9 +80,9 @@ def change_schedule(visit: Visit, command: str) -> Response:
             skipper.resume_schedule(id)
         return {}
 
-    def afterwards(result: Values) -> str:
+    def afterwards(result: Values) -> Response:
         done = "schedule-nothing" if result.get("ids") == [] else f"schedule-{command}"
-        return visit.url("schedule", id=id, done=done)
+        return messages.after(visit, done, visit.url("schedule", id=id))
 
     return _perform(visit, change, schedule, afterwards)
 
@@ -93,7 +95,7 @@ def _perform(
     visit: Visit,
     change: Callable[[Values], Values],
     show: Callable[[Visit, int, str | None], Response],
-    afterwards: Callable[[Values], str],
+    afterwards: Callable[[Values], Response],
 ) -> Response:
     """Make the change. A refused form comes back on its page, with what was typed."""
     try:
@@ -103,7 +105,7 @@ def _perform(
         if visit.wants_json:
             raise
         return show(visit, as_http(error).code or 400, as_http(error).description)
-    return as_json(result) if visit.wants_json else redirect(afterwards(result), 303)
+    return as_json(result) if visit.wants_json else afterwards(result)
 
 
 def _is_given(values: Values, name: str) -> bool:

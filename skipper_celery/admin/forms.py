@@ -12,19 +12,19 @@ from werkzeug.exceptions import BadRequest, Conflict
 
 from skipper_celery.admin import fields
 from skipper_celery.admin.fields import Field
+from skipper_celery.admin.situation import Situation
 from skipper_celery.operating import explanations, parse_arguments, repair_steps
-from skipper_engine.client import RunInfo
 from skipper_engine.codec import Signature, bare
 from skipper_engine.definitions import WORKFLOWS
 from skipper_engine.status import Status
 
 _GATHERED: dict[object, type] = {Parameter.VAR_POSITIONAL: list, Parameter.VAR_KEYWORD: dict}
 _REASON = Field("reason", "Reason", "line", "optional", has_default=True, is_verbatim=True)
-_CANCEL = (
-    _REASON,
-    Field("compensate", "Undo its actions", "checkbox", checked=True),
-    Field("force", "Force: don't wait to learn an outcome. Its effect may stay", "checkbox"),
-)
+_FORCE = Field("force", "Force: don't wait to learn an outcome. Its effect may stay", "checkbox")
+_CANCEL = (_REASON, Field("compensate", "Undo its actions", "checkbox", checked=True), _FORCE)
+# For a run that is stopping already, only these two can change anything.
+GIVE_UP = "give-up"
+_GIVE_UP = (Field("waive", "Give up the remaining undos. Their effects stay", "checkbox"), _FORCE)
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,12 @@ class Form:
     signature: Signature | None = field(default=None, compare=False)
     # The step that the run is stuck at, if the command must reach no other.
     step: str | None = field(default=None, compare=False)
+    # For an event: the machine's state has no handler for it.
+    is_unhandled: bool = field(default=False, compare=False)
+
+    @property
+    def gives_up(self) -> bool:
+        return (self.command, self.name) == ("cancel", GIVE_UP)
 
     def is_stale(self, sent: Mapping[str, str]) -> bool:
         """Whether what was sent is for another step, whose fields may be different too."""
@@ -51,6 +57,13 @@ class Form:
             )
         typed = [(one, sent.get(one.key, "")) for one in self.fields]
         values = {one.name: one.read(text) for one, text in typed if text or not one.has_default}
+        if self.is_unhandled and not sent.get("anyway"):
+            raise Conflict(
+                f"The machine's present state has no handler for {self.name}, so it was not sent. "
+                "To send it all the same, tick the box."
+            )
+        if self.gives_up:
+            return {"compensate": not values["waive"], "force": values["force"]}
         if self.command == "discard":
             return {"signal": parse_arguments.value(int, values["signal"])}
         if self.step is not None:
@@ -67,8 +80,8 @@ class Form:
         return call | _spread(self.signature, values)
 
 
-def offered(run: RunInfo) -> list[Form]:
-    if run.status.is_final:
+def offered(situation: Situation) -> list[Form]:
+    if (run := situation.run).status.is_final:
         return []
     wanted = []
     if run.status in (Status.BLOCKED, Status.RETRYING) or run.action:
@@ -79,10 +92,12 @@ def offered(run: RunInfo) -> list[Form]:
         events = parse_arguments.events_of(definition) if definition.takes_events else {}
         wanted += [("send", name) for name in events]
         wanted += [("signal", name) for name in definition.signals]
-    return [named(run, command, name) for command, name in (*wanted, ("cancel", ""))]
+    wanted.append(("cancel", GIVE_UP if situation.is_stopping else ""))
+    return [named(situation, command, name) for command, name in wanted]
 
 
-def named(run: RunInfo, command: str, name: str) -> Form:
+def named(situation: Situation, command: str, name: str) -> Form:
+    run, is_unhandled = situation.run, False
     match command:
         case "signal":
             _, signature = parse_arguments.workflow_named(run.workflow).method("signal", name)
@@ -91,21 +106,23 @@ def named(run: RunInfo, command: str, name: str) -> Form:
             if name not in events:
                 raise BadRequest(f"{run.workflow} has no event {name!r}.")
             signature = parse_arguments.EventSignature(events[name])
+            is_unhandled = not situation.handles(events[name])
         case "resolve":
             hint = parse_arguments.result_hint(run.action)
-            value = () if bare(hint) is NoneType else (fields.of_hint("value", hint),)
+            has_none = bare(hint) is NoneType or situation.is_at_an_undo
+            value = () if has_none else (fields.of_hint("value", hint),)
             return Form(command, fields=value, step=repair_steps.seen(run))
         case "retry":
             return Form(command, step=repair_steps.seen(run))
         case "discard":
             return Form(command, fields=(Field("signal", "Signal number", "line"),))
+        case "cancel" if explanations.is_overrun(run.workflow):
+            return Form(command, fields=(_REASON,))
         case "cancel":
-            return Form(
-                command, fields=(_REASON,) if explanations.is_overrun(run.workflow) else _CANCEL
-            )
+            return Form(command, name, _GIVE_UP if name == GIVE_UP else _CANCEL)
     parameters = signature.python.parameters.values()
     made = (fields.of_parameter(p, signature.hints.get(p.name, Any)) for p in parameters)
-    return Form(command, name, tuple(made), signature)
+    return Form(command, name, tuple(made), signature, is_unhandled=is_unhandled)
 
 
 def _spread(signature: Signature, values: dict[str, Any]) -> dict[str, Any]:

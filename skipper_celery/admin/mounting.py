@@ -9,7 +9,7 @@ from werkzeug import Request, Response
 from werkzeug.exceptions import HTTPException
 
 from skipper_celery.admin import site
-from skipper_celery.admin.request import User
+from skipper_celery.admin.request import User, Visit
 from skipper_celery.client.sender import committing_alone
 from skipper_celery.operating.operations import Operations
 from skipper_engine.errors import ConfigurationError
@@ -30,11 +30,11 @@ def wsgi_app(
 
     def respond(request: Request) -> Response:
         try:
-            user = user_of(authorize(request))
-        except HTTPException as answer:  # such as a redirect to a login page
-            return Response.force_type(answer.get_response(), request.environ)
-        with committing_alone():
-            return site.respond(skipper, request, request.path.removeprefix("/"), user)
+            return respond_to(
+                skipper, request, request.path.removeprefix("/"), lambda: authorize(request)
+            )
+        except HTTPException as refusal:
+            return Response.force_type(refusal.get_response(), request.environ)
 
     def app(environ: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
         with Request(environ) as request:
@@ -42,6 +42,21 @@ def wsgi_app(
             return respond(request)(environ, start)
 
     return app
+
+
+def respond_to(
+    skipper: Operations, request: Request, path: str, authorize: Callable[[], object]
+) -> Response:
+    """Answer a request of a user whom `authorize` lets in, refuses, or sends to a login page."""
+    try:
+        user = user_of(authorize())
+    except HTTPException as raised:
+        own = Response.force_type(raised.get_response(), request.environ)
+        if not own.location:
+            raise
+        return site.ask_for_a_login(Visit(skipper, request, path, None), own.location) or own
+    with committing_alone():
+        return site.respond(skipper, request, path, user)
 
 
 def check_authorize(authorize: object) -> None:

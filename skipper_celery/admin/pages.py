@@ -1,12 +1,12 @@
 """These views are the pages about many runs: the overview and the list."""
 
 from collections import Counter
+from datetime import timedelta
 
 from werkzeug import Response
 from werkzeug.exceptions import BadRequest
-from werkzeug.utils import redirect
 
-from skipper_celery.admin import reading
+from skipper_celery.admin import bulk, messages, reading
 from skipper_celery.admin.rendering import page
 from skipper_celery.admin.request import Visit, checking_input
 from skipper_engine.definitions import WORKFLOWS
@@ -26,6 +26,8 @@ def overview(visit: Visit) -> Response:
         paused={pause.workflow for pause in seen.paused},
         delegated=DELAYED,
         early=visit.skipper.early_signals(20),
+        erasures=visit.skipper.erasures(5),
+        recently=(seen.at - timedelta(days=1)).isoformat(),
     )
 
 
@@ -33,19 +35,20 @@ def runs(visit: Visit) -> Response:
     query = visit.request.args
     form = {
         "query": query,
-        "filters": {name: [*filter(None, query.getlist(name))] for name in reading.FILTERS},
+        "filters": reading.written_filters(visit),
         "workflows": sorted(definition.name for definition in WORKFLOWS),
     }
     try:
         found, total = reading.find_runs(visit)
     except BadRequest as error:
         return page(visit, "runs.html", 400, problem=error.description, **form)
-    return page(visit, "runs.html", problem=None, found=found, total=total, **form)
+    repairs = bulk.offered(visit, found.runs)
+    return page(visit, "runs.html", problem=None, found=found, total=total, repairs=repairs, **form)
 
 
 def hold(visit: Visit, command: str) -> Response:
     pause_or_resume(visit, command)
-    return redirect(visit.url(done=command), 303)
+    return messages.after(visit, command, visit.url())
 
 
 def pause_or_resume(visit: Visit, command: str) -> int | None:

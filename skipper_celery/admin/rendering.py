@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 from werkzeug import Response
 
-from skipper_celery.admin import security, template_filters
+from skipper_celery.admin import messages, security, template_filters
 from skipper_celery.admin.errors import Unreadable
 from skipper_celery.admin.request import Visit
 from skipper_celery.operating import explanations
@@ -30,11 +30,19 @@ _TEMPLATES.globals.update(
 
 
 def page(visit: Visit, template: str, status: int = 200, /, **values: Any) -> Response:
+    message = messages.pending(visit) if visit.user and status == 200 else None
     html = _TEMPLATES.get_template(template).render(
-        visit=visit, url=visit.url, csrf_token=lambda: security.csrf_token(visit.request), **values
+        visit=visit,
+        url=visit.url,
+        csrf_token=lambda: security.csrf_token(visit.request),
+        message=message,
+        **values,
     )
     # Stored text may hold a lone surrogate.
-    return Response(html.encode(errors="backslashreplace"), status, mimetype="text/html")
+    response = Response(html.encode(errors="backslashreplace"), status, mimetype="text/html")
+    if message:
+        messages.forget(visit, response)
+    return response
 
 
 def as_json(value: Any, status: int = 200) -> Response:

@@ -12,12 +12,10 @@ from werkzeug import Request
 from werkzeug.exceptions import BadRequest
 
 from skipper_celery import hosts
-from skipper_celery.client.machine_handles import MachineHandle
+from skipper_celery.operating.bulk import AnyHandle
 from skipper_celery.operating.operations import Operations
 from skipper_engine.clock import to_datetime
 from skipper_engine.limits import checked_name
-
-AnyHandle = MachineHandle[Any, Any, Any, Any]
 
 
 @dataclass(frozen=True)
@@ -42,6 +40,8 @@ class Visit:
     # What follows the place where the site is mounted, with no slash before it.
     path: str
     user: User | None
+    # The name and the address of the site that this one belongs to, for a link back.
+    home: tuple[str, str] | None = None
 
     @property
     def root(self) -> str:
@@ -50,6 +50,11 @@ class Visit:
     @property
     def wants_json(self) -> bool:
         return self.path.startswith("api/")
+
+    @property
+    def is_following(self) -> bool:
+        """Whether an open page is asking how it should look by now."""
+        return "Skipper-Follow" in self.request.headers
 
     @property
     def who(self) -> str:

@@ -5,23 +5,32 @@ from collections.abc import Callable
 from importlib.resources import files
 
 from werkzeug import Request, Response
-from werkzeug.exceptions import BadRequest, Forbidden, HTTPException, NotFound, ServiceUnavailable
+from werkzeug.exceptions import (
+    BadRequest,
+    Forbidden,
+    HTTPException,
+    InternalServerError,
+    NotFound,
+    ServiceUnavailable,
+    Unauthorized,
+)
 from werkzeug.routing import Map, Rule
 
-from skipper_celery.admin import api, flow, pages, run_page, security
+from skipper_celery.admin import api, bulk, fields, flow, pages, rerun_page, run_page, security
 from skipper_celery.admin.errors import REFUSALS, as_http
 from skipper_celery.admin.rendering import as_json, page
 from skipper_celery.admin.request import User, Visit
 from skipper_celery.operating.operations import Operations
-from skipper_engine.errors import StoreError
+from skipper_engine.errors import ConfigurationError, StoreError
 
 # With Request, so that a mount imports Werkzeug only once the extra has been checked for.
-__all__ = ["Request", "refuse", "respond", "unavailable"]
+__all__ = ["Request", "ask_for_a_login", "refuse", "respond", "unavailable"]
 
 logger = logging.getLogger("skipper.admin")
 
 _STATIC = {"admin.css": "text/css", "admin.js": "text/javascript", "icon.svg": "image/svg+xml"}
 _COMMAND = "<any(signal, send, cancel, retry, resolve, discard):command>"
+_VERB = "<any(retry, cancel, rerun):verb>"
 _HISTORY = "<any(timeline, stream, unused_signals, transitions, events, states, hooks):history>"
 
 
@@ -44,6 +53,11 @@ _ROUTES: list[tuple[str, str, Callable[..., Response]]] = [
     ("GET", "/runs", pages.runs),
     ("GET", "/run", run_page.show),
     ("POST", f"/run/{_COMMAND}", run_page.submit),
+    ("GET", f"/run/{_COMMAND}", run_page.back_to_it),
+    ("GET", "/run/rerun", rerun_page.show),
+    ("POST", "/run/rerun", rerun_page.submit),
+    ("GET", f"/runs/{_VERB}", bulk.confirm),
+    ("POST", f"/runs/{_VERB}", bulk.work),
     ("POST", "/<any(pause, resume):command>", pages.hold),
     *((method, root + path, view) for root in ("", "/api") for method, path, view in _FLOW_ROUTES),
     ("GET", "/api/early", flow.early),
@@ -54,6 +68,8 @@ _ROUTES: list[tuple[str, str, Callable[..., Response]]] = [
     ("GET", f"/api/run/{_HISTORY}", api.history),
     ("GET", "/api/run/diagram", api.diagram),
     ("POST", f"/api/run/{_COMMAND}", api.command),
+    ("POST", "/api/run/<any(rerun):command>", api.command),
+    ("GET", "/api/erasures", api.erasures),
     ("POST", "/api/<any(pause, resume):command>", api.hold),
 ]
 _MAP = Map(
@@ -62,11 +78,19 @@ _MAP = Map(
 )
 
 
-def respond(skipper: Operations, request: Request, path: str, user: User | None) -> Response:
+def respond(
+    skipper: Operations,
+    request: Request,
+    path: str,
+    user: User | None,
+    home: tuple[str, str] | None = None,
+) -> Response:
     """Answer a request. `path` follows the mount point and its slash. No user means a refusal."""
-    visit = Visit(skipper, request, path, user)
+    visit = Visit(skipper, request, path, user, home)
     try:
         return security.secured(visit, _dispatch(visit))
+    except ConfigurationError as error:  # such as missing keys
+        return refuse(visit, InternalServerError(str(error)))
     except StoreError as error:
         logger.warning("The admin site can't use the database: %s", error)
         return refuse(visit, unavailable(request, str(error)))
@@ -84,6 +108,19 @@ def refuse(visit: Visit, error: HTTPException) -> Response:
         response = Response(f"{error.description}\n", status, mimetype="text/plain")
     response.headers.extend(pair for pair in error.get_headers() if pair[0] != "Content-Type")
     return security.secured(visit, response)
+
+
+def ask_for_a_login(visit: Visit, login: str) -> Response | None:
+    """Answer a request that a redirect to the login page would lose. Any other gets None."""
+    if visit.wants_json or visit.is_following:
+        return refuse(visit, Unauthorized("You are not logged in, or your session has ended."))
+    if visit.request.method != "POST":
+        return None
+    # The form goes back as it came, with its own token, so one from another site gains nothing.
+    sent = list(visit.request.form.items(multi=True))
+    has_secrets = any(value and name.startswith(fields.SECRET) for name, value in sent)
+    again = page(visit, "login.html", 401, login=login, sent=[] if has_secrets else sent)
+    return security.secured(visit, again)
 
 
 def unavailable(request: Request, cause: str = "") -> HTTPException:

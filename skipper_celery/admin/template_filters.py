@@ -34,14 +34,15 @@ def pretty(value: Any) -> str:
     return clip(json.dumps(plain(value), indent=2, ensure_ascii=False))
 
 
-def inline(value: Any) -> str:
-    return brief(json.dumps(plain(value), ensure_ascii=False))
+def inline(value: Any, most: int = 100) -> str:
+    return brief(json.dumps(plain(value), ensure_ascii=False), most)
 
 
-def call(arguments: Any) -> str:
+def call(arguments: Any, most: int = 100) -> str:
     if not isinstance(arguments, Mapping):
         return inline(arguments)
-    return brief(", ".join(f"{key}={inline(value)}" for key, value in plain(arguments).items()))
+    pairs = (f"{key}={inline(value, most)}" for key, value in plain(arguments).items())
+    return brief(", ".join(pairs), most)
 
 
 def duration(length: timedelta) -> str:
@@ -55,6 +56,11 @@ def relative(moment: datetime, now: datetime) -> str:
     return f"in {duration(apart)}" if moment > now else f"{duration(apart)} ago"
 
 
+def short_time(moment: datetime, now: datetime) -> str:
+    """Write a time for a narrow column. In another year, that says more than the seconds."""
+    return moment.strftime("%b %d %H:%M:%S" if moment.year == now.year else "%Y-%m-%d %H:%M")
+
+
 def sentence(constant: object) -> str:
     return str(constant).replace("_", " ").capitalize()
 
@@ -63,4 +69,16 @@ def thousands(number: int) -> str:
     return f"{number:,}"
 
 
-FILTERS = (clip, brief, name, pretty, inline, call, duration, relative, sentence, thousands)
+FILTERS = (
+    clip,
+    brief,
+    name,
+    pretty,
+    inline,
+    call,
+    duration,
+    relative,
+    short_time,
+    sentence,
+    thousands,
+)

@@ -12,6 +12,8 @@ _MODULES = {
     "inspect": ("list", "show", "stream", "unused", "query", "diagram"),
     "send": ("start", "signal", "send"),
     "repair": ("cancel", "retry", "resolve", "discard"),
+    "rerun": ("rerun",),
+    "protect": ("erase", "erasures", "rekey"),
     "flow": ("limits", "limit", "schedules", "schedule", "early"),
     "manage": ("pause", "resume", "purge", "migrate", "doctor", "admin", "demo"),
     "check": ("check",),

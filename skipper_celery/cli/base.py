@@ -1,6 +1,5 @@
 """All commands share this way of finding the app, and of turning errors into exit codes."""
 
-import socket
 from collections.abc import Callable
 from enum import IntEnum
 from functools import wraps
@@ -12,7 +11,7 @@ from celery.app.utils import find_app
 from skipper_celery.cli import APP
 from skipper_celery.cli.output import printable
 from skipper_celery.client.sender import committing_alone
-from skipper_celery.operating.notation import login_name
+from skipper_celery.operating.notation import this_user
 from skipper_celery.skipper import Skipper
 from skipper_engine import errors
 
@@ -74,7 +73,7 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for 
 by = click.option(
     "--by",
     metavar="WHO",
-    default=lambda: f"{login_name()}@{socket.gethostname()}",
+    default=this_user,
     help="Who to record as having done it. By default, user@host.",
 )
 

@@ -1,27 +1,16 @@
-"""This module makes one repair to many runs: it chooses them, asks first, and keeps a pace."""
+"""This module has what the repairs of many runs share: their options, question and report."""
 
-import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import click
 
-from skipper_celery.cli import base, output, parameters, selection
+from skipper_celery.cli import base, output, parameters
 from skipper_celery.cli.base import Exit, Function
-from skipper_celery.cli.selection import Target
-from skipper_celery.client.machine_handles import MachineHandle
+from skipper_celery.operating.bulk import Repair, Selection, Tally, Target, work_through
 from skipper_celery.skipper import Skipper
-from skipper_engine.client import RunList
-from skipper_engine.errors import (
-    RunFinished,
-    RunNotFound,
-    SkipperError,
-    StoreError,
-)
-from skipper_engine.status import Status
-
-Run = MachineHandle[Any, Any, Any, Any]
+from skipper_engine.errors import RunFinished, RunNotFound
 
 dry_run = click.option("--dry-run", is_flag=True, help="Only say what would be done.")
 yes = click.option("-y", "--yes", is_flag=True, help="Don't ask first.")
@@ -29,16 +18,6 @@ _rate = click.option(
     "--rate", type=click.FloatRange(0.001), default=100, show_default=True, help="Runs a second."
 )
 _SHOWN = 10
-
-
-@dataclass
-class Tally:
-    """A tally says what became of each run in a repair."""
-
-    done: list[str] = field(default_factory=list)
-    # They had stopped matching the filters when their turn came.
-    skipped: list[str] = field(default_factory=list)
-    refused: dict[str, str] = field(default_factory=dict)
 
 
 def options(function: Function) -> Function:
@@ -51,8 +30,7 @@ def options(function: Function) -> Function:
 def repair(
     skipper: Skipper,
     verb: str,
-    make: Callable[[Run, Target], None],
-    usual_statuses: Sequence[Status],
+    make: Repair,
     *,
     ids: Sequence[str],
     dry_run: bool,
@@ -60,42 +38,48 @@ def repair(
     rate: float,
     by: str,
     as_json: bool,
+    preview: Callable[[list[Target], bool], None] | None = None,
+    more: Mapping[str, Any] = {},
     **given: Any,
 ) -> None:
+    """`preview` stands in for the usual dry run, and `more` is added to the JSON at the end."""
     filters = parameters.filters_of(given)
     if bool(ids) == bool(filters):
         raise click.UsageError(f"Say which runs to {verb}: either their ids, or filters.")
-    tally, matching = Tally(), None
-    if filters:
-        # An undo that is backing off leaves its run COMPENSATING.
-        undoing = [Status.COMPENSATING] if "action" in filters else []
-        filters.setdefault("status", [*usual_statuses, *undoing])
-        selection.check_names(skipper, filters)
-        passing: Any = {k: v for k, v in filters.items() if k in ("status", "action", "reason")}
-        matching = skipper.runs(**passing)
-        chosen = selection.agreed(
-            selection.targets(skipper, verb, filters, passing), verb, not (yes or dry_run)
-        )
+    tally, selection = Tally(), Selection(skipper, verb, filters) if filters else None
+    if selection:
+        chosen = _agreed(selection.targets(), verb, not (yes or dry_run))
     else:
         chosen = _named(skipper, ids, None if dry_run or len(ids) == 1 else tally)
+    if dry_run and preview:
+        return preview(chosen, as_json)
     if dry_run:
         for target in chosen:
             if ids and target.status.is_final:
                 raise RunFinished(f"Run {target.id!r} has already ended as {target.status}.")
         return _print_plan(verb, [target.id for target in chosen], as_json)
-
-    def make_one(target: Target) -> None:
-        make(skipper.handle(target.id).by(by), target)
-
     if len(ids) == 1:  # so that its error has its own exit code
-        make_one(chosen[0])
-        return _print_tally(Tally([*ids]), as_json)
+        is_done = make(skipper.handle(chosen[0].id).by(by), chosen[0]) is not False
+        return _print_tally(Tally([*ids]) if is_done else Tally(skipped=[*ids]), as_json, more)
     try:
-        _work_through(chosen, matching, make_one, rate, tally)
+        with output.progress_bar(len(chosen), "Repairing") as bar:
+            for _ in work_through(
+                skipper, chosen, make, tally, selection=selection, rate=rate, by=by
+            ):
+                bar.update(1)
     finally:
-        _print_tally(tally, as_json)
+        _print_tally(tally, as_json, more)
     if tally.refused:
         raise click.exceptions.Exit(Exit.REFUSED)
+
+
+def _agreed(chosen: list[Target], verb: str, must_ask: bool) -> list[Target]:
+    kinds = Counter((target.workflow, target.status) for target in reversed(chosen))
+    for (workflow, status), count in kinds.most_common():
+        output.say(f"{count:>9,}  {status} {workflow}", aside=True)
+    if chosen and must_ask:
+        click.confirm(f"{verb.capitalize()} these {len(chosen):,}?", abort=True, err=True)
+    return chosen
 
 
 def _named(skipper: Skipper, ids: Sequence[str], tally: Tally | None) -> list[Target]:
@@ -111,31 +95,6 @@ def _named(skipper: Skipper, ids: Sequence[str], tally: Tally | None) -> list[Ta
     return found
 
 
-def _work_through(
-    chosen: list[Target],
-    matching: RunList | None,
-    make: Callable[[Target], None],
-    rate: float,
-    tally: Tally,
-) -> None:
-    next_at = time.monotonic()
-    with output.progress_bar(len(chosen), "Repairing") as bar:
-        for target in chosen:
-            time.sleep(max(0, next_at - time.monotonic()))
-            next_at = time.monotonic() + 1 / rate
-            try:
-                if matching is None or target.id in matching:
-                    make(target)
-                    tally.done.append(target.id)
-                else:
-                    tally.skipped.append(target.id)
-            except StoreError:
-                raise
-            except SkipperError as error:
-                tally.refused[target.id] = str(error)
-            bar.update(1)
-
-
 def _print_plan(verb: str, ids: list[str], as_json: bool) -> None:
     if as_json:
         return output.print_json({"dry_run": True, "runs": ids})
@@ -144,11 +103,11 @@ def _print_plan(verb: str, ids: list[str], as_json: bool) -> None:
     output.say(f"Would {verb}: {len(ids):,}. Nothing was changed.", aside=True)
 
 
-def _print_tally(tally: Tally, as_json: bool) -> None:
+def _print_tally(tally: Tally, as_json: bool, more: Mapping[str, Any]) -> None:
     if as_json:
-        return output.print_json(tally)
+        return output.print_json({**vars(tally), **more})
     for id, why in list(tally.refused.items())[:_SHOWN]:
         output.say(f"{id}: {why}", aside=True)
-    counts = {"No longer matching": len(tally.skipped), "Refused": len(tally.refused)}
+    counts = {"Left as they were": len(tally.skipped), "Refused": len(tally.refused)}
     rest = "".join(f" {name}: {count:,}." for name, count in counts.items() if count)
     output.say(f"Done: {len(tally.done):,}.{rest}")

@@ -28,6 +28,7 @@ def list_runs(
     skipper: Skipper, limit: int, everything: bool, count: bool, as_json: bool, **filters: Any
 ) -> None:
     """List runs, newest first."""
+    filters["search"] = filters["search"] and filters["search"].strip()  # as it was pasted
     matching = skipper.runs(**parameters.filters_of(filters))
     if count:
         return click.echo(matching.count())
@@ -44,8 +45,7 @@ def list_runs(
 
 
 def _row(run: RunInfo) -> tuple[str, ...]:
-    why = run.reason or (f"Waits for {run.waiting_for}" if run.waiting_for else "")
-    why = why or explanations.about_run(run)
+    why = explanations.why(run) or explanations.about_run(run)
     return run.id, run.workflow, run.status, output.when(run.created_at), why
 
 

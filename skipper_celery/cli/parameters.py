@@ -37,12 +37,13 @@ _FILTERS = [
     click.option("--workflow", metavar="NAME", help="The workflow's stored name."),
     click.option("--action", metavar="NAME", help="The action that the run is stuck at."),
     click.option("--tag", "tags", type=tag, metavar="NAME=VALUE", multiple=True, help="A tag."),
-    click.option("--search", help="A part of the id, or a tag's whole value."),
+    click.option("--search", help="A part of the id, a tag's whole value, or NAME=VALUE."),
     click.option("--reason", help="A part of the reason, such as an error's class."),
     click.option("--queue", metavar="NAME", help="The run's queue."),
     click.option("--parent", metavar="ID", help="The run that started it."),
     click.option("--created-after", type=time, help="A time in UTC, or how long ago, as in 2h."),
     click.option("--created-before", type=time, help="Likewise."),
+    click.option("--ended-after", type=time, help="Likewise."),
 ]
 
 

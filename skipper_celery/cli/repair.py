@@ -5,15 +5,12 @@ from typing import Any
 import click
 
 from skipper_celery.cli import base, bulk
-from skipper_celery.cli.bulk import Run
-from skipper_celery.cli.selection import Target
 from skipper_celery.operating import parse_arguments, repair_steps
+from skipper_celery.operating.bulk import AnyHandle, Target
+from skipper_celery.operating.bulk import cancel as cancel_one
 from skipper_celery.skipper import Skipper
 from skipper_engine.errors import RunConflict
-from skipper_engine.status import Status
 
-_OPEN = [status for status in Status if not status.is_final]
-_STUCK = [Status.BLOCKED, Status.RETRYING]
 _step = click.option(
     "--step", help="The step that you mean, from `show`. A run that is at another one is refused."
 )
@@ -32,13 +29,14 @@ def cancel(skipper: Skipper, message: str, no_compensate: bool, force: bool, **w
     """Cancel runs, which then undo their actions and those of their completed children.
 
     An action that is running finishes first, and one whose outcome is unknown is tried again or
-    waits for you. If nothing is left to stop, the cancel is too late, and the run completes.
+    waits for you. If nothing is left to stop, the cancel is too late, and the run completes. One
+    that is already undoing is left as it is, unless you give --no-compensate or --force.
     """
 
-    def repair(run: Run, _: Target) -> None:
-        run.cancel(message, not no_compensate, force=force)
+    def repair(run: AnyHandle, _: Target) -> bool:
+        return cancel_one(run, message, not no_compensate, force)
 
-    bulk.repair(skipper, "cancel", repair, _OPEN, **which)
+    bulk.repair(skipper, "cancel", repair, **which)
 
 
 @base.command("retry")
@@ -47,14 +45,14 @@ def cancel(skipper: Skipper, message: str, no_compensate: bool, force: bool, **w
 def retry(skipper: Skipper, step: str | None, **which: Any) -> None:
     """Try stuck runs now. They get fresh attempts, with the same keys."""
 
-    def repair(run: Run, seen: Target) -> None:
+    def repair(run: AnyHandle, seen: Target) -> None:
         run.retry(step=seen.step if step is None else step)
 
-    bulk.repair(skipper, "retry", repair, _STUCK, **which)
+    bulk.repair(skipper, "retry", repair, **which)
 
 
 @base.command("resolve")
-@click.option("--value", help="The action's result. An undo has none.")
+@click.option("--value", help="The action's result. For an undo, only a note in the history.")
 @_step
 @bulk.options
 def resolve(skipper: Skipper, value: str | None, step: str | None, **which: Any) -> None:
@@ -65,14 +63,14 @@ def resolve(skipper: Skipper, value: str | None, step: str | None, **which: Any)
     if not which["ids"] and which["action"] is None:
         raise click.UsageError("Give ids, or --action: one result can't suit different actions.")
 
-    def repair(run: Run, seen: Target) -> None:
+    def repair(run: AnyHandle, seen: Target) -> None:
         if step is None:
             repair_steps.check_obvious(skipper, run.id, seen.step, "--step {}", which["action"])
         hint = parse_arguments.result_hint(seen.action if step in (None, seen.step) else None)
         result = None if value is None else parse_arguments.value(hint, parse_arguments.Text(value))
         run.resolve(result, step=seen.step if step is None else step)
 
-    bulk.repair(skipper, "resolve", repair, _STUCK, **which)
+    bulk.repair(skipper, "resolve", repair, **which)
 
 
 @base.command("discard")
@@ -83,9 +81,9 @@ def discard(skipper: Skipper, number: int | None, **which: Any) -> None:
     if number is not None and len(which["ids"]) != 1:
         raise click.UsageError("--number is for one run, given by its id.")
 
-    def repair(run: Run, _: Target) -> None:
+    def repair(run: AnyHandle, _: Target) -> None:
         if (signal := number or run.describe().signal) is None:
             raise RunConflict(f"Run {run.id!r} is not stuck at a signal. Name one with --number.")
         run.discard(signal)
 
-    bulk.repair(skipper, "discard", repair, [Status.BLOCKED], **which)
+    bulk.repair(skipper, "discard", repair, **which)

@@ -66,7 +66,7 @@ def print_run(details: RunDetails, now: datetime, verbose: bool) -> None:
         "Step": run.step,
         "Failing since": _moment(run.retrying_since, now),
         "Waits for": run.waiting_for,
-        "Wakes": _moment(run.wake_at, now),
+        "Times out" if run.wake_at == run.deadline else "Wakes": _moment(run.wake_at, now),
         "Created": _moment(run.created_at, now),
         "Ended": _moment(run.finished_at, now),
         "Queue": run.queue,
@@ -74,6 +74,8 @@ def print_run(details: RunDetails, now: datetime, verbose: bool) -> None:
         "Parent": run.parent,
         "Schedule": run.schedule,
         "Run before": run.previous,
+        "Rerun of": run.rerun_of,
+        "Rerun as": run.rerun,
         "Generation": run.generation and str(run.generation + 1),
         "Tags": run.tags and brief(run.tags, most),
         "Input": run.input and brief(run.input, most),
@@ -96,7 +98,7 @@ def print_run(details: RunDetails, now: datetime, verbose: bool) -> None:
 
 def print_entries(entries: list[HistoryEntry], verbose: bool) -> None:
     rows = [_row(entry, None if verbose else _BRIEF) for entry in entries]
-    print_table(("TIME (UTC)", "TOOK", "WHAT", "OUTCOME", "DETAIL"), rows, cut=not verbose)
+    print_table(("TIME (UTC)", "TOOK", "STEP", "WHAT", "OUTCOME", "DETAIL"), rows, cut=not verbose)
 
 
 def _row(entry: HistoryEntry, most: int | None) -> tuple[str, ...]:
@@ -106,7 +108,9 @@ def _row(entry: HistoryEntry, most: int | None) -> tuple[str, ...]:
         else ""
     )
     what = " ".join(filter(None, (entry.kind, entry.name, entry.label and repr(entry.label))))
-    return when(entry.at), took, what[:60], entry.outcome or "", "; ".join(_details(entry, most))
+    at, details = when(explanations.moment_of(entry)), "; ".join(_details(entry, most))
+    number = entry.step[entry.step.rindex("@") :] if entry.step else ""
+    return at, took, number, what[:60], entry.outcome or "", details
 
 
 def _details(entry: HistoryEntry, most: int | None) -> Iterator[str]:

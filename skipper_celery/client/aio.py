@@ -6,14 +6,25 @@ With an async session or connection, it is done on that instead.
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Generic,
+    Literal,
+    ParamSpec,
+    Self,
+    TypeVar,
+    cast,
+    overload,
+)
 
 from skipper_celery import hosts
 from skipper_celery.client import waiting
 from skipper_celery.client.protocols import Runs, Starts
 from skipper_celery.client.receipts import Receipt
 from skipper_celery.client.waiting import in_thread
-from skipper_engine.client import HistoryEntry, Interest, RunInfo, StreamItem
+from skipper_engine.client import HistoryEntry, Interest, RerunPlan, RunInfo, StreamItem
 from skipper_engine.clock import Duration
 from skipper_engine.definitions import Cron
 from skipper_engine.errors import Rejected, RunBlocked
@@ -149,6 +160,30 @@ class AsyncHandle(Generic[W_co]):
 
     async def discard(self, signal: AsyncReceipt[Any] | Receipt[Any] | int) -> None:
         await in_thread(self.sync.discard, getattr(signal, "sync", signal))
+
+    @overload
+    async def rerun(
+        self,
+        from_step: object = None,
+        id: str | None = None,
+        *,
+        resend: bool = False,
+        dry_run: Literal[False] = False,
+    ) -> Self: ...
+
+    @overload
+    async def rerun(
+        self,
+        from_step: object = None,
+        id: str | None = None,
+        *,
+        resend: bool = False,
+        dry_run: Literal[True],
+    ) -> RerunPlan: ...
+
+    async def rerun(self, *args: Any, **kwargs: Any) -> Self | RerunPlan:
+        made = await in_thread(self.sync.rerun, *args, **kwargs)
+        return made if isinstance(made, RerunPlan) else type(self)(made)
 
     def once(self, key: str) -> Self:
         return type(self)(self.sync.once(key))

@@ -7,6 +7,7 @@ from typing import (
     Any,
     Concatenate,
     Generic,
+    Literal,
     ParamSpec,
     Self,
     TypeVar,
@@ -27,12 +28,14 @@ from skipper_engine.client import (
     HistoryEntry,
     Interest,
     Reader,
+    RerunPlan,
     RunInfo,
     Signer,
     StoredItems,
     StreamItem,
     Timeline,
     repairs,
+    rerunning,
     scheduling,
     starting,
     unused_signals,
@@ -40,7 +43,7 @@ from skipper_engine.client import (
 )
 from skipper_engine.clock import Duration, nanos, positive_nanos
 from skipper_engine.codec import ValueCodec
-from skipper_engine.definitions import WORKFLOWS, Cron, Definition, Future, cron_of
+from skipper_engine.definitions import WORKFLOWS, Cron, Definition, Future, action_of, cron_of
 from skipper_engine.errors import DefinitionError
 from skipper_engine.execution import ChildFuture, current_execution, execution_for
 from skipper_engine.history import SignalBody
@@ -238,8 +241,8 @@ class Handle(Generic[W_co]):
     def history(self) -> list[HistoryEntry]:
         return list(self.timeline())
 
-    def timeline(self) -> Sequence[HistoryEntry]:
-        """Return the history for paging. It is decoded only where it is indexed or sliced."""
+    def timeline(self) -> Timeline:
+        """Return the history for paging. It is read only where it is indexed or sliced."""
         host = self._host("history")
         return Timeline(self._sender.reads(host.engine), self._fetch(host))
 
@@ -269,9 +272,9 @@ class Handle(Generic[W_co]):
 
         With `step`, from `describe().step`, it raises RunConflict if the run has moved on.
         """
-        repairs.resolve(
-            self._for_repair("resolve"), self.id, self._workflow, value, Signer(self._by), step
-        )
+        engine = self._for_repair("resolve")
+        with hosts.storing_in(self._host("resolve")):
+            repairs.resolve(engine, self.id, self._workflow, value, Signer(self._by), step)
 
     def discard(self, signal: Receipt[Any] | int) -> None:
         """Drop an unapplied signal, given its receipt or its number."""
@@ -285,6 +288,51 @@ class Handle(Generic[W_co]):
         repairs.discard(
             self._for_repair("discard"), self.id, self._workflow, signal, Signer(self._by)
         )
+
+    @overload
+    def rerun(
+        self,
+        from_step: object = None,
+        id: str | None = None,
+        *,
+        resend: bool = False,
+        dry_run: Literal[False] = False,
+    ) -> Self: ...
+
+    @overload
+    def rerun(
+        self,
+        from_step: object = None,
+        id: str | None = None,
+        *,
+        resend: bool = False,
+        dry_run: Literal[True],
+    ) -> RerunPlan: ...
+
+    def rerun(
+        self,
+        from_step: object = None,
+        id: str | None = None,
+        *,
+        resend: bool = False,
+        dry_run: bool = False,
+    ) -> Self | RerunPlan:
+        """Make a new run from this ended one, and return its handle. A repeat starts nothing.
+
+        It keeps the steps before `from_step`, by default the one that failed or the first that was
+        undone, and runs the rest on today's code. With `resend` it also gets the signals that may
+        be answers to those. A dry run returns what would run again.
+        """
+        new_id = None if id is None else checked_name("A run's id", id)
+        request = rerunning.Request(self.id, self._workflow, _step(from_step), new_id, bool(resend))
+        engine = self._for_repair("rerun")
+        with hosts.storing_in(self._host("rerun")):
+            if dry_run:
+                return rerunning.plan(engine, request)
+            other = copy(self)
+            other.id, other.created = rerunning.rerun(engine, request, self._by)
+        other._is_named, other._sender = True, Sender([other.id])
+        return other
 
     def __repr__(self) -> str:
         return f"<{self._workflow or 'run'} {self.id!r}>"
@@ -333,18 +381,19 @@ class Handle(Generic[W_co]):
 
         if here := current_execution():
             delivery = here.ask(SendSignal(definition, self.id, self._once, sealed, self._keep_for))
-            return Receipt(self._preferred, self.id, delivery, definition, self._sender)
+            return Receipt(self._preferred, delivery, definition, self._sender)
         host = self._host("signal")
-        message = sealed(host.engine.observer.trace())
+        with hosts.storing_in(host):
+            message = sealed(host.engine.observer.trace())
         store, wake = self._sender.open(host.engine)
         to = host.engine, store, definition, self.id
         delivery = early.signal(*to, message, self._once, self._keep_for)
         wake(delivery.wake)
-        return Receipt(host, self.id, delivery, definition, self._sender)
+        return Receipt(host, delivery, definition, self._sender)
 
     def _start(self, args: tuple[Any, ...], kwargs: dict[str, Any], inline: bool) -> Self:
         definition, options = self._startable("start"), self._options
-        encode = partial(_encode, definition, args, kwargs)
+        encode = partial(self._encode, definition, args, kwargs)
         if options.debounce and not self._is_named:
             raise DefinitionError("debounce joins the starts that have one id, so give it an id.")
         if options.debounce and (here := current_execution()):
@@ -379,7 +428,7 @@ class Handle(Generic[W_co]):
                 "A schedule's runs take a queue, a timeout, tags and a priority. The cron says "
                 "when they start, so leave the handle's other options out."
             )
-        engine, input = self._host("schedule").engine, _encode(definition, args, kwargs)
+        engine, input = self._host("schedule").engine, self._encode(definition, args, kwargs)
         store, _ = self._sender.open(engine)
         scheduling.schedule(engine, store, definition, self.id, cron, options, input)
 
@@ -389,7 +438,23 @@ class Handle(Generic[W_co]):
             raise DefinitionError(f"{what} from its workflow: X.handle(id).{call}(...).")
         return self._definition
 
+    def _encode(
+        self, definition: Definition, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> bytes:
+        WORKFLOWS.check_current(definition.name, definition)
+        if self._preferred is None:
+            return definition.signature.encode(args, kwargs)
+        with hosts.storing_in(self._preferred):
+            return definition.signature.encode(args, kwargs)
 
-def _encode(definition: Definition, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
-    WORKFLOWS.check_current(definition.name, definition)
-    return definition.signature.encode(args, kwargs)
+
+def _step(given: object) -> str | int | None:
+    """A step goes by its name or its number, or by its entry, its action or its workflow."""
+    if given is None or type(given) is int or isinstance(given, str):
+        return given
+    if isinstance(given, HistoryEntry) and given.step:
+        return given.step
+    named = action_of(given) or getattr(given, "__skipper_definition__", None)
+    if named is None:
+        raise TypeError(f"from_step takes a step from history(), or its action, not {given!r}.")
+    return str(named.name)

@@ -32,12 +32,11 @@ class Receipt(Generic[R_co]):
     def __init__(
         self,
         host: Host | None,
-        run_id: str,
         delivery: Delivery,
         definition: Definition,
         sender: Sender,
     ) -> None:
-        self.run_id = run_id
+        self.run_id = delivery.run_id
         self.number = delivery.seq
         self._host = host
         self._delivery = delivery

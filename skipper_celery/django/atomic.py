@@ -12,7 +12,7 @@ class Atomic(Caller):
     """This caller writes on Django's connection, and holds wake-ups back until it commits."""
 
     def __init__(self, database: DjangosConnection, engine: Engine) -> None:
-        super().__init__(database, engine.store.namespace)
+        super().__init__(database, engine.store)
         self.connection = aliases.current()
         self._engine = engine
 

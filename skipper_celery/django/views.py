@@ -25,9 +25,14 @@ def _view(request: Any, path: str = "", **_: Any) -> Any:
         raise ImproperlyConfigured("Skipper's admin site needs AuthenticationMiddleware.")
     handed = site.Request(_environ(request))
     try:
-        if not request.user.is_authenticated:
-            return _to_login(request)
-        answer = site.respond(skipper, handed, path, _user(request.user))
+        if request.user.is_authenticated:
+            answer = site.respond(skipper, handed, path, _user(request.user), _home())
+        else:
+            to_login = _to_login(request, path)
+            asked = site.ask_for_a_login(Visit(skipper, handed, path, None), to_login.url)
+            if asked is None:
+                return to_login
+            answer = asked
     except (db.OperationalError, db.InterfaceError):  # the session is in the database too
         answer = site.refuse(Visit(skipper, handed, path, None), site.unavailable(handed))
     headers = {name: value for name, value in answer.headers if name != "Set-Cookie"}
@@ -53,14 +58,23 @@ def _user(user: Any) -> User | None:
     return None
 
 
-def _to_login(request: Any) -> Any:
+def _to_login(request: Any, path: str) -> Any:
     from django.contrib.auth.views import redirect_to_login  # it imports auth's models
 
     try:
         login = reverse("admin:login")
     except NoReverseMatch:
         login = None  # LOGIN_URL
-    return redirect_to_login(request.get_full_path(), login)
+    # A form's own address is no page to come back to.
+    back = request.get_full_path() if request.method == "GET" else request.path.removesuffix(path)
+    return redirect_to_login(back, login)
+
+
+def _home() -> tuple[str, str] | None:
+    try:
+        return "Django admin", reverse("admin:index")
+    except NoReverseMatch:
+        return None
 
 
 def _environ(request: Any) -> dict[str, Any]:

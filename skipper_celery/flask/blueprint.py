@@ -6,10 +6,8 @@ from typing import Any, Literal, cast
 from flask import Blueprint, current_app, request
 from werkzeug import Response
 
-from skipper_celery.admin import site
-from skipper_celery.admin.mounting import check_authorize, user_of
+from skipper_celery.admin.mounting import check_authorize, respond_to
 from skipper_celery.admin.request import User
-from skipper_celery.client.sender import committing_alone
 from skipper_celery.operating.operations import Operations
 
 
@@ -30,9 +28,7 @@ def admin_blueprint(
     @blueprint.route("/", methods=["GET", "POST"])
     @blueprint.route("/<path:path>", methods=["GET", "POST"])
     def index(path: str = "", **_: Any) -> Response:
-        user, handed = user_of(authorize()), cast(Any, request)._get_current_object()
-        with committing_alone():
-            return site.respond(skipper, handed, path, user)
+        return respond_to(skipper, cast(Any, request)._get_current_object(), path, authorize)
 
     # The site checks for forgery itself. This hook runs before Flask-WTF's, whichever came first.
     @blueprint.url_value_preprocessor

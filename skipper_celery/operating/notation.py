@@ -2,11 +2,19 @@
 
 import getpass
 import re
+import socket
 from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 
 _SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?) ?(s|m|min|h|d|w|)")
+DATE = r"(\d{4})(?:[-/](\d\d?)[-/](\d\d?)|(\d\d)(\d\d))"
+# `fromisoformat` alone takes any character for the T, and so a long number for a time.
+_MOMENT = re.compile(
+    DATE
+    + r"(?:[T ] ?(\d\d?(?::\d\d){1,2}|\d\d|\d{4}|\d{6})(\.\d+)? ?(Z|UTC|[-+]\d\d(?::?\d\d)?)?)?",
+    re.ASCII | re.IGNORECASE,
+)
 
 
 def duration(text: str) -> timedelta:
@@ -23,15 +31,27 @@ def age(text: str) -> timedelta:
     return duration(text)
 
 
+def moment(text: str, zone: tzinfo | None = UTC) -> datetime:
+    """Parse a date with the year first, and its time if it has one. `zone` is the default."""
+    if not (found := _MOMENT.fullmatch(text.strip())):
+        raise ValueError(f"{text!r} is not a time such as 2030-01-31 09:00.")
+    year, month, day = (int(part) for part in found.groups()[:5] if part)
+    clock, fraction, offset = (part or "" for part in found.groups()[5:])
+    clock = f"0{clock}" if clock[1:2] == ":" else clock or "00"
+    offset = offset.upper().replace("UTC", "Z")
+    at = datetime.fromisoformat(f"{year:04}-{month:02}-{day:02}T{clock}{fraction}{offset}")
+    return at if at.tzinfo else at.replace(tzinfo=zone)
+
+
 def time(text: str) -> datetime:
+    """Parse a moment, or how long ago one was."""
     try:
-        at = datetime.fromisoformat(text)
+        return moment(text)
     except ValueError:
         try:
             return datetime.now(UTC) - age(text)
         except ValueError:
             raise ValueError(f"{text!r} is neither like 2030-01-31T09:00 nor like 2h.") from None
-    return at if at.tzinfo else at.replace(tzinfo=UTC)
 
 
 def tag(text: str) -> tuple[str, str]:
@@ -54,3 +74,7 @@ def login_name() -> str:
         return getpass.getuser()
     except (KeyError, OSError):  # a container's user may have none
         return "unknown"
+
+
+def this_user() -> str:
+    return f"{login_name()}@{socket.gethostname()}"

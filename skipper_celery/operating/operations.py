@@ -2,12 +2,26 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
+from functools import partial
 from typing import Any, TypedDict, Unpack
 
+from skipper_celery import hosts
 from skipper_celery.client.machine_handles import MachineHandle
 from skipper_celery.client.options import checked_tags
 from skipper_celery.operating.flow import FlowOperations, checked_by, name_of
-from skipper_engine.client import Overview, ReplayReport, RunList, check, overview, pausing
+from skipper_celery.operating.notation import this_user
+from skipper_engine.client import (
+    Erasure,
+    Overview,
+    RekeyReport,
+    ReplayReport,
+    RunList,
+    check,
+    erasing,
+    overview,
+    pausing,
+    rekeying,
+)
 from skipper_engine.clock import Duration, instant, nanos
 from skipper_engine.errors import did_you_mean
 from skipper_engine.host import Engine
@@ -25,14 +39,15 @@ class Filters(TypedDict, total=False):
     # The one that a retrying or blocked run is stuck at.
     action: object
     tags: Mapping[str, str] | None
-    # A part of the id, or the whole value of any tag.
+    # A part of the id, the whole value of any tag, or a tag as NAME=VALUE.
     search: str | None
-    # A part of `describe().reason`.
+    # A part of `describe().reason`, or the `cause` of a group in the overview.
     reason: str | None
     queue: str | None
     parent: str | None
     created_after: datetime | None
     created_before: datetime | None
+    ended_after: datetime | None
 
 
 class Operations(FlowOperations):
@@ -96,6 +111,49 @@ class Operations(FlowOperations):
             log.warning("A purge left runs that match. %s", why_kept(waiting))
         return deleted
 
+    def erase(
+        self,
+        *ids: str | Iterable[str],
+        cancel: bool = False,
+        timeout: Duration = 60,
+        dry_run: bool = False,
+        by: str | None = None,
+        **filters: Unpack[Filters],
+    ) -> Erasure:
+        """Delete these runs, or those that match, with their descendants, reruns and streams.
+
+        Early signals and schedules that have those ids, or that match, go too. It raises
+        RunConflict for anything that is still going on. With `cancel` it stops that, and waits
+        for the undos until the `timeout`. `erasures()` then says who has erased how many.
+        """
+        named = [id for one in ids for id in ([one] if isinstance(one, str) else _each(one))]
+        given = [name for name, value in filters.items() if value is not None]
+        for name in filters.keys() - given:
+            raise ValueError(f"{name} is None, and would so match every run. Leave it out.")
+        if bool(ids) == bool(given) or filters.get("tags") == {}:
+            raise ValueError("Say which runs to erase: either their ids, or filters.")
+        engine, patience = self._engine_for("erase"), nanos("timeout", timeout)
+        choice = erasing.Choice([checked_name("A run's id", id) for id in named])
+        if given:
+            choice = erasing.Choice((), _filter(engine, filters), filters.get("reason"))
+        erase = erasing.Erase(engine, choice, checked_by(by) or this_user())
+        if dry_run:
+            return erase.dry_run()
+        return erase.run(bool(cancel), partial(hosts.current(self).wait_for, timeout=patience))
+
+    def erasures(self, limit: int = 100) -> list[Erasure]:
+        """Return who has erased how much, the latest first."""
+        return erasing.erasures(self._engine_for("erasures").store, limit)
+
+    def rekey(
+        self, *, dry_run: bool = False, progress: Callable[[int], object] | None = None
+    ) -> RekeyReport:
+        """Encrypt with the first key all that is plain or has another key. Workers may go on.
+
+        It is safe to interrupt and to repeat. `progress` is told the size of each batch of runs.
+        """
+        return rekeying.rekey(self._engine_for("rekey"), dry_run, progress)
+
     def check_replay(self, progress: Callable[[int, int], None] | None = None) -> ReplayReport:
         """Replay the open runs against this process's code. It runs no action and writes nothing.
 
@@ -114,7 +172,15 @@ def why_kept(waiting: Mapping[str, str]) -> str:
     )
 
 
+def _each(ids: Iterable[str]) -> Iterable[str]:
+    return ids if isinstance(ids, Iterable) else [ids]  # which is then refused for its type
+
+
 def _find(engine: Engine, filters: Filters, ended_by: int | None = None) -> RunList:
+    return RunList(engine.store, _filter(engine, filters, ended_by), filters.get("reason"))
+
+
+def _filter(engine: Engine, filters: Filters, ended_by: int | None = None) -> Filter:
     for name in filters.keys() - Filters.__annotations__.keys():
         raise TypeError(f"Runs have no filter {name}.{did_you_mean(name, Filters.__annotations__)}")
     given: dict[str, Any] = {name: value for name, value in filters.items() if value is not None}
@@ -126,8 +192,12 @@ def _find(engine: Engine, filters: Filters, ended_by: int | None = None) -> RunL
         # By uid, which is indexed. Only after a purge is there none to be had.
         equal |= {"parent": parent.uid} if parent else {"parent_id": given["parent"]}
     times = {n: instant(n, given[n]) for n in given.keys() & {"created_after", "created_before"}}
+    statuses = _statuses(given.get("status", Status))
+    if "ended_after" in given:
+        times["updated_after"] = instant("ended_after", given["ended_after"])
+        statuses = [status for status in statuses if Status(status).is_final]
     wanted = Filter(
-        _statuses(given.get("status", Status)),
+        statuses,
         equal,
         checked_tags(given.get("tags")),
         checked_name("search", given["search"]) if "search" in given else None,
@@ -136,7 +206,7 @@ def _find(engine: Engine, filters: Filters, ended_by: int | None = None) -> RunL
     )
     if given.get("reason") == "":
         raise ValueError("reason is empty, and so would match every run. Leave it out.")
-    return RunList(engine.store, wanted, given.get("reason"))
+    return wanted
 
 
 def _statuses(given: Any) -> list[str]:

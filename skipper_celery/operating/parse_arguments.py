@@ -12,6 +12,7 @@ from pydantic import PydanticUserError, ValidationError
 
 from skipper_celery.canvas import values
 from skipper_celery.canvas.schemas import adapter_for
+from skipper_celery.operating import typed_values
 from skipper_engine.codec import Signature, ValueCodec, bare, class_hints
 from skipper_engine.definitions import ACTIONS, WORKFLOWS, Definition
 from skipper_engine.errors import ArgumentError, CodecError, DefinitionError, did_you_mean
@@ -40,12 +41,15 @@ def arguments(
         raise ArgumentError(f"Wrong arguments for {signature.name}({wanted}): {error}.") from None
     for name, sent in given.arguments.items():
         hint, kind = signature.hints.get(name, Any), signature.python.parameters[name].kind
-        if kind is inspect.Parameter.VAR_POSITIONAL:
-            given.arguments[name] = tuple(value(hint, item) for item in sent)
-        elif kind is inspect.Parameter.VAR_KEYWORD:
-            given.arguments[name] = {key: value(hint, item) for key, item in sent.items()}
-        else:
-            given.arguments[name] = value(hint, sent)
+        try:
+            if kind is inspect.Parameter.VAR_POSITIONAL:
+                given.arguments[name] = tuple(value(hint, item) for item in sent)
+            elif kind is inspect.Parameter.VAR_KEYWORD:
+                given.arguments[name] = {key: value(hint, item) for key, item in sent.items()}
+            else:
+                given.arguments[name] = value(hint, sent)
+        except ArgumentError as error:
+            raise ArgumentError(f"{name}: {error}") from None
     return given.args, given.kwargs
 
 
@@ -86,10 +90,17 @@ def result_hint(stuck_at: str | None) -> Any:
 
 
 def value(hint: Any, sent: Any) -> Any:
-    made = [_rebuilt(hint, reading) for reading in _readings(hint, sent)]
-    for one in made:
-        if _fits(hint, one):
-            return one
+    made, problem = [], None
+    for reading in _readings(hint, sent):
+        try:
+            made.append(_rebuilt(hint, typed_values.read(hint, reading, isinstance(sent, Text))))
+        except ArgumentError as error:
+            problem = problem or error
+        else:
+            if _fits(hint, made[-1]):
+                return made[-1]
+    if problem:
+        raise problem
     if isinstance(made[-1], dict):
         _explain(hint, made[-1])
     return made[-1]

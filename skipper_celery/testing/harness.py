@@ -27,9 +27,9 @@ from skipper_engine.store import Database, Store
 class Harness:
     """A stand-in for the workers and the clock. While it is open, every handle uses it.
 
-    Nothing runs until the test says so. It takes the retry policy, checkpoint mode and namespace of
-    the app's Skipper, if there is one, and never its real database. It warns of workflow code that
-    reads the clock or chance.
+    Nothing runs until the test says so. It takes the retry policy, checkpoint mode, namespace and
+    keys of the app's Skipper, if there is one, and never its real database. It warns of workflow
+    code that reads the clock or chance.
     """
 
     watcher = None
@@ -48,7 +48,8 @@ class Harness:
         self.framework = skipper.framework if skipper else hosts.framework
         database = self.framework.test_database() if database_url is None else None
         database = database or Database.at(database_url or "sqlite://")
-        store = Store(database, self.framework.test_namespace(database) or settings.namespace)
+        namespace = self.framework.test_namespace(database) or settings.namespace
+        store = Store(database, namespace, settings.encryption_keys)
         self._reads = ReadWatch()
         # With none, every turn replays from the top, which exposes code that isn't deterministic.
         self._cache: Cache | None = None

@@ -18,7 +18,7 @@ from skipper_engine.definitions import BUGS
 from skipper_engine.history import SUCCEEDED, Attempt, History, key_of
 from skipper_engine.host import InAction
 from skipper_engine.logs import log
-from skipper_engine.runs import detail_of, idempotency_key
+from skipper_engine.runs import Keys, detail_of
 from skipper_engine.status import Status
 from skipper_engine.store import DELAYED, Run
 
@@ -95,11 +95,15 @@ class _Trial:
 
     def _recorded(self, id: str) -> set[str]:
         runs = self._harness.engine.store.runs
-        if (run := runs.get(id)) is None:
+        run = runs.get(id)
+        while run and run.rerun:  # its actions go by the id of the first run
+            run = runs.get(run.rerun)
+        if run is None:
             return set()
-        records = History(runs.segments(run), run.history).records
-        done = (r for r in records if isinstance(r, Attempt) and r.outcome in SUCCEEDED)
-        return {idempotency_key(run, key_of(*record[:3])) for record in done}
+        history = History(runs.segments(run), run.history)
+        done = (r for r in history.records if isinstance(r, Attempt) and r.outcome in SUCCEEDED)
+        keys = Keys(run, history)
+        return {keys.of(key_of(*record[:3])) for record in done}
 
     def _observe(self) -> None:
         for run in self._harness.engine.store.schedule.every_run():

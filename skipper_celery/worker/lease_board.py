@@ -53,9 +53,10 @@ class LeaseBoard:
     def leave_unsaved(self, **_: object) -> None:
         skipper = getattr(current_app, "skipper", None)
         heartbeat = skipper.engine.heartbeat if skipper and self._memory else None
-        if heartbeat and (unsaved := heartbeat.take_the_unsaved()):
+        if skipper and heartbeat and (unsaved := heartbeat.take_the_unsaved()):
             draft = Path(os.environ[FOLDER], f"{os.getpid()}-{uuid.uuid4().hex}.draft")
-            draft.write_bytes(pickle.dumps([(x.run, parting) for x, parting in unsaved.items()]))
+            pickled = pickle.dumps([(x.run, parting) for x, parting in unsaved.items()])
+            draft.write_bytes(skipper.engine.store.cipher.encrypt(b"", "unsaved", pickled))
             draft.rename(draft.with_suffix(".unsaved"))
         wait_for_handovers()  # of any other Skipper, because a pool's child skips atexit
 

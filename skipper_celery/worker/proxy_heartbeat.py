@@ -62,7 +62,7 @@ class ProxyHeartbeat:
         # Only this user can write to the folder.
         for path in Path(self._folder).glob("*.unsaved"):
             with suppress(FileNotFoundError):  # another thread has taken it
-                pickled = path.read_bytes()
+                pickled = self._engine.store.cipher.decrypt(b"", "unsaved", path.read_bytes())
                 path.unlink()
                 for run, unsaved in pickle.loads(pickled):
                     handover.keep(Lease(self._engine, run), unsaved)

@@ -5,7 +5,12 @@ import shutil
 import threading
 from contextlib import contextmanager
 
+import pytest
 from selenium import webdriver
+from selenium.common import NoSuchElementException, StaleElementReferenceException
+from selenium.webdriver.common.by import By
+from selenium.webdriver.support.expected_conditions import alert_is_present
+from selenium.webdriver.support.wait import WebDriverWait
 from werkzeug.serving import make_server
 
 from skipper_celery.admin.server import StandaloneSite
@@ -27,6 +32,11 @@ FLAGS = [
 
 def missing_packages():
     return [package for program, package in PACKAGES.items() if not shutil.which(program)]
+
+
+needs_chromium = pytest.mark.skipif(
+    bool(missing_packages()), reason=f"Install the packages {' and '.join(missing_packages())}"
+)
 
 
 def chromium():
@@ -57,3 +67,27 @@ def served(skipper):
             yield f"http://127.0.0.1:{server.port}/", app.token
         finally:
             server.shutdown()
+
+
+class Operator:
+    """Someone at the browser, who waits for what they are looking for."""
+
+    def __init__(self, browser):
+        self.browser = browser
+        ignored = [NoSuchElementException, StaleElementReferenceException]
+        self.wait = WebDriverWait(browser, 60, 0.02, ignored).until
+
+    def find(self, selector):
+        return self.wait(lambda _: self.browser.find_element(By.CSS_SELECTOR, selector))
+
+    def follow(self, link):
+        self.wait(lambda _: self.browser.find_element(By.LINK_TEXT, link).click() or True)
+
+    def sees(self, words):
+        """Wait for the words, on a page that is no wider than the screen."""
+        script = "return document.readyState == 'complete' && document.body.textContent"
+        self.wait(lambda _: words in " ".join((self.browser.execute_script(script) or "").split()))
+        assert self.browser.execute_script("return document.body.scrollWidth <= innerWidth")
+
+    def agrees(self):
+        self.wait(alert_is_present()).accept()

@@ -5,6 +5,7 @@ import logging
 import os
 import sys
 import tempfile
+from base64 import b64decode
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from celery import Celery
 
 import skipper_celery as sk
 from skipper_celery.testing import Harness
-from tests.admin import browsing, shop
+from tests.admin import browsing, reviews, shop
 
 MACHINE = "run?id=dunning-acme-0412&tab=transitions"
 PAGES = {
@@ -23,6 +24,13 @@ PAGES = {
     "failed": "run?id=order-10403",
     "waiting": "run?id=order-10404",
     "machine": MACHINE,
+    "failures": "run?id=order-10461&only=failures",
+    "undoing": "run?id=order-10413",
+    "retry": "runs/retry?status=BLOCKED",
+    "rerun": "run/rerun?id=order-10403",
+    "rerun-many": "runs/rerun?workflow=Checkout",
+    "filtered": "runs?status=BLOCKED&status=FAILED&limit=8",
+    "large": "run?id=application-77",
     "missing": "run?id=nothing",
 }
 LOOKS = {"light": (1280, "light"), "dark": (1280, "dark"), "narrow": (390, "light")}
@@ -33,11 +41,12 @@ for (const list of [".entries:not(.nested) > li > details", "details:has([action
 
 
 def shoot(browser, url, file, width, theme, script=""):
-    browsing.emulate(browser, width, 400, theme)
+    browsing.emulate(browser, width, 900, theme)
     browser.get(url)
-    height = browser.execute_script(f"{script} return document.documentElement.scrollHeight")
-    browsing.emulate(browser, width, height, theme)
-    browser.save_screenshot(file)
+    height = browser.execute_script(f"{script} return document.body.scrollHeight")
+    area = {"x": 0, "y": 0, "width": width, "height": height, "scale": 1}
+    whole = {"clip": area, "captureBeyondViewport": True}
+    file.write_bytes(b64decode(browser.execute_cdp_cmd("Page.captureScreenshot", whole)["data"]))
 
 
 def main(folder=None):
@@ -51,6 +60,9 @@ def main(folder=None):
         browsing.chromium() as browser,
     ):
         shop.populate(h, shop.define(h), skipper)
+        reviews.review_machine().handle("application-77").start(None).send(
+            reviews.Advance(8)
+        ).result()
         browser.get(f"{site}?token={token}")
         if folder is None:
             shoot(

@@ -142,6 +142,8 @@ def populate(h, shop, skipper):
         run = shop.Checkout.handle(f"order-{10400 + n}", tags={"customer": order.customer})
         if n % 9 == 7:
             shop.faults[run.id, "charge"] = ConnectionError("the gateway answered 502")
+        if n == 13:
+            shop.faults[run.id, "refund"] = ValueError("the card has been closed")
         if n in (50, 59):
             shop.faults[run.id, "reserve"] = AttributeError("'Order' object has no attribute 'sku'")
         run.start(order)

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from skipper_celery.admin.drawing import draw
 from skipper_engine.machine.diagrams import Diagram, Edge, Move
+from tests.admin.reviews import Advance, Review, review_machine
 
 STATES = st.sampled_from(["A", "B", "A_LONGER_NAME", "D", "状態", "F", "G"])
 MOVES = st.builds(Move, st.none() | STATES, STATES, st.sampled_from(["Go", "SomethingHappened"]))
@@ -49,3 +50,18 @@ def test_a_runs_moves_are_counted_on_the_definitions_edges():
 
 def test_a_huge_machine_is_not_drawn():
     assert draw(Diagram([f"S{number}" for number in range(41)], [])) is None
+
+
+def test_long_names_stay_apart_and_a_machines_own_handler_is_drawn_once(h, site):
+    run = review_machine().handle("r").start(None)
+    run.send(Advance(10))
+    h.drain()
+    drawing = draw(run.chronicle().diagram())
+
+    titles = {"".join(state.title) for state in drawing.states}
+    assert titles == {*Review.__members__, "any state"}
+    labels = [" ".join(text for text, _ in arrow.lines) for arrow in drawing.arrows]
+    assert sum("Withdraw" in label for label in labels) == 1
+    assert any(label.endswith("(guarded)") for label in labels)
+    assert all(arrow.is_inferred != arrow.is_taken for arrow in drawing.arrows)
+    assert "Dashed arrows are inferred" in site.run("r").text

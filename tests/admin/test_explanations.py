@@ -46,7 +46,7 @@ def test_the_overview_groups_long_retries(h, site, shop):
     assert "Retrying for long" not in site.open("/").text
     h.advance(3600)
     page = site.open("/")
-    assert "ConnectionRefusedError in Checkout, at reserve, first failed 1 h" in page.text
+    assert "down in Checkout, at reserve, first failed 1 h" in page.text
     assert "r" in site.open(page.links["1 run"]).links
     assert "Failing since" in site.run("r").text
     assert site.get("overview").json["retrying"][0]["example"]["id"] == "r"

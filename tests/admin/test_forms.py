@@ -10,7 +10,7 @@ import skipper_celery as sk
 from tests.admin.conftest import ORDER
 from tests.admin.shop import Order, Standing, Verdict
 
-OPERATE = ("section", {"class": "card operate"})
+OPERATE = ("section", {"class": "card operate", "id": "operate"})
 
 
 def signed(run):
@@ -74,7 +74,7 @@ def test_a_refused_form_says_why_and_keeps_what_was_typed(site, typed, machine):
         ("typed", "nested", {"order": "</textarea>{", "anything": "1"}, "order"),
         ("typed", "spread", {"more": "[" * 5000}, "more must be JSON"),
         ("machine", "Paid", {"amount": "-1"}, "a payment is positive"),
-        ("machine", "Paid", {"amount": "much"}, "refused"),
+        ("machine", "Paid", {"amount": "much"}, "such as 1049.90"),
     ]:
         page = site.submit(site.run(id), form, **texts)
         assert page.status == 400 and words in page.text.partition("That was refused")[2][:200]

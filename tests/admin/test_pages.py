@@ -22,9 +22,9 @@ def test_the_overview_links_to_what_it_counts(h, site, shop, waiting, blocked):
 
     page = site.open("/")
 
-    assert "ConnectionError in Checkout, at charge" in page.text
+    assert ": the gateway is down in Checkout, at charge" in page.text
     assert "overdue run, late, was due 1 min ago" in page.text
-    wanted = {"Blocked 1": "blocked", "ConnectionError": "blocked", "Waiting 1": "waiting"}
+    wanted = {"Blocked 1": "blocked", "1 run": "blocked", "Waiting 1": "waiting"}
     for link, id in wanted.items():
         found = site.open(page.links[link])
         assert "1 run," in found.text and id in found.links
@@ -65,7 +65,7 @@ def test_every_id_is_reachable_and_looks_different(h, site, shop):
     links = {text: url for text, url in site.open("/runs").links.items() if "/run?" in url}
     assert len(links) == len(IDS)
     for url in links.values():
-        assert "asked to stop" in site.submit(site.open(url), "cancel").text
+        assert "cancel is stored" in site.submit(site.open(url), "cancel").text
     h.drain()
     assert {shop.Checkout.handle(id).describe().status for id in IDS} == {"CANCELLED"}
 
@@ -226,7 +226,7 @@ def test_wrong_addresses(site, waiting):
         "/run?id=%ff": 404,
         "/run?id=waiting&offset=x": 400,
         "/run?id=waiting&tab=states": 404,
-        "/run/cancel?id=waiting": 405,
+        "/pause?workflow=Checkout": 405,
         "/static/..%2Fsite.py": 404,
         "/static/other.css": 404,
     }.items():

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 import skipper_celery as sk
-from skipper_celery.cli import bulk
 from skipper_celery.client.handles import Handle
+from skipper_celery.operating import bulk
 from skipper_engine.client import earlier_repairs
 
 TOOLS = ["site", "api", "cli"]

@@ -96,7 +96,7 @@ def test_a_run_that_kills_them_even_so_is_not_read_at_all(h, hoarder, shop, monk
     run = hoarder.handle("run").start(2)
     h.drain()
     lose_leases(h, limits.LOST_LEASES + 2)
-    monkeypatch.delattr(type(h.engine.store.runs), "segments")
+    monkeypatch.delattr(h.engine.store.runs, "segments")
 
     run.cancel(force=True)
     h.drain()

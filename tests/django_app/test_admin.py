@@ -4,6 +4,10 @@ import pytest
 
 CASES = "tests.django_app.inner.admin_site"
 CONTRIB = ["admin", "auth", "contenttypes", "sessions"]
+PROCESSORS = [
+    "django.template.context_processors.request",
+    "django.contrib.auth.context_processors.auth",
+]
 
 
 @pytest.mark.slow
@@ -18,7 +22,15 @@ def test_the_admin_site(sqlite_project):
             "django.middleware.csrf.CsrfViewMiddleware",
             "django.contrib.auth.middleware.AuthenticationMiddleware",
         ],
-        # Django's admin is here only for its login address.
-        "SILENCED_SYSTEM_CHECKS": ["skipper.W002", "admin.E403", "admin.E406", "admin.E409"],
+        "TEMPLATES": [
+            {
+                "BACKEND": "django.template.backends.django.DjangoTemplates",
+                "APP_DIRS": True,
+                "OPTIONS": {"context_processors": PROCESSORS},
+            }
+        ],
+        "STATIC_URL": "/static/",
+        # Django's admin is here only for its login and its index, which need no messages.
+        "SILENCED_SYSTEM_CHECKS": ["skipper.W002", "admin.E404", "admin.E406", "admin.E409"],
     }
-    assert "Ran 8 tests" in sqlite_project.manage("test", CASES, "--noinput")
+    assert "Ran 10 tests" in sqlite_project.manage("test", CASES, "--noinput")

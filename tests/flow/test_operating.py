@@ -124,7 +124,7 @@ def test_the_site(h, ops, busy):
     assert "by ann" in post("/limit/set?name=<b>each", concurrency=" 2 ", rate="", per="").text
     assert site.get("/api/limits").json["limits"][0]["concurrency"] == 2
     assert "Paused" in post("/schedule/pause?id=<b>s").text
-    assert "are queued" in post("/schedule/backfill?id=<b>s", since="2030-01-01 02:00").text
+    assert "were queued" in post("/schedule/backfill?id=<b>s", since="2030-01-01 02:00").text
     assert "nothing was queued" in post("/schedule/backfill?id=<b>s", since="2030-01-01 02:00").text
     assert "neither like" in post("/schedule/backfill?id=<b>s", since="1/2/2030").text
     assert site.post("/api/schedule/resume?id=<b>s", json={}).json == {}

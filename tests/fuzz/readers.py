@@ -4,8 +4,9 @@ import sqlite3
 import struct
 import zlib
 from contextlib import closing, suppress
+from types import SimpleNamespace
 
-from skipper_engine.client import timeline
+from skipper_engine.client import Timeline
 from skipper_engine.codec import blob, failures, patch
 from skipper_engine.codec.trees import Reader
 from skipper_engine.codec.values import ValueCodec, reading
@@ -15,11 +16,13 @@ from skipper_engine.history.log import History
 from skipper_engine.history.records import Attempt, Wait
 from skipper_engine.machine import encoding
 from skipper_engine.machine.position import Position
+from skipper_engine.store import Run
 from tests.formats.format1.app import EVERYTHING, Book, Everything
 from tests.formats.format1.runs import DATABASE
 
 _EVERYTHING, _BOOK = ValueCodec("value", Everything), ValueCodec("book", Book)
 _UNTYPED = ValueCodec("value", also=[Everything])
+_NO_OTHER_ROWS = SimpleNamespace(runs=SimpleNamespace(outlines=lambda _: [], repairs=lambda _: []))
 
 
 def _sealed(payload, method=0):
@@ -29,8 +32,8 @@ def _sealed(payload, method=0):
 
 def _history(data):
     log = History(tail=_sealed(data))
-    for _, entry in timeline.attempts(log):
-        entry()
+    run = Run("r", bytes(16), "w", "q", "WAITING", 0, 0, b"", history=_sealed(data))
+    list(Timeline(_NO_OTHER_ROWS, run))
     encoding.read(log.notes)
 
 

@@ -9,7 +9,7 @@ from enum import Enum, auto
 import pytest
 
 import skipper_celery as sk
-from skipper_celery.cli import bulk
+from skipper_celery.operating import bulk
 from tests.store.helpers import sql
 from tests.store.test_migrations import differences
 from tests.support.asserting import DAY, raising, status, undeploy
@@ -193,12 +193,12 @@ def test_it_keeps_its_rate_and_spares_runs_that_have_healed(h, run, blocked, mon
 
     def sleep(seconds):
         pauses.append(round(seconds, -2))
-        if len(pauses) == 2:
+        if len(pauses) == 1:
             blocked[1].retry()
 
     monkeypatch.setattr(bulk.time, "sleep", sleep)
     tally = run("cancel", "--status", "BLOCKED", "--force", "--rate", "0.001", "--yes", "--json")
-    assert (tally["done"], tally["skipped"], pauses) == (["r0", "r2"], ["r1"], [0, 1000, 1000])
+    assert (tally["done"], tally["skipped"], pauses) == (["r0", "r2"], ["r1"], [1000, 1000])
 
 
 def test_one_refusal_does_not_stop_the_rest(h, run, order, blocked):
@@ -235,7 +235,7 @@ def test_the_printed_sql_makes_the_tables(request, skipper, run, kind):
     assert store.database.has_tables() and differences(store) == []
     assert "skipper_tags" not in (upgrade := run("migrate", "--sql", "--since", "0001"))
     assert "skipper_feeds" in upgrade
-    assert "CREATE" not in run("migrate", "--sql", "--since", "0003")
+    assert "CREATE" not in run("migrate", "--sql", "--since", "0004")
 
 
 @pytest.mark.slow

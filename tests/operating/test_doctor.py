@@ -75,13 +75,14 @@ def test_long_retries_of_actions_and_undos(h, run, skipper, codes):
     h.advance(60)
 
     groups = skipper.overview().retrying
-    assert [(g.workflow, g.action, g.cause, g.count, g.example.id) for g in groups] == [
+    assert [(g.workflow, g.action, g.cause.split()[0], g.count, g.example.id) for g in groups] == [
         ("trip", "book", "ConnectionRefusedError", 2, "first"),
         ("trip", "unbook", "ConnectionResetError", 1, "undoing"),
     ]
     (problem,) = run("doctor", "--json", code=1)
     assert problem["code"] == "long-retry" and ": 3, the longest for 1.1 h" in problem["what"]
-    assert "2 x ConnectionRefusedError in trip at book, such as 'first'" in problem["what"]
+    assert "2 x ConnectionRefusedError at test_doctor.py:" in problem["what"]
+    assert ": the hotel is down in trip at book, such as 'first'" in problem["what"]
     assert "Failing since" in run("show", "first")
 
 
@@ -94,7 +95,8 @@ def test_recent_failures_are_reported_and_wake_nobody(h, run, shop, codes):
 
     (notice,) = run("doctor", "--json")
     assert (notice["code"], notice["is_notice"]) == ("failed", True)
-    assert ": 1. 1 x NonRetryableError in order, such as 'new'." in notice["what"]
+    assert ": 1. 1 x NonRetryableError at" in notice["what"]
+    assert "declined in order, such as 'new'." in notice["what"]
     assert "failed (notice)" in run("doctor", "--strict", code=1)
     assert "2 x NonRetryableError" in run("doctor", "--failed-within", "1w")
     h.advance(2 * DAY)

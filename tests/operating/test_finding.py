@@ -105,7 +105,7 @@ def test_the_overview(h, skipper, shop, order):
     assert seen.counts == {"Order": {"BLOCKED": 3, "PENDING": 1}}
     assert (seen.oldest_overdue.id, seen.at - seen.overdue_since) == ("late", timedelta(minutes=1))
     assert [(pause.workflow, pause.by) for pause in seen.paused] == [("Order", "ann")]
-    assert [(b.action, b.cause, b.count) for b in seen.blocked] == [
+    assert [(b.action, b.cause.split()[0], b.count) for b in seen.blocked] == [
         ("charge", "TypeError", 2),
         ("charge", "NameError", 1),
     ]

@@ -193,7 +193,7 @@ def cancels_are_not_stored(patch):
 
 def signals_to_children_are_dropped(patch):
     def signal(original, self, id, *args):
-        return Delivery(b"", 1, None) if "/" in id else original(self, id, *args)
+        return Delivery(id, b"", 1, None) if "/" in id else original(self, id, *args)
 
     around(patch, Inboxes, "signal", signal)
 

@@ -96,7 +96,7 @@ def _place_of_one(code):
         "instance": sorted(vars(code.program.instance).items()),
         "waits at": [match.key for match in matches],
         "time": code.branch.time,
-        "draws": sorted(code.branch._draws.items()),
+        "draws": sorted(code.program.draws.made.items()),
         "cancelled": code.branch.cancelled,
         "ended with": (code.value, code.error),
     }

@@ -100,7 +100,8 @@ def test_racing_writes_have_one_winner(store):
 def test_a_write_that_fails_halfway_leaves_nothing(store):
     run = add(store)
     with pytest.raises(StoreError):
-        store.runs.write(run, Write({"state": b"new"}, [b"good", None]), if_no_news=True)
+        write = Write({"state": b"new"}, [b"good"], signed={run.uid: None})
+        store.runs.write(run, write, if_no_news=True)
     assert store.runs.get("r") == run
     assert sql(store, "SELECT * FROM skipper_segments") == []
 

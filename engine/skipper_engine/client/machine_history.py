@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import zip_longest
 from typing import Any, NamedTuple, TypeVar
 
-from skipper_engine.client import timeline
+from skipper_engine.client.history_entries import HistoryEntry
 from skipper_engine.client.machine_snapshot import (
     EventRecord,
     HookFiring,
@@ -18,7 +18,7 @@ from skipper_engine.client.machine_snapshot import (
     TransitionRecord,
     current_state,
 )
-from skipper_engine.client.timeline import HistoryEntry
+from skipper_engine.client.timeline import Timeline
 from skipper_engine.client.views import shown_time
 from skipper_engine.clock import to_datetime
 from skipper_engine.definitions.workflow import WORKFLOWS
@@ -30,7 +30,7 @@ from skipper_engine.machine.definition import MachineDefinition
 from skipper_engine.machine.diagrams import Diagram, Edge, Move
 from skipper_engine.machine.display_names import ShownEvent, ShownNames
 from skipper_engine.machine.encoding import Entry, Phase
-from skipper_engine.machine.events import Vocabulary
+from skipper_engine.machine.events import Event, Vocabulary
 from skipper_engine.machine.position import TIMEOUT, Position
 from skipper_engine.machine.transitions import Trigger
 from skipper_engine.status import FINAL
@@ -110,6 +110,18 @@ class MachineHistory:
     def hook_history(self) -> Sequence[HookFiring[Any]]:
         return _Lazy([s for s in self._steps if s.entry.trigger is Trigger.AFTER], self._firing)
 
+    def handles(self, event: type[Event]) -> bool:
+        """Whether the present state has a handler for it. True if that can't be told."""
+        with suppress(SkipperError):
+            if self._definition:
+                graph = self._definition.graph_for(Start.read(self._run.start))
+                node = graph.nodes.get(current_state(self._run, self._definition))
+                if node and node.immediate is None:
+                    return any(
+                        issubclass(event, h.event) for h in (*node.handlers, *graph.handlers)
+                    )
+        return True
+
     def diagram(self) -> Diagram:
         """Draws the machine's definition and the run's way through it. Either may be missing."""
         shown = ShownNames(self._definition.vocabulary if self._definition else None)
@@ -126,13 +138,10 @@ class MachineHistory:
         return whole.travelled(moves, current)
 
     @cached_property
-    def _history(self) -> History:
-        return History(self._store.runs.segments(self._run), self._run.history)
-
-    @cached_property
     def _steps(self) -> list[_Step]:
         steps, state = [], None
-        for entry in encoding.read(self._history.notes)[0]:
+        history = History(self._store.runs.segments(self._run), self._run.history)
+        for entry in encoding.read(history.notes)[0]:
             steps.append(_Step(entry, state))
             state = entry.target if _has_entered(entry) else state
         return steps
@@ -140,8 +149,8 @@ class MachineHistory:
     @cached_property
     def _attempts(self) -> dict[str, list[Callable[[], HistoryEntry]]]:
         found = defaultdict(list)
-        for record, attempt in timeline.attempts(self._history):
-            found[record.scope.partition(".")[0]].append(attempt)
+        for scope, attempt in Timeline(self._store, self._run).attempts():
+            found[scope.partition(".")[0]].append(attempt)
         return found
 
     def _moves(self, shown: ShownNames) -> Iterator[Move]:

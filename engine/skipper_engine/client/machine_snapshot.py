@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, Generic, TypeVar
 
-from skipper_engine.client.timeline import HistoryEntry
+from skipper_engine.client.history_entries import HistoryEntry
 from skipper_engine.history.documents import Start
 from skipper_engine.machine.definition import MachineDefinition
 from skipper_engine.machine.position import Position

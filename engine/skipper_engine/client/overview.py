@@ -1,13 +1,13 @@
 """Sums up all runs: how many have each status, and what holds up those that are stuck."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import islice
 
 from skipper_engine.client import views
+from skipper_engine.client.causes import cause_of
 from skipper_engine.client.pausing import Pause, paused
 from skipper_engine.client.run_lists import RunList
 from skipper_engine.client.views import RunInfo
@@ -15,13 +15,16 @@ from skipper_engine.clock import SECOND, to_datetime
 from skipper_engine.host.engine import Engine
 from skipper_engine.status import Status
 from skipper_engine.store.listing import Filter
+from skipper_engine.store.rows import DELAYED
 from skipper_engine.store.store import Store
 
 # A run that has been due for less is only in its queue.
 OVERDUE = 30 * SECOND
 # By default a policy never gives up, so trouble that has lasted this long needs a look.
 LONG_RETRY = 600 * SECOND
+RECENT = 24 * 3600 * SECOND
 _MOST_READ = 10_000
+_MOST_MESSAGES = 5
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,8 @@ class Overview:
     # Likewise the runs whose action or undo has been retrying for long. Each example is the run
     # that has been at it for longest.
     retrying: list[Group]
+    # Likewise the runs that have failed within a day and have no rerun, less delayed actions.
+    failed: list[Group]
     oldest_overdue: RunInfo | None
     overdue_since: datetime | None
     paused: list[Pause]
@@ -60,17 +65,23 @@ def overview(engine: Engine) -> Overview:
         counts[workflow][Status(status)] = count
     late = [due for due in store.schedule.earliest(1) if due.due_at <= now - OVERDUE]
     run = store.runs.get(late[0].id) if late else None
+    recent = RunList(store, Filter([Status.FAILED.value], updated_after=now - RECENT))
     return Overview(
         dict(counts),
         _grouped(
             run for run in RunList(store, Filter([Status.BLOCKED.value])) if not run.blocked_by
         ),
         retrying(store, now - LONG_RETRY),
+        _grouped(run for run in islice(recent, _MOST_READ) if may_be_rerun(run)),
         views.describe(run) if run else None,
         to_datetime(late[0].due_at) if run else None,
         paused(engine),
         to_datetime(now),
     )
+
+
+def may_be_rerun(run: RunInfo) -> bool:
+    return run.status.is_final and not (run.rerun or run.workflow.startswith(DELAYED))
 
 
 def retrying(store: Store, since: int) -> list[Group]:
@@ -90,17 +101,18 @@ def failed(store: Store, since: int) -> tuple[int, list[Group]]:
 
 
 def _grouped(runs: Iterable[RunInfo]) -> list[Group]:
-    groups: dict[tuple[str, str | None, str], tuple[int, RunInfo]] = {}
+    broad: defaultdict[tuple[str, str | None, str], dict[str, Group]] = defaultdict(dict)
     for run in islice(runs, _MOST_READ):
-        key = (run.workflow, run.action, _cause(run))
-        count, example = groups.get(key, (0, run))
-        groups[key] = count + 1, example
-    return sorted((Group(*key, *rest) for key, rest in groups.items()), key=lambda g: -g.count)
-
-
-def _cause(run: RunInfo) -> str:
-    """Gives a part of the reason that says nothing of this one run."""
-    reason = run.reason or ""
-    if run.error and run.error.type in reason:
-        return run.error.type
-    return re.split(r"[:.('\"]", reason, maxsplit=1)[0].strip()
+        cause = cause_of(run.reason, run.error)
+        alike = broad[run.workflow, run.action, cause.broad]
+        group = alike.get(cause.exact) or Group(run.workflow, run.action, cause.exact, 0, run)
+        alike[cause.exact] = replace(group, count=group.count + 1)
+    groups: list[Group] = []
+    for (*_, cause_of_all), alike in broad.items():
+        first, *others = alike.values()
+        # A message that is nearly always another quotes its run's data, and tells nothing apart.
+        if len(others) >= _MOST_MESSAGES or cause_of_all in alike:
+            total = sum(group.count for group in alike.values())
+            first, others = replace(first, cause=cause_of_all, count=total), []
+        groups += [first, *others]
+    return sorted(groups, key=lambda group: -group.count)

@@ -9,6 +9,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
+from skipper_engine.batching import batches
 from skipper_engine.errors import CodecError
 from skipper_engine.history.documents import Start
 from skipper_engine.runs import keys
@@ -74,6 +75,10 @@ class Purge:
             for run in page:
                 if self._kept and (other := needed.get(run.uid) or self._open_below.get(run.uid)):
                     self._kept(run.id, other)
+
+    def keepers(self, runs: list[Run]) -> dict[bytes, str]:
+        """Gives by uid those that an open run above them needs, each with the id of that run."""
+        return {uid: keeper for page in batches(runs) for uid, keeper in self._needed(page).items()}
 
     def _needed(self, page: list[Run]) -> dict[bytes, str]:
         """Gives the runs that an open ancestor or a young relative keeps, each with its keeper."""
@@ -152,7 +157,7 @@ class Purge:
                 elif run.uid not in self._counted:
                     if self._dry_run and (run.parent or run.workflow.startswith(DELAYED)):
                         self._counted.add(run.uid)
-                    yield Deletable(run.id, run.uid, run.parent, _reply_id(run))
+                    yield deletable_of(run)
 
     def _level(self, members: list[_Member]) -> tuple[list[_Member], Iterator[list[_Member]]]:
         owners = [
@@ -171,6 +176,10 @@ class Purge:
         replied = {id: run.uid for run in owners if (id := _reply_id(run))}
         if replies := self._deleting.runs(replied):
             yield [_Member(reply, replied[reply.id]) for reply in replies]
+
+
+def deletable_of(run: Run) -> Deletable:
+    return Deletable(run.id, run.uid, run.parent, _reply_id(run), run.rerun)
 
 
 def _may_own(run: Run) -> bool:

@@ -16,7 +16,6 @@ from skipper_engine.host.engine import Engine
 from skipper_engine.runs.reading import definition_of, detail_of, fetch, needs_a_person, step_of
 from skipper_engine.status import FINAL, Status
 from skipper_engine.steps.manual_undos import ManualUndos
-from skipper_engine.steps.matching import NOTHING
 from skipper_engine.store.rows import HELD, LIMITED, ChildReport, Columns, Run, Write
 from skipper_engine.turn.in_flight import lost_after_a_repair
 
@@ -24,6 +23,7 @@ from skipper_engine.turn.in_flight import lost_after_a_repair
 NO_STEP = ""
 
 _TRIES = 100
+_A_NOTE = ValueCodec("result", is_open=True)
 
 
 class Signer(NamedTuple):
@@ -75,7 +75,8 @@ def resolve(
         history, step = _stuck_step(engine, run)
         if step is None:
             raise RunConflict(f"Run {id!r} is {run.status}, and not stuck at an action.")
-        stored = NOTHING if _has_no_result(step) else _result_codec(run, step).checked(value)
+        # No code reads what an undo is given, but the history shows it.
+        stored = (_A_NOTE if _has_no_result(step) else _result_codec(run, step)).checked(value)
         lost = lost_after_a_repair(run, step)
         write = _append(engine, history, step, StepOutcome.RESOLVED, stored)
         write.columns["lost"] = lost

@@ -2,14 +2,16 @@
 
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
 from skipper_engine.client import views
+from skipper_engine.client.causes import cause_of
 from skipper_engine.client.purging import Purge
 from skipper_engine.client.views import RunInfo
-from skipper_engine.codec import blob
+from skipper_engine.codec import blob, failures
 from skipper_engine.errors import CodecError, RunNotFound
 from skipper_engine.status import FINAL, Status
 from skipper_engine.store.listing import SMALL_BYTES, Filter, Place
@@ -48,6 +50,10 @@ class RunList:
 
     def ids(self) -> Iterator[str]:
         return (run.id for run in self._rows())
+
+    def outlines(self) -> Iterator[Run]:
+        """Gives their rows, without the payloads."""
+        return self._rows()
 
     def count(self) -> int:
         if self._reason or not self._wanted.statuses:
@@ -102,7 +108,12 @@ class RunList:
 
     def _has_the_reason(self, run: Run) -> bool:
         detail = views.shown_detail(replace(run, detail=self._detail_for_a_list(run)))
-        return (self._reason or "") in (detail.reason or "")
+        if (self._reason or "") in (detail.reason or ""):
+            return True
+        with suppress(CodecError):
+            error = failures.summary(detail.error) if detail.error else None
+            return self._reason in cause_of(detail.reason, error)
+        return False
 
     def _rows(
         self, after: Place | None = None, batch: int = _BATCH, payloads: Sequence[str] = ()

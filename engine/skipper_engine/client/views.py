@@ -14,13 +14,14 @@ from skipper_engine.codec.values import for_display
 from skipper_engine.definitions.workflow import WORKFLOWS
 from skipper_engine.errors import CodecError, DefinitionError
 from skipper_engine.history.documents import CancelNotice, Detail, FeedValue, Start, State
+from skipper_engine.history.lineage import Lineage
 from skipper_engine.machine.position import Position
 from skipper_engine.runs.reading import detail_of, signature_of, step_of
 from skipper_engine.status import FINAL, Status
 from skipper_engine.store.rows import HELD, LIMITED, Run
 from skipper_engine.turn.output import PROGRESS
 
-_MAY_BE_LARGE = ("state", "input", "result", "tags", "schedule", "previous")
+_MAY_BE_LARGE = ("state", "input", "result", "tags", "schedule", "previous", "rerun_of", "deadline")
 
 
 @dataclass(frozen=True)
@@ -67,12 +68,20 @@ class RunInfo:
     # For a tick, the id of its schedule. After a restart, the id that the run before it now has.
     schedule: str | None
     previous: str | None
+    # For a rerun, the id of the run that it goes on from.
+    rerun_of: str | None
+    # When its timeout passes.
+    deadline: datetime | None
     # The latest value that any of its actions has given to `progress`.
     progress: Any = None
     pending_cancel: PendingCancel | None = None
     # The name of the limit that it waits for.
     limit: str | None = None
     priority: int = 0
+    # The id of its rerun.
+    rerun: str | None = None
+    # The status that it is to end with, while its undos or its `on_finished` are under way.
+    ending: Status | None = None
 
     def completed_by(self, load: Callable[[], "RunInfo"]) -> Self:
         """Leaves the attributes that may be large to `load`, which their first use calls."""
@@ -107,8 +116,9 @@ def describe(run: Run) -> RunInfo:
     detail = shown_detail(run)
     try:
         start: Start | None = Start.read(run.start)
+        lineage = start and Lineage.in_(start)
     except CodecError:
-        start = None
+        start = lineage = None
     signature = signature_of(run.workflow)
     is_debounced = start and start.debounced_since and not run.epoch
     return RunInfo(
@@ -140,6 +150,10 @@ def describe(run: Run) -> RunInfo:
         priority=run.priority or 0,
         schedule=start.schedule if start else None,
         previous=start.previous if start else None,
+        rerun_of=lineage.of if lineage else None,
+        deadline=shown_time(start.deadline) if start else None,
+        rerun=run.rerun,
+        ending=Status(run.ending) if run.ending else None,
     )
 
 

@@ -10,13 +10,15 @@ import zstandard
 
 from skipper_engine import limits
 from skipper_engine.codec.bounds import MOST_ITEMS, check_items
-from skipper_engine.errors import CodecError
+from skipper_engine.errors import CodecError, KeyMissing
 
 FORMAT = 1
 OLDEST_FORMAT = 1
 
 _HEADER = struct.Struct(">BBI")
 _PLAIN, _ZSTD = 0, 1
+# An encrypted blob has this mark and the id of its key in place of the header.
+ENCRYPTED, HEAD_BYTES = bytes([FORMAT, 2]), _HEADER.size
 _TOO_SHORT_TO_SHRINK = 64
 _FRAME_HEADER_END = _HEADER.size + 18
 
@@ -54,10 +56,20 @@ def seal_packed(payload: bytes) -> bytes:
 
 def unseal(blob: bytes, what: str) -> dict[str, Any]:
     """Read a blob of any format from the oldest on: newer ones only add to this one."""
+    if is_encrypted(blob):
+        raise KeyMissing(
+            f"The stored {what} can't be read: it is encrypted, and none of this process's "
+            "encryption_keys opens it. Add the key that it was written with, whose id is "
+            f"{blob[2:HEAD_BYTES].hex()}. If that key is there, the row is damaged."
+        )
     try:
         return _body(blob)
     except CodecError as error:
         raise CodecError(f"The stored {what} can't be read: {error}.") from None
+
+
+def is_encrypted(blob: bytes) -> bool:
+    return blob.startswith(ENCRYPTED)
 
 
 def size(blob: bytes) -> int:

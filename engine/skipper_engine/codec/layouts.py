@@ -236,7 +236,7 @@ def _layout_of(cls: Any) -> Layout | None:
         return _attrs(cls)
     if issubclass(cls, tuple) and hasattr(cls, "_field_defaults"):
         return _named_tuple(cls)
-    return _Record(cls, {SECRET_FIELD: Any}, {}) if _is_a_secret(cls) else None
+    return _Record(cls, {SECRET_FIELD: Any}, {}) if is_a_secret(cls) else None
 
 
 layout_of: Callable[[type], Layout | None] = lru_cache(maxsize=4096)(_layout_of)
@@ -254,13 +254,13 @@ def _hidden_fields(cls: type) -> frozenset[str]:
             declared.append((field.name, field))
     # attrs also takes a function there, which is mostly used to mask the value.
     hidden = [name for name, field in declared if not field.repr or callable(field.repr)]
-    return frozenset([SECRET_FIELD] if _is_a_secret(cls) else hidden)
+    return frozenset([SECRET_FIELD] if is_a_secret(cls) else hidden)
 
 
 hidden_fields: Callable[[type], frozenset[str]] = lru_cache(maxsize=4096)(_hidden_fields)
 
 
-def _is_a_secret(cls: type) -> bool:
+def is_a_secret(cls: type) -> bool:
     bases = (base for base in cls.__mro__ if base.__module__ == "pydantic.types")
     return any("get_secret_value" in vars(base) for base in bases)
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, Optional
 
 from skipper_engine import limits
-from skipper_engine.codec import abridging, call_forms, storable, tags
+from skipper_engine.codec import abridging, call_forms, secrets, storable, tags
 from skipper_engine.codec.abridging import Abridged
 from skipper_engine.codec.blob import pack, unpack
 from skipper_engine.codec.bounds import no_range
@@ -78,10 +78,15 @@ class Signature:
         # It comes after the effects, when a refusal would lose it.
         return ValueCodec("result", self.result_hint, [self.hints.get("return")], is_open=True)
 
-    @cached_property
+    @property
     def objection(self) -> str | None:
-        """The reason why no result could be stored, if the annotation shows one."""
-        return storable.objection(self.result_hint)
+        """The reason why a result could not be stored, if the annotation shows one."""
+        lasting, secret = self._objections
+        return lasting or (secrets.objection(secret) if secret else None)
+
+    @cached_property
+    def _objections(self) -> tuple[str | None, type | None]:
+        return storable.objection(self.result_hint), secrets.named_in(self.result_hint)
 
     @cached_property
     def _codecs(self) -> dict[str, ValueCodec]:

@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from skipper_engine import limits
-from skipper_engine.codec import scalars, tags
+from skipper_engine.codec import scalars, secrets, tags
 from skipper_engine.codec.adapters import adapted, validated
 from skipper_engine.codec.advice import is_a_row, why_unstorable
 from skipper_engine.codec.blob import pack
@@ -16,7 +16,7 @@ from skipper_engine.codec.bounds import no_range
 from skipper_engine.codec.classes import Classes
 from skipper_engine.codec.converters import Converter, converter_named, converter_of
 from skipper_engine.codec.hints import function_hints
-from skipper_engine.codec.layouts import Layout, Parts, hidden_fields, layout_of
+from skipper_engine.codec.layouts import SECRET_FIELD, Layout, Parts, hidden_fields, layout_of
 from skipper_engine.codec.masking import Fields
 from skipper_engine.codec.paths import loaded, path_of
 from skipper_engine.codec.plain import NOT_PLAIN, may_be_plain, plain_of
@@ -183,6 +183,8 @@ class Writer:
 
     def _record(self, value: Any, layout: Layout, depth: int) -> Tree:
         cls, outer = type(value), self._classes
+        if SECRET_FIELD in layout.hints and (objection := secrets.objection(cls)):
+            raise Refusal(f"is {objection}")
         name = outer.name_of(cls)
         layout.check_rebuildable()
         self._classes = outer.inside(name)

@@ -3,7 +3,7 @@
 from skipper_engine.definitions.workflow import Definition
 from skipper_engine.execution import ending
 from skipper_engine.execution.driver import Driver
-from skipper_engine.history.records import Ending, Floor
+from skipper_engine.history.records import Ending
 from skipper_engine.status import Status
 from skipper_engine.steps import limited
 from skipper_engine.steps.branch import Parked
@@ -18,8 +18,7 @@ def is_needed(turn: Turn, definition: Definition) -> bool:
     run = turn.run
     if not (definition.options.limits or run.permits) or run.permits & Holding.ADMITTED:
         return False
-    has_begun = run.generation or not all(isinstance(r, Floor) for r in turn.history.records)
-    return not has_begun and bool(definition.options.limits or run.permits & Holding.RUN)
+    return not turn.has_begun and bool(definition.options.limits or run.permits & Holding.RUN)
 
 
 def needs(turn: Turn, definition: Definition) -> list[Need]:

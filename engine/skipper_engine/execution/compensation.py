@@ -13,6 +13,7 @@ from skipper_engine.history.documents import Detail
 from skipper_engine.history.log import History
 from skipper_engine.history.records import FINISHED, UNDO, Attempt, Ending, Key, StepOutcome, key_of
 from skipper_engine.history.steps import INQUIRY, STUCK, SUCCEEDED, Step
+from skipper_engine.runs.keys import Keys
 from skipper_engine.status import FINAL, Status
 from skipper_engine.steps import calls, children, doubts, joins, limited, overruns
 from skipper_engine.steps.attempts import settle
@@ -22,7 +23,7 @@ from skipper_engine.steps.manual_undos import ManualCall, ManualUndos, UnclearUn
 from skipper_engine.steps.matching import NOTHING
 from skipper_engine.steps.program import Program
 from skipper_engine.store.permit_requests import Need
-from skipper_engine.store.rows import Child, Run
+from skipper_engine.store.rows import Run
 from skipper_engine.turn import loading
 from skipper_engine.turn.halts import Block, from_a_newer_release
 from skipper_engine.turn.trimming import trim_for_ending
@@ -36,6 +37,7 @@ class UndoTarget(NamedTuple):
 
     run: Run
     history: History
+    keys: Keys
     # It starts the place of each of its undos, which all go into the history of the turn's run.
     path: str = ""
     # The undos that its ancestors and their other children have called for actions not their own.
@@ -43,13 +45,17 @@ class UndoTarget(NamedTuple):
     # The id of the descendant, this run or one above it, that completed in spite of a cancel.
     outran_a_cancel: str | None = None
 
+    @classmethod
+    def of(cls, turn: Turn) -> "UndoTarget":
+        return cls(turn.run, turn.history, turn.keys)
+
     def key(self, step: Step, suffix: str = "") -> Key:
         return key_of(UNDO, "", f"{self.path}{step.position}{suffix}")
 
 
 def steps_to_undo(turn: Turn, target: UndoTarget | None = None) -> list[Step]:
     """The steps to undo, newest first. For some it is yet to be found out if they took effect."""
-    target = target or UndoTarget(turn.run, turn.history)
+    target = target or UndoTarget.of(turn)
     steps = sorted(target.history.main_steps(), key=lambda step: step.order, reverse=True)
     uncleared = (step for step in steps if step.position not in target.history.cleared)
     return [step for step in uncleared if _needs_undo(turn, target, step)]
@@ -117,14 +123,14 @@ def _is_part_of_undoing(step: Step) -> bool:
 
 
 def compensate(turn: Turn) -> Parked | None:
-    return _undo_all(turn, _undo_branch(turn), UndoTarget(turn.run, turn.history))
+    return _undo_all(turn, _undo_branch(turn), UndoTarget.of(turn))
 
 
 def check_undos(turn: Turn) -> None:
     """Raises if today's code couldn't undo what the run has done itself."""
     for step in steps_to_undo(turn):
         if not step.is_workflow:
-            _undo_of(turn, UndoTarget(turn.run, turn.history), step, step).prepare()
+            _undo_of(turn, UndoTarget.of(turn), step, step).prepare()
 
 
 def _undo_all(turn: Turn, branch: Branch, target: UndoTarget) -> Parked | None:
@@ -204,13 +210,13 @@ def _undo_child(turn: Turn, branch: Branch, target: UndoTarget, step: Step) -> P
     if history.unknown:
         raise from_a_newer_release(f"a child with a record ({history.unknown})")
     outran = target.outran_a_cancel or (child.id if child.cancel else None)
-    inner = UndoTarget(child, history, f"{target.path}{step.position}/", target.strays, outran)
+    path = f"{target.path}{step.position}/"
+    inner = UndoTarget(child, history, Keys(child, history), path, target.strays, outran)
     for left in list(history.open_children.values()):
         if left.position in history.undoable and left.key.scope != FINISHED:
             if (run := _descendant(turn, inner, left)).status not in FINAL:
                 return None if turn.waives_undos else _stop(turn, branch, run)
-            ended = Child(*(getattr(run, column) for column in Child._fields))
-            history.add(children.end_of(turn, left, ended))
+            history.add(children.end_of(left, run))
     if (parked := _undo_all(turn, branch, inner)) or turn.waives_undos:
         return parked
     key, name = target.key(step), step.last.action
@@ -247,7 +253,7 @@ def _inquire(turn: Turn, branch: Branch, target: UndoTarget, step: Step) -> Park
     """Make the call again, with its key, to learn what there is to undo."""
     action, key = _with_an_undo(step), target.key(step, INQUIRY)
     call = calls.call_of(turn, branch, action, key, step.arguments or b"", step.form)
-    call = replace(call, acts_for=(target.run, step.key), undoable=False, needs_an_answer=True)
+    call = replace(call, acts_for=(target.keys, step.key), undoable=False, needs_an_answer=True)
     if call.key not in turn.history.steps:
         # A retry() starts the count of failures again.
         is_for_a_person = step.failures and (step.settled or step.last.outcome in STUCK)
@@ -271,7 +277,7 @@ def _undo_of(turn: Turn, target: UndoTarget, step: Step, answer: Step) -> Call:
         timeout=undo.time_limit(),
         transactional=undo.transactional,
         undoes=step.key,
-        acts_for=(target.run, key_of(UNDO, "", str(step.position))),
+        acts_for=(target.keys, key_of(UNDO, "", str(step.position))),
         needs=partial(_needs, step, answer, action, undo) if undo.limits else None,
     )
 

@@ -14,7 +14,7 @@ from skipper_engine.history.records import Attempt, Ending
 from skipper_engine.history.steps import SUCCEEDED
 from skipper_engine.runs import chores
 from skipper_engine.status import Status
-from skipper_engine.steps import doubts
+from skipper_engine.steps import children, doubts
 from skipper_engine.steps.manual_undos import ManualUndos
 from skipper_engine.turn import alerts
 from skipper_engine.turn.transitions import BeginEnding, Finish, awaited_by
@@ -65,6 +65,8 @@ def wind_up(
 
 def finish(turn: Turn, ending: Ending, *, if_no_news: bool) -> bool:
     """Make the last write, and then say what the run has left unheard."""
+    if turn.lineage:
+        children.release_held(turn)  # it may have ended before its first line
     detail = Detail(undos=ManualUndos(turn.history).stored_strays()) if turn.run.parent else None
     if detail and ending.status == Status.COMPLETED:
         steps = (s for s in turn.history.main_steps() if s.position not in turn.history.cleared)
@@ -110,8 +112,8 @@ def _has_undos(turn: Turn, ending: Ending) -> bool:
 
 
 def _has_children_to_spare_or_undo(turn: Turn, ending: Ending) -> bool:
-    children = turn.history.children.values()
-    return bool(ending.unawaited) or any(step.is_workflow and step.undoable for step in children)
+    started = turn.history.children.values()
+    return bool(ending.unawaited) or any(step.is_workflow and step.undoable for step in started)
 
 
 def _with_cancel(turn: Turn, ending: Ending, main: Execution | None) -> Ending:

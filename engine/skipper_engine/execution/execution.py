@@ -74,7 +74,7 @@ class Execution(context.Context):
         mode: Mode = Mode.LIVE,
         spawned_by: "tuple[Execution, BranchStep] | None" = None,
     ) -> None:
-        self.run_id, self.clock = turn.run.id, turn.engine.clock
+        self.run_id, self.clock = turn.known_as, turn.engine.clock
         self.program = program
         spawner = spawned_by[0] if spawned_by else None
         origin = (spawned_by[0].branch, spawned_by[1]) if spawned_by else None

@@ -8,7 +8,7 @@ from functools import partial
 
 from skipper_engine import limits
 from skipper_engine.definitions.workflow import Definition
-from skipper_engine.errors import CodecError, DefinitionError, RowHeld, StoreUnavailable
+from skipper_engine.errors import CodecError, DefinitionError, KeyMissing, RowHeld, StoreUnavailable
 from skipper_engine.execution import admission, crash_loops, delayed_actions, ending, methods
 from skipper_engine.execution.cache import Cache, CacheEntry
 from skipper_engine.execution.driver import Driver
@@ -17,12 +17,13 @@ from skipper_engine.history.records import Ending
 from skipper_engine.host.engine import Engine
 from skipper_engine.logs import log, turn_of
 from skipper_engine.status import Status
-from skipper_engine.steps import doubts
+from skipper_engine.steps import children, doubts
 from skipper_engine.store.lock_waits import impatient
 from skipper_engine.store.rows import DELAYED, Run
 from skipper_engine.turn import alerts, handover
 from skipper_engine.turn.halts import (
     Block,
+    BlockedByKey,
     LeaseLost,
     Released,
     ReplayAgain,
@@ -141,6 +142,8 @@ def _blocked_by(work: Callable[[Turn], None], turn: Turn) -> Block | None:
         raise
     except Block as block:
         return block
+    except KeyMissing as error:
+        return BlockedByKey(error)
     except (CodecError, DefinitionError) as error:
         return misuse(error)
     return None
@@ -164,6 +167,8 @@ def _advance(turn: Turn, entry: CacheEntry) -> None:
     elif definition:
         if admission.is_needed(turn, definition) and not admission.admit(turn, definition):
             return
+        if turn.lineage and not turn.has_begun:
+            children.release_held(turn)
         main = parked or methods.main_execution(turn, definition)
         outcome = methods.run_main(Driver(turn, entry), main, definition)
         # Undos and `on_finished` see the variables that the method has set.
@@ -178,6 +183,7 @@ def _conclude(turn: Turn, definition: Definition, main: Execution, outcome: Endi
         start = definition.new_start(
             input,
             at or turn.now(),
+            lineage=turn.lineage and turn.lineage.for_a_new_generation().seal(),
             first_input=turn.start.first_input or turn.start.input,
             **{name: getattr(turn.start, name) for name in (*_KEPT, *_KEPT_FOR_THE_AGENDA)},
         )

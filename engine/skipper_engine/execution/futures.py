@@ -4,9 +4,11 @@ from abc import abstractmethod
 from typing import TypeVar, cast
 
 from skipper_engine import context
+from skipper_engine.codec import blob
 from skipper_engine.codec.values import ValueCodec
 from skipper_engine.definitions.future import Future
 from skipper_engine.execution import execution
+from skipper_engine.history.records import CANCEL
 from skipper_engine.history.steps import Step
 from skipper_engine.steps import children
 from skipper_engine.steps.calls import AwaitResult, CallEngine, ReadResult
@@ -69,7 +71,9 @@ class ChildFuture(StepFuture[R]):
         def drop(turn: Turn) -> None:
             children.cancel(turn, [self.step.child or ""], "Its future was cancelled.")
 
-        self._awaited_by("cancel()").ask(CallEngine("#cancel", None, drop))
+        # The record says which child it was, so that a rerun doesn't start that again.
+        which = blob.pack([self.step.position])
+        self._awaited_by("cancel()").ask(CallEngine(CANCEL, which, drop, equals=lambda _: True))
 
     def __del__(self) -> None:
         if self._known:

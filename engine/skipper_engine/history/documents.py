@@ -91,6 +91,8 @@ class Start(Document):
     debounced_since: int | None = None
     # After a restart: the id that the run before it now has.
     previous: str | None = None
+    # For a rerun, and for the runs below one: a sealed `Lineage`.
+    lineage: bytes | None = None
 
 
 @dataclass(kw_only=True)
@@ -176,7 +178,7 @@ class Repair(Document):
     """The note that says who repaired a run."""
 
     what = "repair"
-    name: str  # "cancel", "retry", "resolve" or "discard"
+    name: str  # "cancel", "retry", "resolve", "discard" or "rerun"
     by: str
     at: int
     # What it was given, such as the number of a discarded signal.

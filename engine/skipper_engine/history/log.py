@@ -35,6 +35,8 @@ from skipper_engine.limits import MIB
 _TAIL_BYTES = 4096
 # A finished run's row is never written again, so it can keep far more.
 _LAST_TAIL_BYTES = 4 * MIB
+# But a timeline reads all of a tail, and only the outline of a segment.
+_LAST_TAIL_RECORDS = 1000
 _SEGMENT_BYTES = MIB
 _UNSAVED_BYTES = 4 * MIB
 
@@ -171,7 +173,8 @@ class History:
     def pack(self, final: bool) -> Packed:
         """The row's new tail, and segments once it is long: a write never grows with history."""
         count = len(self._tail) - _is_open_wait(self.records[-1])
-        whole, most = blob.pack(self._body), _LAST_TAIL_BYTES if final else _TAIL_BYTES
+        most = _LAST_TAIL_BYTES if final and count <= _LAST_TAIL_RECORDS else _TAIL_BYTES
+        whole = blob.pack(self._body)
         if len(whole) <= most or len(blob.pack(self._tail[:count])) <= most:
             return Packed(blob.seal_packed(whole), [], 0)
         segments, start, size = [], 0, 0
@@ -296,6 +299,11 @@ class History:
             self.children[id] = self.open_children[id] = step
         elif self.open_children.pop(id, None):
             self.ended_children.append(step)
+
+
+def records_in(stored: bytes) -> list[Record]:
+    """The records of one segment, or of the tail."""
+    return [*map(records.parse, _body_of(stored)["records"])]
 
 
 def _body_of(stored: bytes) -> dict[str, Any]:

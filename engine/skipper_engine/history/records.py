@@ -15,6 +15,8 @@ MAIN, UNDO, FINISHED = "", "undo", "finished"
 WAIT, CHECKPOINT, MIDDLEWARE = "#wait", "#checkpoint", "#middleware"
 # A wait for children, recorded only if the run parks or is cancelled there. And a child's start.
 AWAIT, START = "#await", "#start "
+# A signal to another run, and the cancel of a run or of a future.
+SIGNAL, CANCEL = "#signal", "#cancel"
 # A branch's start and its end, and the wait of a method for its branches, which leaves no step.
 SPAWN, END, JOIN = "#spawn", "#end", "#join"
 # A branch's scope is that of its spawn, then this, and then the spawn's ordinal.

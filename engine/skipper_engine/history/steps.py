@@ -1,11 +1,14 @@
 """A step is one durable call or wait: all the records with one key."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from types import MappingProxyType
 from typing import Any, cast
 
+from skipper_engine.codec import blob, failures
 from skipper_engine.codec.abridging import WHOLE, Digests, fingerprint
 from skipper_engine.codec.call_forms import Form
+from skipper_engine.errors import CodecError, RunCancelled
 from skipper_engine.history.records import (
     BRANCH_MARK,
     START,
@@ -13,7 +16,10 @@ from skipper_engine.history.records import (
     Attempt,
     Doubt,
     Key,
+    Record,
     StepOutcome,
+    Switch,
+    SwitchKind,
     Wait,
 )
 
@@ -171,3 +177,28 @@ def scope_spawned_by(key: Key) -> str:
 
 def is_inquiry(key: Key) -> bool:
     return key.scope == UNDO and str(key.place).endswith(INQUIRY)
+
+
+def was_cancelled(record: Attempt) -> bool:
+    """Whether it is the end of a child that a cancel or its timeout has stopped."""
+    if record.outcome == StepOutcome.FAILED and record.report is not None:
+        with suppress(CodecError):
+            return failures.summary(record.value or b"").type == RunCancelled.__name__
+    return False
+
+
+def is_the_runs_cancel(record: Record, or_its_timeout: bool = True) -> bool:
+    """Whether the cancel of the whole run has landed there, and not that of one branch."""
+    match record:
+        case Attempt() | Wait() if record.outcome == StepOutcome.CANCELLED:
+            stored = record.value
+        case Switch(kind=SwitchKind.RESUME):
+            stored = record.value
+        case _:
+            return False
+    with suppress(CodecError):
+        # A cancel of one branch has a third item.
+        match stored and blob.unpack(stored):
+            case [_, is_a_timeout]:
+                return or_its_timeout or not is_a_timeout
+    return False

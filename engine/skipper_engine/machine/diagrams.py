@@ -3,14 +3,17 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from skipper_engine.clock import in_words
 from skipper_engine.machine.definition import MachineDefinition
-from skipper_engine.machine.graph import Graph, Node
+from skipper_engine.machine.graph import Graph, Handler, Node
 from skipper_engine.machine.targets import targets_of
 from skipper_engine.machine.transitions import Trigger
+
+# The source of the handlers that belong to the whole machine. No state can have this name.
+ANY_STATE = "any state"
 
 
 class Move(NamedTuple):
@@ -29,6 +32,10 @@ class Edge(NamedTuple):
     label: str = ""
     # How often the run has gone this way.
     taken: int = 0
+    # It was read from a handler's bytecode, and so may be impossible.
+    is_inferred: bool = False
+    # Its handler belongs to the whole machine.
+    is_shared: bool = False
 
 
 class Remark(NamedTuple):
@@ -36,6 +43,7 @@ class Remark(NamedTuple):
 
     state: str
     text: str
+    is_shared: bool = False
 
 
 @dataclass(frozen=True)
@@ -45,6 +53,15 @@ class Diagram:
     states: list[str]
     parts: list[Edge | Remark]
     current: str | None = None
+    # The handlers of the whole machine, once each, as those of ANY_STATE.
+    shared: list[Edge | Remark] = field(default_factory=list)
+
+    def compact(self) -> "Diagram":
+        """Gives a copy that has the machine's own handlers only once, unless the run took them."""
+        if not self.shared:
+            return self
+        own = [p for p in self.parts if not p.is_shared or (isinstance(p, Edge) and p.taken)]
+        return Diagram([*self.states, ANY_STATE], own + self.shared, self.current)
 
     def mermaid(self) -> str:
         lines = ["stateDiagram-v2", *(f'state "{_text(s)}" as {_id(s)}' for s in self.states)]
@@ -69,14 +86,16 @@ class Diagram:
         parts += (Edge(move, move.cause if move.source else "", n) for move, n in taken.items())
         ends = (state for part in parts if isinstance(part, Edge) for state in part.move[:2])
         states = [*self.states, *ends, current]
-        return Diagram([s for s in dict.fromkeys(states) if s is not None], parts, current)
+        named = [state for state in dict.fromkeys(states) if state is not None]
+        return replace(self, states=named, parts=parts, current=current)
 
 
 def of_definition(definition: MachineDefinition, graph: Graph) -> Diagram:
     parts: list[Edge | Remark] = [Edge(Move(None, graph.initial.name, Trigger.INITIAL.lower()))]
     for node in graph.nodes.values():
         parts += _node(definition, graph, node)
-    return Diagram([state.name for state in graph.nodes], parts)
+    shared = [part for one in graph.handlers for part in _handler(definition, ANY_STATE, one)]
+    return Diagram([state.name for state in graph.nodes], parts, shared=shared)
 
 
 def _node(definition: MachineDefinition, graph: Graph, node: Node) -> Iterator[Edge | Remark]:
@@ -87,20 +106,29 @@ def _node(definition: MachineDefinition, graph: Graph, node: Node) -> Iterator[E
         return
     own = tuple(handler.event for handler in node.handlers)
     handlers = [*node.handlers, *(h for h in graph.handlers if not issubclass(h.event, own))]
-    causes: list[tuple[str, str, Any]]
-    causes = [(h.event.__name__, " (guarded)" if h.guard else "", h.fn) for h in handlers]
+    for handler in handlers:
+        yield from _handler(definition, here, handler)
     if timeout := node.timeout:
         length = in_words(timeout.delay) if isinstance(timeout.delay, int) else "(computed)"
-        causes.append((Trigger.TIMEOUT.lower(), f" {length}", timeout.fn))
-    for cause, more, fn in causes:
-        targets = targets_of(fn, definition.vocabulary.states, definition.cls)
-        for target in targets:
-            # A handler that stays names no state.
-            yield Edge(Move(here, getattr(target, "name", here), cause), cause + more)
-        if not targets:
-            yield Remark(here, f"on {cause}{more}")
+        yield from _ways(definition, here, Trigger.TIMEOUT.lower(), f" {length}", timeout.fn)
     for hook in node.afters:
         yield Remark(here, f"after {in_words(hook.delay)}, {hook.id}")
+
+
+def _handler(definition: MachineDefinition, here: str, handler: Handler) -> list[Edge | Remark]:
+    guarded = " (guarded)" if handler.guard else ""
+    ways = _ways(definition, here, handler.event.__name__, guarded, handler.fn)
+    return [way._replace(is_shared=handler.for_any_state) for way in ways]
+
+
+def _ways(
+    definition: MachineDefinition, here: str, cause: str, more: str, fn: Any
+) -> list[Edge | Remark]:
+    targets = targets_of(fn, definition.vocabulary.states, definition.cls)
+    # A handler that stays names no state.
+    moves = (Move(here, getattr(target, "name", here), cause) for target in targets)
+    edges: list[Edge | Remark] = [Edge(move, cause + more, is_inferred=True) for move in moves]
+    return edges or [Remark(here, f"on {cause}{more}")]
 
 
 def _id(state: str | None) -> str:

@@ -1,9 +1,8 @@
 """Asking a run to stop."""
 
-from contextlib import suppress
 from dataclasses import replace
 
-from skipper_engine.errors import CodecError, RunConflict, RunFinished
+from skipper_engine.errors import CodecError, KeyMissing, RunConflict, RunFinished
 from skipper_engine.history.documents import CancelNotice, Repair
 from skipper_engine.status import Status
 from skipper_engine.store.rows import DELAYED, Run, WakeUp
@@ -41,8 +40,12 @@ def cancel(
         )
         is_first = ending is None
         if earlier:
-            with suppress(CodecError):
+            try:
                 notice, is_first = CancelNotice.read(earlier), False
+            except KeyMissing:
+                raise
+            except CodecError:
+                pass  # a damaged request is replaced
         wanted = (notice.compensate and undo, notice.force or force)
         if not is_first and wanted == (notice.compensate, notice.force):
             return None

@@ -5,6 +5,9 @@ from typing import NamedTuple
 from uuid import UUID
 
 from skipper_engine.codec.blob import pack
+from skipper_engine.history.documents import Start
+from skipper_engine.history.lineage import Lineage
+from skipper_engine.history.log import History
 from skipper_engine.history.records import Key
 from skipper_engine.store.rows import Run
 
@@ -21,8 +24,30 @@ def _digest(run: Run | Generation, *parts: object) -> bytes:
     return blake2b(pack([run.generation, *parts]), digest_size=16, key=run.uid).digest()
 
 
-def idempotency_key(run: Run, key: Key) -> str:
+def idempotency_key(run: Run | Generation, key: Key) -> str:
     return str(UUID(bytes=_digest(run, "key", *key), version=4))
+
+
+class Keys:
+    """The idempotency keys of one run's calls. In a rerun, some are those of earlier runs."""
+
+    def __init__(self, run: Run, history: History, start: Start | None = None) -> None:
+        self.run, self._history = run, history
+        self._lineage = Lineage.in_(start or Start.read(run.start))
+
+    @property
+    def alias(self) -> str | None:
+        return self._lineage.alias if self._lineage else None
+
+    def of(self, key: Key) -> str:
+        if lineage := self._lineage:
+            if isinstance(given := lineage.given_to(key), str):
+                return given
+            step = self._history.steps.get(key)
+            for origin in lineage.every_origin if step else ():
+                if step and step.position < origin.steps:
+                    return idempotency_key(Generation(origin.uid, self.run.generation), key)
+        return idempotency_key(self.run, key)
 
 
 def uuid4(run: Run | Generation, scope: str, ordinal: int) -> UUID:

@@ -20,6 +20,8 @@ from skipper_engine.errors import (
     SkipperError,
 )
 from skipper_engine.history.documents import Detail, SignalOutcome, Start, State
+from skipper_engine.history.lineage import alias_in
+from skipper_engine.history.records import START
 from skipper_engine.status import FINAL, Status
 from skipper_engine.store.inboxes import not_found
 from skipper_engine.store.rows import (
@@ -68,10 +70,13 @@ def step_of(run: Run, detail: Detail) -> str | None:
         return None
     if detail.child:
         child = blake2b(detail.child.encode(), digest_size=4).hexdigest()
-        place = f"{child}.{detail.child_revision}"
-    else:
-        place = f"{run.generation}.{detail.step}" if run.generation else str(detail.step)
-    return f"{run.action}@{place}".lstrip("#")
+        return f"{run.action}@{child}.{detail.child_revision}".lstrip("#")
+    return step_name(run, str(run.action), detail.step or 0)
+
+
+def step_name(run: Run, action: str, position: int) -> str:
+    place = f"{run.generation}.{position}" if run.generation else position
+    return f"{action.removeprefix(START).lstrip('#')}@{place}"
 
 
 def needs_a_person(run: Run | RunHeader | Pulse) -> bool:
@@ -103,7 +108,8 @@ def query(
         )
 
     constants = definition.constants(start, checked=False)
-    with definition.isolated(f"The query {signature.name}", run.id, constants, load) as instance:
+    what, id = f"The query {signature.name}", alias_in(start) or run.id
+    with definition.isolated(what, id, constants, load) as instance:
         return getattr(instance, name)(*args, **kwargs)
 
 

@@ -1,7 +1,8 @@
 """Starting an ended id afresh. The old run keeps all that it has, under another id."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
+from itertools import chain
 
 from skipper_engine.errors import RunConflict
 from skipper_engine.history.documents import Start
@@ -34,16 +35,24 @@ def successor(engine: Engine, run: Run, ended: Run) -> Run:
 def check_restartable(tables: Tables, workflow: str, taken: Run) -> None:
     """Raises if a run above it may still read it or undo it, which that does by its id."""
     check_workflow(workflow, taken)
-    run = taken
+    for above in ancestors(tables, taken):
+        if above.status not in FINAL:
+            raise RunConflict(
+                f"Run {taken.id!r} can't be started afresh while {above.id!r}, which it is a part "
+                "of, is open. Wait for that to end, or use another id."
+            )
+
+
+def ancestors(tables: Tables, run: Run) -> Iterator[Run]:
+    """Gives the runs that it is a part of, the nearest first."""
     while run.parent_id and (parent := tables.runs.get(run.parent_id)) and parent.uid == run.parent:
         if is_forgotten(run, parent):
             return
-        if parent.status not in FINAL:
-            raise RunConflict(
-                f"Run {taken.id!r} can't be started afresh while {parent.id!r}, which it is a part "
-                "of, is open. Wait for that to end, or use another id."
-            )
-        run = parent
+        yield (run := parent)
+
+
+def is_below(tables: Tables, run: Run, uids: Collection[bytes]) -> bool:
+    return bool(uids) and any(one.parent in uids for one in chain([run], ancestors(tables, run)))
 
 
 def is_forgotten(child: Run, parent: Run) -> bool:

@@ -17,7 +17,6 @@ from skipper_engine.history.documents import Detail
 from skipper_engine.history.records import UNDO, Attempt, StepOutcome
 from skipper_engine.history.steps import RAISED, STUCK, Step, is_inquiry
 from skipper_engine.host.action_context import InAction
-from skipper_engine.runs import keys
 from skipper_engine.status import Status
 from skipper_engine.steps import (
     children,
@@ -256,12 +255,12 @@ class AttemptLoop:
 
     def _context(self, number: int) -> tuple[InAction, ActionOutput]:
         call, engine, start = self._call, self._turn.engine, self._turn.start
-        run, own = call.acts_for or (self._turn.run, call.key)
+        keys, own = call.acts_for or (self._turn.keys, call.key)
         # A delayed action acts for its parent, and has the key that its parent gave it.
         given = start.key
-        run_id = (given and run.parent_id) or run.id
-        key = (lambda: given) if given else partial(keys.idempotency_key, run, own)
-        original = partial(keys.idempotency_key, run, call.undoes) if call.undoes else None
+        run_id = keys.alias or (given and keys.run.parent_id) or keys.run.id
+        key = (lambda: given) if given else partial(keys.of, own)
+        original = partial(keys.of, call.undoes) if call.undoes else None
         began_in_format_1 = self._step is not None and self._step.began_in_format_1
         turn, step = self._turn, self._step
         uid = (given and turn.run.parent) or turn.run.uid

@@ -106,8 +106,6 @@ class Branch:
         self.has_interjections = self._is_the_method and bool(names or turn.history.interjections)
         # How many of the history's interjections are in the fields.
         self._interjected = 0
-        self._generation = keys.Generation(turn.run.uid, turn.run.generation)
-        self._draws: dict[tuple[str, str], int] = {}
         self._emitted: tuple[object, int] = None, 0
         # Past the end of history the fields are newer than the saved ones.
         self._is_live = False
@@ -175,16 +173,18 @@ class Branch:
         self.time = at if may_go_back else max(self.time or 0, at or 0)
 
     def draw_uuid(self, kind: str = "uuid4", mark: str = "") -> uuid.UUID:
-        return keys.uuid4(self._generation, self.cursor.scope + mark, self._draw(kind))
+        seed, ordinal = self._draw(kind)
+        return keys.uuid4(seed, self.cursor.scope + mark, ordinal)
 
     def draw_random(self) -> float:
-        return keys.random(self._generation, self.cursor.scope, self._draw("random"))
+        seed, ordinal = self._draw("random")
+        return keys.random(seed, self.cursor.scope, ordinal)
 
     def draw_origin(self) -> bytes:
         """Items are counted from the latest call, so that an edit elsewhere shifts none of them."""
         place = self.cursor.scope, self.cursor.latest.key if self.cursor.latest else None
         self._emitted = place, self._emitted[1] + 1 if self._emitted[0] == place else 0
-        return keys.origin(self._generation, *place, self._emitted[1])
+        return keys.origin(self.program.draws.own, *place, self._emitted[1])
 
     def continue_as_new(self, input: bytes, at: int | None = None) -> None:
         self.next_generation = input, at
@@ -339,10 +339,9 @@ class Branch:
         self.save_fields(turn)
         return Parked(StepAside())
 
-    def _draw(self, kind: str) -> int:
-        key = kind, self.cursor.scope
-        self._draws[key] = self._draws.get(key, 0) + 1
-        return self._draws[key]
+    def _draw(self, kind: str) -> tuple[keys.Generation, int]:
+        is_replayed = self.cursor.may_be_behind or self.program.branches.behind
+        return self.program.draws.next(kind, self.cursor.scope, is_replayed)
 
     def _check_room(self) -> None:
         if len(self.history.records) >= limits.HISTORY_RECORDS:

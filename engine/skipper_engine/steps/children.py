@@ -11,7 +11,9 @@ from skipper_engine.definitions.action import Action
 from skipper_engine.definitions.workflow import Definition
 from skipper_engine.errors import DefinitionError, RunCancelled, RunConflict, RunFinished
 from skipper_engine.history.documents import Detail, Start
-from skipper_engine.history.records import START, Attempt, Key, StepOutcome
+from skipper_engine.history.lineage import Lineage
+from skipper_engine.history.log import History
+from skipper_engine.history.records import FORMAT, START, Attempt, Floor, Key, StepOutcome
 from skipper_engine.history.steps import RAISED, Step, label
 from skipper_engine.runs import cancelling, creating, keys, reading, restarting
 from skipper_engine.runs.creating import StartOptions
@@ -55,17 +57,18 @@ class DelayAction(Command):
         own = Start(
             input=arguments,
             at=made.began,
-            key=keys.idempotency_key(turn.run, key),
+            key=turn.keys.of(key),
             format=turn.start.format,
             generation=turn.run.generation or None,
             has_stakes=turn.has_stakes or None,
             form=form or {},
             caller=caller.name if caller and caller.options.fail_on else None,
             holder=turn.holder,
+            lineage=Lineage(alias=turn.known_as).seal() if turn.keys.alias else None,
         )
         queue = action.route(arguments) or turn.run.queue
         again = f".{len(turn.history.records)}" if key in turn.history.steps else ""
-        id = keys.child_id(turn.run.id, f"{own.key}{again}")
+        id = keys.child_id(turn.run.id, keys.idempotency_key(turn.run, key) + again)
         run = creating.new_run(turn.engine, id, DELAYED + action.name, queue, own)
         turn.add_child(creating.with_wake_up(turn.engine, run))
         if abridged := action.abridge(arguments):
@@ -102,18 +105,24 @@ class StartChild(Command):
 
     def _create(self, turn: Turn, input: bytes, key: Key, made: Attempt) -> Attempt:
         id, engine = self.id, turn.engine
-        taken = turn.lease.patiently(lambda: engine.store.runs.get(id)) if self.is_named else None
+        # Newer code may draw an id that an earlier call has recorded.
+        is_used = not self.is_named and id in turn.history.children
+        # And a rerun may draw one that the run before it has given to a child.
+        may_be_taken = self.is_named or (turn.lineage and not is_used)
+        taken = turn.lease.patiently(lambda: engine.store.runs.get(id)) if may_be_taken else None
         try:
             if taken and not self._makes_way(turn, taken, input):
                 return made._replace(outcome=StepOutcome.OK.value)
         except RunConflict as conflict:
             error = failures.encode(conflict)
             return made._replace(outcome=StepOutcome.UNEXPECTED.value, value=error)
-        # Newer code may draw an id that an earlier call has recorded.
-        is_used = not self.is_named and id in turn.history.children
         own = keys.child_id(turn.run.id, keys.idempotency_key(turn.run, key)) if is_used else id
         options = replace(self.options, has_stakes=turn.has_stakes)
-        run = creating.run_of(engine, self.definition, own, options, input, holder=turn.holder)
+        lineage = turn.lineage and turn.lineage.for_a_child(key)
+        more = {"holder": turn.holder, "lineage": lineage and lineage.seal()}
+        run = creating.run_of(engine, self.definition, own, options, input, **more)
+        if lineage and lineage.keys:  # an older worker would give those calls new keys
+            run = replace(run, history=History().packed_with(Floor(FORMAT)).tail)
         if taken:
             run = restarting.successor(engine, run, taken)
             turn.retire(taken)
@@ -122,7 +131,11 @@ class StartChild(Command):
 
     def _makes_way(self, turn: Turn, taken: Run, input: bytes) -> bool:
         """Whether the run that has the id is restarted. If not, this start must be a repeat."""
-        restarts = self.options.restarts and taken.status in FINAL
+        replaced = turn.lineage.replaces if turn.lineage else []
+        is_replaced = partial(restarting.is_below, turn.engine.store, taken, replaced)
+        restarts = taken.status in FINAL and (
+            self.options.restarts or turn.lease.patiently(is_replaced)
+        )
         is_forgotten = restarts and taken.id not in turn.history.children
         if taken.parent == turn.run.uid and not is_forgotten:
             raise DefinitionError(
@@ -145,6 +158,12 @@ def mark_unwatched(turn: Turn, program: Program) -> None:
             turn.revise_child(new[0].id, start=own.seal())
 
 
+def release_held(turn: Turn) -> None:
+    """Let the children that were stored with a rerun begin, once its limits have let it begin."""
+    if turn.lineage and turn.lineage.records and turn.history.open_children:
+        turn.lease.patiently(lambda: turn.engine.store.children.release(turn.run, turn.now()))
+
+
 def absorb(turn: Turn) -> None:
     """Record the children that have ended, in the order of their ends."""
     waiting = turn.history.open_children
@@ -152,7 +171,7 @@ def absorb(turn: Turn) -> None:
         for child in page:
             # An earlier generation's children report here too.
             if step := waiting.get(child.id):
-                turn.record(end_of(turn, step, child))
+                turn.record(end_of(step, child))
 
 
 def cancel(
@@ -243,7 +262,7 @@ def save_if_many(turn: Turn, branch: Branch) -> None:
         branch.checkpoint(turn)
 
 
-def end_of(turn: Turn, step: Step, child: Child) -> Attempt:
+def end_of(step: Step, child: Child | Run) -> Attempt:
     """The record of how a child has ended."""
     detail = Detail.read(child.detail) if child.detail else Detail()
     outcome, value, doubt = StepOutcome.OK, detail.result, detail.doubt

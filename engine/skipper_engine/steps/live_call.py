@@ -10,8 +10,8 @@ from skipper_engine.definitions.error_kinds import BUGS, Classes
 from skipper_engine.definitions.policies import Retry
 from skipper_engine.history.records import Key
 from skipper_engine.host.action_context import InAction
+from skipper_engine.runs.keys import Keys
 from skipper_engine.store.permit_requests import Need
-from skipper_engine.store.rows import Run
 
 
 @dataclass(slots=True)
@@ -40,7 +40,7 @@ class Call:
     fail_on: Classes = ()
     form: dict[str, bytes | bool | None] | None = None
     # The run and the key that it has its idempotency key from, if those aren't its own.
-    acts_for: tuple[Run, Key] | None = None
+    acts_for: tuple[Keys, Key] | None = None
     # It is only made to learn an outcome, so nothing but a definite one will do.
     needs_an_answer: bool = False
     # Whether its one attempt is the engine's choice, and not a limit of the user's.

@@ -50,6 +50,10 @@ class ManualUndos:
     def has_undone(self, step: Step) -> bool:
         return step in self._undone
 
+    def call_for(self, step: Step) -> ManualCall | None:
+        """The call that has undone the step, or may have."""
+        return self._undone.get(step) or self._unclear.get(step)
+
     def objection(self, step: Step) -> UnclearUndo | None:
         """Object if a call had the step's result, but other arguments or an unknown end."""
         if (call := self._unclear.get(step)) is None:

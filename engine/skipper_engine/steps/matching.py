@@ -9,15 +9,13 @@ from skipper_engine import app_code
 from skipper_engine.codec import blob
 from skipper_engine.codec.abridging import Abridged
 from skipper_engine.codec.signatures import Signature
-from skipper_engine.history.records import Key
+from skipper_engine.history.records import SIGNAL, Key
 from skipper_engine.history.steps import SUCCEEDED, Step, label
 from skipper_engine.steps import doubts
 from skipper_engine.steps.branch import Branch
 from skipper_engine.turn.halts import misfit
 
 NOTHING = blob.pack(None)
-# Its result is only a receipt, so to the code it is as if it returned None.
-_SIGNAL = "#signal"
 
 
 class Arguments(NamedTuple):
@@ -99,7 +97,8 @@ def _is_result_used(frame: FrameType | None) -> bool:
 
 def _is_a_harmless_edit(branch: Branch, step: Step) -> bool:
     """Whether nothing that the run does from here on can depend on what that call was given."""
-    gave_nothing = step.last.value == NOTHING or step.last.action == _SIGNAL
+    # A signal's result is only a receipt, so to the code it is as if it returned None.
+    gave_nothing = step.last.value == NOTHING or step.last.action == SIGNAL
     is_finished = step.last.outcome in SUCCEEDED and gave_nothing
     return step.code != branch.program.code and is_finished and not doubts.has_undo(step)
 

@@ -14,7 +14,7 @@ from skipper_engine.definitions import error_kinds
 from skipper_engine.definitions.workflow import Definition
 from skipper_engine.errors import CodecError, RunFinished, RunNotFound, SkipperError, StoreError
 from skipper_engine.history.documents import Detail, SignalBody
-from skipper_engine.history.records import Attempt, Key, StepOutcome
+from skipper_engine.history.records import CANCEL, SIGNAL, Attempt, Key, StepOutcome
 from skipper_engine.history.steps import label
 from skipper_engine.host.action_context import InAction
 from skipper_engine.runs import cancelling, early, reading
@@ -45,12 +45,13 @@ class SendSignal(Command):
     def step(self, turn: Turn, branch: Branch) -> Done | Parked:
         name, body = self._message = self._message or self.encode()
         send, equals = partial(self._send, name, body), partial(self._equals, name, body)
-        call = calls.CallEngine("#signal", blob.pack([self.id, name, body]), send, equals=equals)
+        call = calls.CallEngine(SIGNAL, blob.pack([self.id, name, body]), send, equals=equals)
         sent = call.step(turn, branch)
         if isinstance(sent, Parked) or isinstance(sent.value, BaseException):
             return sent
-        uid, seq = sent.value or (b"", 0)  # a person has resolved the call, and nothing was sent
-        return Done(Delivery(uid, seq, None))
+        # With no value, a person has resolved the call, and nothing was sent.
+        uid, seq, *rerun = sent.value or (b"", 0)
+        return Done(Delivery(rerun[0] if rerun else self.id, uid, seq, None))
 
     def _send(self, name: str, body: bytes, turn: Turn) -> list[Any]:
         # With no key of the caller's, the call's own keeps a repeat after a crash from counting.
@@ -59,7 +60,7 @@ class SendSignal(Command):
         with impatient():
             delivery = early.signal(*to, (name, body), key, self.keep_for)
         turn.engine.waker.wake([delivery.wake] if delivery.wake else [])
-        return [delivery.uid, delivery.seq]
+        return [delivery.uid, delivery.seq] + [delivery.run_id] * (delivery.run_id != self.id)
 
     def _equals(self, name: str, body: bytes, recorded: bytes) -> bool:
         """Compare by value, since a class that has gained a field is stored otherwise."""
@@ -81,7 +82,7 @@ def cancel_run(id: str, workflow: str | None, reason: str, undo: bool, force: bo
                 due = cancelling.cancel(store, id, workflow, turn.now(), reason, undo, force)
             turn.engine.waker.wake([due] if due else [])
 
-    return calls.CallEngine("#cancel", blob.pack([id]), send)
+    return calls.CallEngine(CANCEL, blob.pack([id]), send)
 
 
 def read_run(

@@ -11,6 +11,7 @@ from skipper_engine.history.documents import State
 from skipper_engine.history.records import Initial
 from skipper_engine.history.steps import Step
 from skipper_engine.steps.branches import Branches
+from skipper_engine.steps.draws import Draws
 from skipper_engine.steps.fields import Fields
 from skipper_engine.turn.turn import Turn
 
@@ -32,6 +33,7 @@ class Program:
         self.fields = Fields({}, {}, self.instance)
         self.children = KnownChildren()
         self.branches = Branches(turn.history)
+        self.draws = Draws(turn.run, turn.lineage)
         self.errors = DeliveredErrors()
 
     def load_fields(self, turn: Turn, definition: Definition) -> None:

@@ -26,7 +26,7 @@ def apply(turn: Turn, branch: Branch, draft: Draft, message: InboxMessage) -> by
     try:
         given = signature.decode(SignalBody.read(message.body).arguments)
         what = f"The signal handler {signature.name}"
-        with definition.isolated(what, turn.run.id, constants, draft.touch) as instance:
+        with definition.isolated(what, turn.known_as, constants, draft.touch) as instance:
             value = getattr(instance, message.name)(*given.args, **given.kwargs)
         stored = None if value is None else signature.result.checked(value)
         draft.accept(vars(instance))

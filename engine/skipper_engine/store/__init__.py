@@ -3,6 +3,7 @@
 from skipper_engine.store import migrate, schema
 from skipper_engine.store.action_transaction import BROKEN, ActionTransaction
 from skipper_engine.store.app_transactions import Callback, Caller, CallerTransaction
+from skipper_engine.store.cipher import PLAIN, Cipher
 from skipper_engine.store.compiled import BYSTANDERS
 from skipper_engine.store.conflicts import is_conflict, sqlstate
 from skipper_engine.store.connections import ServerConnections, in_time

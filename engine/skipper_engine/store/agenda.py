@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from skipper_engine.codec import blob
 from skipper_engine.store.database import Database, Joined
 from skipper_engine.store.queries import Queries
 from skipper_engine.store.schema import agenda
@@ -49,6 +50,11 @@ _LOCK_DUE = (
 )
 
 
+def owner_of(namespace: str, kind: str, id: str) -> bytes:
+    """What an entry's body is bound to when it is encrypted, as a run's blobs are to its uid."""
+    return blob.pack([namespace, str(kind), id])
+
+
 def hurry(connection: sa.Connection, namespace: str, kind: str, id: str, now: int) -> None:
     """Make an entry due, as a part of a run's write. It waits for no app that has it locked."""
     this = {"_namespace": namespace, "_kind": kind, "_id": id}
@@ -86,7 +92,7 @@ class Agenda(Queries[Database | Joined]):
         insert = self._database.dialect.insert_to_lock(agenda)
         row = {**new._asdict(), "namespace": self._namespace, "kind": str(new.kind)}
         while True:
-            self._execute(insert, row)
+            self._execute(insert, self._cipher.encrypted(self._owner(new), row))
             if found := self.lock(new.kind, new.id):
                 return found
 
@@ -96,6 +102,7 @@ class Agenda(Queries[Database | Joined]):
 
     def save(self, entry: Entry) -> None:
         columns = {name: getattr(entry, name) for name in Entry._fields[2:]}
+        columns = self._cipher.encrypted(self._owner(entry), columns)
         self._execute(_UPDATE, self._this(entry.kind, entry.id) | columns)
 
     def delete(self, entry: Entry) -> None:
@@ -106,7 +113,10 @@ class Agenda(Queries[Database | Joined]):
 
     def _entries(self, query: sa.Executable, values: dict[str, Any] | None = None) -> list[Entry]:
         rows = self._all(query, {"_namespace": self._namespace, **(values or {})})
-        return [Entry(*row) for row in rows]
+        return [self._decrypted(self._owner(row), Entry(*row)) for row in rows]
+
+    def _owner(self, entry: Entry) -> bytes:
+        return owner_of(self._namespace, entry.kind, entry.id)
 
     def _execute(self, statement: sa.Executable, values: dict[str, Any]) -> None:
         self._database.statement(lambda c: c.execute(statement, values))

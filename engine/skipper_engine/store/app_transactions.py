@@ -29,10 +29,10 @@ class Caller(Tables):
     # What `sk.connection()` gives to a transactional action.
     connection: Any
 
-    def __init__(self, database: Database | Joined, namespace: str) -> None:
-        super().__init__(database, namespace)
+    def __init__(self, database: Database | Joined, store: Store) -> None:
+        super().__init__(database, store.namespace, store.cipher)
         self._joined = database
-        self._namespace = namespace
+        self._namespace = store.namespace
 
     @property
     def in_transaction(self) -> bool:
@@ -75,7 +75,7 @@ class CallerTransaction(Caller):
         bind = getattr(source, "bind", None)
         self._session = None if connection in (source, bind) else source
         vars(source)[_LATEST] = self
-        super().__init__(Joined(store.database, connection), store.namespace)
+        super().__init__(Joined(store.database, connection), store)
 
     @staticmethod
     def open_in(source: Any) -> "CallerTransaction | None":

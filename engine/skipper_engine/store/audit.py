@@ -5,16 +5,17 @@ from collections.abc import Mapping
 
 import sqlalchemy as sa
 
+from skipper_engine.store.cipher import Cipher
 from skipper_engine.store.schema import repairs
 
 
-def add(connection: sa.Connection, notes: Mapping[bytes, bytes]) -> None:
+def add(connection: sa.Connection, cipher: Cipher, notes: Mapping[bytes, bytes]) -> None:
     """Stores the notes, which are keyed by the uid of the run whose history is to show them."""
     for uid, body in notes.items():
-        connection.execute(
-            repairs.insert(), {"uid": uid, "number": secrets.randbits(63), "body": body}
-        )
+        row = {"uid": uid, "number": secrets.randbits(63), "body": body}
+        connection.execute(repairs.insert(), cipher.encrypted(uid, row))
 
 
-def read(uid: bytes, connection: sa.Connection) -> list[bytes]:
-    return list(connection.scalars(sa.select(repairs.c.body).filter_by(uid=uid)))
+def read(cipher: Cipher, uid: bytes, connection: sa.Connection) -> list[bytes]:
+    found = connection.scalars(sa.select(repairs.c.body).filter_by(uid=uid))
+    return [cipher.decrypt(uid, "body", body) for body in found]

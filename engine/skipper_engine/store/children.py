@@ -35,6 +35,13 @@ _ONE_OPEN = _OPEN.where(THIS_RUN)
 _WAITING_FOR_A_PERSON = _CHILDREN.where(
     runs.c.report == _STUCK, runs.c.status == Status.BLOCKED.value, runs.c.due_at.is_(None)
 )
+_RELEASE = runs.update().where(
+    runs.c.parent == sa.bindparam("_parent"),
+    runs.c.report.is_(None),
+    runs.c.status == Status.PENDING.value,
+    runs.c.epoch == 0,
+    runs.c.due_at.is_(None),
+)
 # No worker has ever begun it, unless only to find that it doesn't know the action.
 _DROP = _UPDATE.where(
     runs.c.status == Status.PENDING.value,
@@ -66,6 +73,11 @@ class Children(Queries[Database]):
     def stuck(self, parent: Run) -> list[Child]:
         return self._children(_WAITING_FOR_A_PERSON, {"parent": parent.uid})
 
+    def release(self, parent: Run, now: int) -> None:
+        """Make the children due that were stored with no time. The sweeper sends them."""
+        values = {"_parent": parent.uid, "due_at": now}
+        self._database.statement(lambda c: c.execute(_RELEASE, values))
+
     def drop(self, parent: Run, children: Collection[Child], now: int) -> set[str]:
         """End the delayed actions among these that are still queued. That needs no worker."""
         queued = [c.id for c in children if c.workflow.startswith(DELAYED)]
@@ -83,7 +95,7 @@ class Children(Queries[Database]):
         return self._database.transaction(work) if queued else set()
 
     def _children(self, query: sa.Executable, values: dict[str, Any]) -> list[Child]:
-        return [Child(*row) for row in self._all(query, values)]
+        return [self._decrypted(row.uid, Child(*row)) for row in self._all(query, values)]
 
 
 class Report:

@@ -5,26 +5,22 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from skipper_engine.store import erasures, schema
 from skipper_engine.store.database import Database
+from skipper_engine.store.erasures import Eraser
 from skipper_engine.store.queries import OUTLINE, Queries
-from skipper_engine.store.rows import Run
+from skipper_engine.store.rows import Run, retired_id
 from skipper_engine.store.schema import (
+    BY_UID,
     agenda,
-    attempts,
     buckets,
-    feeds,
-    inbox,
-    items,
     limits,
     pauses,
     permits,
-    repairs,
     runs,
-    segments,
     tags,
 )
 
-_BY_UID = (segments, inbox, repairs, items, attempts, feeds)
 # No index has a parent's children in order, so each page sorts them. Large pages keep that rare.
 _CHILDREN_AT_ONCE = 10_000
 
@@ -37,6 +33,8 @@ class Deletable(NamedTuple):
     parent: bytes | None
     # The id that the run of its canvas reply has, if there is such a run.
     reply: str | None
+    # As it was read. A run that has been rerun since stays, or its rerun could not be found.
+    rerun: str | None
 
 
 class Deleting(Queries[Database]):
@@ -45,7 +43,15 @@ class Deleting(Queries[Database]):
     def runs(self, ids: Collection[str | None]) -> list[Run]:
         """Gives the runs that have these ids, without their payloads."""
         query = sa.select(*OUTLINE).where(self._here(runs), runs.c.id.in_(list(ids)))
-        return [Run(*row) for row in self._all(query)] if ids else []
+        return [self._run(row) for row in self._all(query)] if ids else []
+
+    def earlier(self, id: str) -> list[Run]:
+        """Gives the runs that had this id until a restart or a rerun took it over."""
+        prefix = retired_id(id, b"")
+        query = sa.select(*OUTLINE).where(self._here(runs))
+        query = query.where(runs.c.id > prefix, runs.c.id < prefix + "g")  # hex digits follow
+        found = (self._run(row) for row in self._all(query))
+        return [run for run in found if run.id == retired_id(id, run.uid)]
 
     def children(self, parents: Collection[bytes]) -> Iterator[str]:
         """Gives the ids of the children of the runs with these uids, of every generation."""
@@ -57,24 +63,28 @@ class Deleting(Queries[Database]):
             is_full = len(page) == _CHILDREN_AT_ONCE
             page = self._all(query.where(runs.c.uid > page[-1].uid)) if is_full else ()
 
-    def finished(self, deletable: Collection[Deletable]) -> int:
+    def finished(self, deletable: Collection[Deletable], eraser: Eraser | None = None) -> int:
         """Delete these in one transaction, and give how many it deleted.
 
         It skips what others have locked, and each run that would leave a descendant behind.
         """
         chosen = {run.id: run for run in deletable}
-        lock = sa.select(*runs.c["id", "uid"]).where(self._here(runs), runs.c.id.in_(chosen))
+        lock = sa.select(*runs.c["id", "uid", "rerun"])
+        lock = lock.where(self._here(runs), runs.c.id.in_(chosen))
 
         def work(connection: sa.Connection) -> int:
             rows = connection.execute(lock.with_for_update(skip_locked=True)).all()
             # Since it was read, another process may have purged a run and used its id again.
-            locked = {uid: chosen[id] for id, uid in rows if chosen[id].uid == uid}
+            found = ((chosen[id], (uid, rerun)) for id, uid, rerun in rows)
+            locked = {run.uid: run for run, now in found if now == (run.uid, run.rerun)}
             going = self._leaving_nothing(connection, locked)
-            for table in _BY_UID:
+            for table in BY_UID:
                 connection.execute(table.delete().where(table.c.uid.in_(going)))
             ids = [run.id for run in going.values()]
             for table in (tags, runs):
                 connection.execute(table.delete().where(self._here(table), table.c.id.in_(ids)))
+            if eraser:
+                erasures.count(connection, self._namespace, eraser, "runs", len(going))
             return len(going)
 
         return self._database.transaction(work) if chosen else 0
@@ -103,7 +113,7 @@ class Deleting(Queries[Database]):
 def erase(connection: sa.Connection, matches: Callable[[Any], Any]) -> None:
     """Deletes all that is in the namespaces for whose column `matches` holds."""
     uids = sa.select(runs.c.uid).where(matches(runs.c.namespace))
-    for table in (*_BY_UID, permits):
+    for table in (*BY_UID, permits):
         connection.execute(table.delete().where(table.c.uid.in_(uids)))
-    for table in (tags, pauses, buckets, limits, agenda, runs):
+    for table in (tags, pauses, buckets, limits, agenda, schema.erasures, runs):
         connection.execute(table.delete().where(matches(table.c.namespace)))

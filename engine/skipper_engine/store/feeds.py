@@ -10,6 +10,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from skipper_engine.batching import batches
+from skipper_engine.store.cipher import Cipher
 from skipper_engine.store.database import Database
 from skipper_engine.store.dialects import Dialect
 from skipper_engine.store.queries import Queries
@@ -58,40 +60,42 @@ class Feeds(Queries[Database]):
 
         def work(connection: sa.Connection) -> tuple[bool, bytes | None]:
             # Locked first, so that a new owner's items can only come after these.
-            feed = Feed(connection, self._database.dialect, output.uid) if output else None
+            dialect, cipher = self._database.dialect, self._cipher
+            feed = Feed(connection, dialect, cipher, output.uid) if output else None
             owned = connection.execute(_OWNED, fence).first()
             if owned and feed and output:
                 feed.append([output])
-            return (True, owned.cancel) if owned else (False, None)
+            cancel: bytes | None = owned.cancel if owned else None
+            return owned is not None, cipher.decrypt(run.uid, "cancel", cancel)
 
         return self._database.transaction(work) if output else self._database.statement(work)
 
     def last_progress(self, uid: bytes, caller: bytes) -> bytes | None:
         found = self._all(_LAST_PROGRESS, {"_uid": uid, "_caller": caller})
-        return next((progress for (progress,) in found), None)
+        return next((self._cipher.decrypt(uid, "progress", one) for (one,) in found), None)
 
     def pulses(self, ids: Collection[str]) -> dict[str, Pulse]:
-        batches = (
-            {"namespace": self._namespace, "ids": some} for some in _batches([*ids], _AT_ONCE)
-        )
-        return {row.id: Pulse._make(row) for batch in batches for row in self._all(_PULSES, batch)}
+        wanted = ({"namespace": self._namespace, "ids": some} for some in batches([*ids], _AT_ONCE))
+        return {row.id: Pulse._make(row) for batch in wanted for row in self._all(_PULSES, batch)}
 
     def items(self, wanted: Mapping[bytes, range]) -> dict[bytes, list[Item]]:
         """Gives the items with those numbers, by the uids of their runs."""
         found: dict[bytes, list[Item]] = {uid: [] for uid in wanted}
         query = sa.select(items.c.uid, *items.c[Item._fields]).order_by(*items.c["uid", "number"])
-        for some in _batches([*wanted.items()], _RANGES_AT_ONCE):
+        for some in batches([*wanted.items()], _RANGES_AT_ONCE):
             ranges = ((items.c.uid == u) & items.c.number.between(n[0], n[-1]) for u, n in some)
             for uid, *item in self._all(query.where(sa.or_(*ranges))):
-                found[uid].append(Item(*item))
+                found[uid].append(self._decrypted(uid, Item(*item)))
         return found
 
 
 class Feed:
     """One run's feed, locked for the rest of a transaction."""
 
-    def __init__(self, connection: sa.Connection, dialect: Dialect, uid: bytes) -> None:
-        self._connection, self._uid = connection, uid
+    def __init__(
+        self, connection: sa.Connection, dialect: Dialect, cipher: Cipher, uid: bytes
+    ) -> None:
+        self._connection, self._cipher, self._uid = connection, cipher, uid
         length = connection.scalar(_LOCK, {"_uid": uid})
         if length is None:
             connection.execute(dialect.insert_new(feeds), {"uid": uid, "length": 0})
@@ -102,9 +106,7 @@ class Feed:
     def append(self, entries: Sequence[Emitted | Output]) -> None:
         for _, alike in groupby(entries, type):
             run_of_them = list(alike)
-            for some in _batches(
-                [one for one in run_of_them if isinstance(one, Emitted)], _AT_ONCE
-            ):
+            for some in batches([one for one in run_of_them if isinstance(one, Emitted)], _AT_ONCE):
                 self._add_emitted(some)
             for output in (one for one in run_of_them if isinstance(one, Output)):
                 self._add_output(output)
@@ -124,8 +126,9 @@ class Feed:
         emitted, reported = (own.emitted, own.reported) if own else (0, 0)
         values: dict[str, Any] = {"emitted": max(emitted, output.emitted), "reported": reported}
         if output.reported > reported:
-            values |= {"reported": output.reported, "progress": output.progress}
-            self._changes["progress"] = output.progress
+            progress = self._cipher.encrypt(self._uid, "progress", output.progress)
+            values |= {"reported": output.reported, "progress": progress}
+            self._changes["progress"] = progress
         source = {"caller": output.caller, "attempt": attempt}
         if own:
             self._connection.execute(_UPDATE_ATTEMPT, {**key, "_attempt": attempt, **values})
@@ -137,11 +140,8 @@ class Feed:
 
     def _insert(self, rows: list[dict[str, Any]]) -> None:
         if rows:
-            numbered = enumerate(rows, self._length + 1)
+            encrypted = (self._cipher.encrypted(self._uid, row) for row in rows)
+            numbered = enumerate(encrypted, self._length + 1)
             rows = [{**row, "uid": self._uid, "number": number} for number, row in numbered]
             self._connection.execute(items.insert(), rows)
             self._length = self._changes["length"] = self._length + len(rows)
-
-
-def _batches(many: list[Any], size: int) -> list[list[Any]]:
-    return [many[start : start + size] for start in range(0, len(many), size)]

@@ -7,20 +7,30 @@ from typing import Any
 import sqlalchemy as sa
 
 from skipper_engine import limits
-from skipper_engine.errors import LimitExceeded, RunFinished, RunNotFound
+from skipper_engine.codec import blob
+from skipper_engine.errors import ConfigurationError, LimitExceeded, RunFinished, RunNotFound
 from skipper_engine.status import FINAL, Status
 from skipper_engine.store import audit, placeholders
 from skipper_engine.store.compiled import Compiled
 from skipper_engine.store.database import Database, Joined, T, Work
 from skipper_engine.store.dialects import Dialect
-from skipper_engine.store.queries import Queries
-from skipper_engine.store.rows import EARLY, EARLY_WORKFLOW, Delivery, InboxMessage, WakeUp
+from skipper_engine.store.queries import Queries, head_of
+from skipper_engine.store.rows import (
+    EARLY,
+    EARLY_WORKFLOW,
+    Delivery,
+    InboxMessage,
+    WakeUp,
+    rerun_uid,
+    retired_id,
+)
 from skipper_engine.store.schema import THIS_RUN, inbox, runs
 
 _LOCK = (
     sa.select(*runs.c["id", "uid", "workflow", "queue", "status", "ending", "cancel"])
     .add_columns(*runs.c["leased", "due_at", "sent_at", "inbox", "applied", "stalls", "priority"])
-    .add_columns(sa.case((runs.c.status == EARLY, runs.c.start)).label("start"))
+    .add_columns(sa.case((runs.c.status == EARLY, runs.c.start)).label("start"), runs.c.rerun)
+    .add_columns(head_of(runs.c.start).label("head"))
     .where(THIS_RUN)
     .with_for_update()
 )
@@ -38,6 +48,11 @@ _WITHDRAW = inbox.update().where(
 _COUNT_WITHDRAWAL = _UPDATE.values(withdrawn=runs.c.withdrawn + 1)
 _ANSWERED = sa.select(inbox.c.seq).where(
     _THIS_INBOX, inbox.c.seq > sa.bindparam("after"), inbox.c.outcome.is_not(None)
+)
+_TIMES = (
+    sa.select(*inbox.c["seq", "sent_at"])
+    .where(_THIS_INBOX, inbox.c.seq > sa.bindparam("after"))
+    .order_by(inbox.c.seq)
 )
 _READ = (
     sa.select(*(inbox.c[name] for name in InboxMessage._fields))
@@ -60,7 +75,11 @@ class Inboxes(Queries[Database | Joined]):
     ) -> list[InboxMessage]:
         query = _READ if names is None else _READ.where(inbox.c.name.in_(names))
         values = {"uid": uid, "after": after, "most": most}
-        return [InboxMessage(*row) for row in self._all(query, values)]
+        return [self._decrypted(uid, InboxMessage(*row)) for row in self._all(query, values)]
+
+    def times(self, uid: bytes, after: int) -> dict[int, int]:
+        """Gives when each later signal was sent, by its number, in their order."""
+        return dict(self._all(_TIMES, {"uid": uid, "after": after}))
 
     def signal(
         self,
@@ -76,29 +95,33 @@ class Inboxes(Queries[Database | Joined]):
         """Add a signal. For a `once` key seen before, give that first delivery instead.
 
         One that `interjects` also wakes a run that is backing off. One that has `expires_at` may
-        also go to a placeholder.
+        also go to a placeholder. A run that has been rerun passes it on to its rerun.
         """
 
         def work(connection: sa.Connection) -> Delivery:
-            run = self._lock(connection, id, workflow, may_be_early=expires_at is not None)
+            return deliver(connection, self._lock(connection, id, workflow, expires_at is not None))
+
+        def deliver(connection: sa.Connection, run: sa.Row[Any]) -> Delivery:
             key = {"uid": run.uid, "once": once}
             # Read first: on MySQL, an insert that meets its duplicate locks other runs' keys too.
             if once and (first := connection.scalar(_ONCE, key)):
-                return Delivery(run.uid, first, None)
+                return Delivery(run.id, run.uid, first, None)
+            if rerun := self._lock_rerun(connection, run):
+                return deliver(connection, rerun)
             refusal = _refusal(run)
             message = {"uid": run.uid, "seq": run.inbox + 1, "name": name, "once": once}
             if not refusal:
-                row = {**message, "sent_at": now, "body": body}
+                row = {**message, "sent_at": now, "body": self._encrypt(run, "body", body)}
                 row |= {"expires_at": expires_at} if run.status == EARLY else {}
                 if _insert(self._database.dialect).execute(connection, row):
                     wakes = run.status in (Status.WAITING, interjects and Status.RETRYING)
                     wake_up = self._advance(connection, run, now, wakes)
                     sent = InboxMessage(run.inbox + 1, name, now, body, None)
-                    return Delivery(run.uid, sent.seq, wake_up, sent.mark)
+                    return Delivery(run.id, run.uid, sent.seq, wake_up, sent.mark)
             first = once and connection.scalar(_ONCE_LATEST, key)
             if not first:
                 raise refusal or RunNotFound(f"The inbox of run {id!r} is damaged.")
-            return Delivery(run.uid, first, None)
+            return Delivery(run.id, run.uid, first, None)
 
         return self._transaction(id, work)
 
@@ -110,7 +133,8 @@ class Inboxes(Queries[Database | Joined]):
             if run.uid != uid or run.status in FINAL or seq <= run.applied:
                 return False
             # Its key is free again, or sending it once more would do nothing.
-            values = {"_uid": uid, "_seq": seq, "outcome": outcome, "once": None}
+            stored = self._encrypt(run, "outcome", outcome)
+            values = {"_uid": uid, "_seq": seq, "outcome": stored, "once": None}
             if is_withdrawn := connection.execute(_WITHDRAW, values).rowcount == 1:
                 # A run that backs off may be blocked by this very signal.
                 due = {"due_at": now, "sent_at": None} if run.stalls and not run.leased else {}
@@ -135,14 +159,17 @@ class Inboxes(Queries[Database | Joined]):
 
         def work(connection: sa.Connection) -> WakeUp | None:
             run = self._lock(connection, id, workflow)
+            while rerun := self._lock_rerun(connection, run):
+                run = rerun
             if run.status in FINAL:
-                raise RunFinished(f"Run {id!r} has already ended as {run.status}.")
-            notice = revise(run.inbox + 1, run.cancel, run.ending)
-            if not notice:
+                raise RunFinished(f"Run {run.id!r} has already ended as {run.status}.")
+            earlier = self._cipher.decrypt(run.uid, "cancel", run.cancel)
+            if not (notice := revise(run.inbox + 1, earlier, run.ending)):
                 return None
+            stored = self._encrypt(run, "cancel", notice)
             if signed:
-                audit.add(connection, {run.uid: signed})
-            return self._advance(connection, run, now, wakes=True, cancel=notice)
+                audit.add(connection, self._cipher, {run.uid: signed})
+            return self._advance(connection, run, now, wakes=True, cancel=stored)
 
         return self._transaction(id, work)
 
@@ -160,10 +187,28 @@ class Inboxes(Queries[Database | Joined]):
         run = connection.execute(_LOCK, key).first()
         if run is None or (run.status == EARLY and not may_be_early):
             raise not_found(id, workflow, None)
-        found = placeholders.awaited_workflow(run.start) if run.status == EARLY else run.workflow
+        found = run.workflow
+        if run.status == EARLY:
+            found = placeholders.awaited_workflow(self._cipher.decrypt(run.uid, "start", run.start))
         if workflow not in (None, found):
             raise not_found(id, workflow, found)
         return run
+
+    def _lock_rerun(self, connection: sa.Connection, run: sa.Row[Any]) -> sa.Row[Any] | None:
+        if run.rerun is None:
+            return None
+        uid = rerun_uid(run.uid)
+        ids = (run.rerun, retired_id(run.rerun, uid))
+        found = (connection.execute(_LOCK, self._key(id)).first() for id in ids)
+        return next((one for one in found if one and one.uid == uid), None)
+
+    def _encrypt(self, run: sa.Row[Any], column: str, plain: bytes) -> bytes:
+        if blob.is_encrypted(run.head) and not self._cipher:
+            raise ConfigurationError(
+                f"Run {run.id!r} is encrypted, and this process has no keys, so nothing was sent. "
+                "Give its Skipper the same encryption_keys as the others have."
+            )
+        return self._cipher.encrypt(run.uid, column, plain)
 
     def _advance(
         self, connection: sa.Connection, run: sa.Row[Any], now: int, wakes: bool, **columns: Any

@@ -8,13 +8,14 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from skipper_engine.batching import batches
 from skipper_engine.errors import SkipperError
 from skipper_engine.store import placeholders
 from skipper_engine.store.compiled import Compiled
 from skipper_engine.store.database import Database, Joined
 from skipper_engine.store.dialects import Dialect
-from skipper_engine.store.mysql_chunks import Parcel, parcel
-from skipper_engine.store.queries import COLUMNS, GET, Queries, only_run
+from skipper_engine.store.mysql_chunks import Parcel
+from skipper_engine.store.queries import COLUMNS, GET, Queries
 from skipper_engine.store.rows import EARLY, Run
 from skipper_engine.store.schema import PAUSES, THIS_RUN, pauses, runs, tags
 
@@ -69,7 +70,6 @@ class Inserts(Queries[Database | Joined]):
         self, new: Sequence[Run], labels: Mapping[str, str], check: Callable[[Run], None]
     ) -> list[Run]:
         """Inserts in one transaction, and gives the new runs. `check` sees each id's holder."""
-        batches = [new[start : start + _BATCH] for start in range(0, len(new), _BATCH)]
         # The ids that early signals are waiting for.
         awaited: set[str] = set()
 
@@ -83,7 +83,7 @@ class Inserts(Queries[Database | Joined]):
             stored = []
             awaited.clear()
             with _all_or_none(connection) if self._database.in_callers_hands else nullcontext():
-                for batch in batches:
+                for batch in batches(new, _BATCH):
                     free = self._with_free_ids(batch, note_or_check, _AMONG, connection)
                     stored += self._insert_all(free, labels, note_or_check, connection)
                 for run in (run for run in new if run.id in awaited):
@@ -102,7 +102,7 @@ class Inserts(Queries[Database | Joined]):
         while taken := self._insert(run, self._row(run), labels, connection):
             if taken.status != EARLY:
                 return taken
-            locked = only_run(connection.execute(GET.with_for_update(), self._key(run.id)))
+            locked = self._only_run(connection.execute(GET.with_for_update(), self._key(run.id)))
             if locked and locked.status == EARLY:
                 self._replace(locked, run, labels, connection)
                 break
@@ -112,7 +112,7 @@ class Inserts(Queries[Database | Joined]):
         """Gives the row that has the id, which is this placeholder if there was none."""
         while True:
             self._insert(placeholder, self._row(placeholder), {}, connection)
-            if run := only_run(
+            if run := self._only_run(
                 connection.execute(GET.with_for_update(), self._key(placeholder.id))
             ):
                 return run
@@ -148,7 +148,7 @@ class Inserts(Queries[Database | Joined]):
         # A run that is inserted leased has no claim to tell it of a pause.
         insert = unless_paused if run.leased else usual
         while insert.execute(connection, row.values) != 1:
-            if taken := only_run(connection.execute(self._current(GET), key)):
+            if taken := self._only_run(connection.execute(self._current(GET), key)):
                 run.note_pauses(taken.pauses)
                 is_ours = taken.uid == run.uid and taken.status != EARLY  # a reply was lost
                 return None if is_ours else taken
@@ -171,7 +171,7 @@ class Inserts(Queries[Database | Joined]):
         row: Any
         for row in connection.execute(query, wanted):
             if row.uid != by_id[row.id].uid or row.status == EARLY:
-                check(Run(*row))
+                check(self._run(row))
                 del by_id[row.id]
         return list(by_id.values())
 
@@ -213,4 +213,4 @@ class Inserts(Queries[Database | Joined]):
             n: value for n, value in zip(_NAMES, _VALUES(run), strict=True) if value is not None
         }
         values["namespace"] = self._namespace
-        return parcel(values, self._database.dialect.has_small_packets)
+        return self._parcel(run.uid, values)

@@ -60,12 +60,14 @@ class Listing(Queries[Database]):
         columns = (_if_small(c.name) if c.name in payloads else c for c in OUTLINE)
         query = sa.select(*columns, sa.literal_column("0"), PROGRESS if payloads else sa.null())
         query = query.join_from(ids, runs, self._here(runs) & (runs.c.id == ids.c.id))
-        return [Run(*row) for row in self._all(query.order_by(*_newest_first(ids.c)))]
+        return [self._run(row) for row in self._all(query.order_by(*_newest_first(ids.c)))]
 
     def payload(self, run: Run, name: str) -> bytes | None:
         """Reads the present value of a blob that a page has left out."""
         query = sa.select(runs.c[name]).where(self._here(runs)).filter_by(id=run.id, uid=run.uid)
-        return next((blob for (blob,) in self._all(query)), None)
+        return next(
+            (self._cipher.decrypt(run.uid, name, blob) for (blob,) in self._all(query)), None
+        )
 
     def existing(self, ids: Sequence[str]) -> list[str]:
         """Gives those of the ids that a run has."""
@@ -95,7 +97,7 @@ class Listing(Queries[Database]):
         query = sa.select(*OUTLINE).where(self._here(runs), runs.c.status.in_(busy), runs.c.leased)
         query = query.where(runs.c.due_at > now, runs.c.updated_at < before)
         query = query.where(sa.func.coalesce(runs.c.claimed_at, 0) < before)
-        return [Run(*row) for row in self._all(query.order_by(runs.c.updated_at).limit(most))]
+        return [self._run(row) for row in self._all(query.order_by(runs.c.updated_at).limit(most))]
 
     def _conditions(self, wanted: Filter) -> list[sa.ColumnElement[bool]]:
         conditions = [self._here(runs), *(runs.c[c] == value for c, value in wanted.equal.items())]
@@ -107,8 +109,10 @@ class Listing(Queries[Database]):
             named = sa.select(runs.c.id).where(
                 self._here(runs), position(runs.c.id, sa.literal(wanted.search, runs.c.id.type)) > 0
             )
-            either = sa.union(named.correlate(None), tagged.filter_by(value=wanted.search))
-            conditions.append(runs.c.id.in_(either.subquery().select()))
+            ways = [named.correlate(None), tagged.filter_by(value=wanted.search)]
+            name, equals, value = wanted.search.partition("=")
+            ways += [tagged.filter_by(name=name, value=value)] if equals else []
+            conditions.append(runs.c.id.in_(sa.union(*ways).subquery().select()))
         if wanted.created_after is not None:
             conditions.append(runs.c.created_at >= wanted.created_after)
         if wanted.created_before is not None:

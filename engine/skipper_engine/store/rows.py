@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from hashlib import blake2b
 from typing import Any, NamedTuple, TypedDict
 from zlib import crc32
 
@@ -23,6 +24,16 @@ EARLY, EARLY_WORKFLOW = "EARLY", "#skipper.early"
 BRIEF_STALLS = 5
 # What a list has in place of a blob that it has not loaded. No stored blob is empty.
 LEFT_OUT = b""
+
+
+def retired_id(id: str, uid: bytes) -> str:
+    """The id that a run keeps once a restart has given its own to a new run."""
+    return f"{id[:180]}~{uid.hex()[:12]}"
+
+
+def rerun_uid(uid: bytes) -> bytes:
+    """The uid of a run's rerun, by which that is known even after its id has gone to another."""
+    return blake2b(b"rerun", digest_size=16, key=uid).digest()
 
 
 @dataclass(slots=True)
@@ -65,14 +76,19 @@ class Run:
     withdrawn: int = 0
     permits: int = 0
     priority: int | None = None
+    rerun: str | None = None
     # No columns, but `PAUSES` as of the read, and `PROGRESS` if that was asked for.
     pauses: int = 0
     progress: bytes | None = None
 
     @property
     def retired_id(self) -> str:
-        """The id that it keeps once a restart has given its own to a new run."""
-        return f"{self.id[:180]}~{self.uid.hex()[:12]}"
+        return retired_id(self.id, self.uid)
+
+    @property
+    def first_id(self) -> str:
+        """The id that it had before any restart took that."""
+        return self.id.removesuffix(retired_id("", self.uid))
 
     def wake_up(self) -> "WakeUp":
         return WakeUp.of(self, self.due_at or 0)
@@ -229,6 +245,7 @@ class WakeUp(NamedTuple):
 class Delivery(NamedTuple):
     """Where a signal landed in its run's inbox, and whom to wake for it."""
 
+    run_id: str
     uid: bytes
     seq: int
     wake: WakeUp | None

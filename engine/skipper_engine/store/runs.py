@@ -1,26 +1,26 @@
 """Reads, claims and writes the row of one run."""
 
-from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import sqlalchemy as sa
 
-from skipper_engine.errors import CodecError, RunConflict
-from skipper_engine.limits import MIB
+from skipper_engine.errors import RunConflict
 from skipper_engine.status import Status
 from skipper_engine.store import agenda, audit, placeholders
 from skipper_engine.store.children import Report
+from skipper_engine.store.cipher import Cipher, as_stored
 from skipper_engine.store.compiled import Compiled
 from skipper_engine.store.database import Database, Joined
 from skipper_engine.store.feeds import Feed
 from skipper_engine.store.inserts import Inserts
 from skipper_engine.store.lock_waits import WithinAMoment
-from skipper_engine.store.mysql_chunks import Parcel, parcel
+from skipper_engine.store.mysql_chunks import Parcel
 from skipper_engine.store.permits import Permits
-from skipper_engine.store.queries import COLUMNS, GET, Queries, only_run
+from skipper_engine.store.queries import COLUMNS, GET, Queries
 from skipper_engine.store.rows import EARLY, Columns, Output, Run, RunHeader, WakeUp, Write
 from skipper_engine.store.schema import PAUSES, PROGRESS, THIS_RUN, inbox, runs, segments
+from skipper_engine.store.segments import Segments
 
 _HEADER = sa.select(*(runs.c[name] for name in RunHeader._fields[:-1]), PAUSES).where(THIS_RUN)
 
@@ -29,9 +29,6 @@ _GET_WITH_PROGRESS = GET.add_columns(PROGRESS)
 _IS_AT_REST = ~runs.c.leased & (runs.c.lost == 0)
 _LOST = runs.c.lost + sa.case((runs.c.leased, 1), else_=0)
 _ANY_NUMBER = 2**31 - 1
-_PAGE_BYTES = 4 * MIB
-# So few segments are read without asking for their sizes first.
-_FEW_SEGMENTS = 4
 
 # A lease is taken over only once a sweeper has armed its safety net, which gives an owner that
 # was merely locked out of the row a moment to renew it.
@@ -90,36 +87,27 @@ _RELEASE_IN_DOUBT = _RELEASE.values(lost=sa.case((runs.c.lost == 0, 1), else_=ru
 _SET_OUTCOME = inbox.update().where(
     inbox.c.uid == sa.bindparam("_uid"), inbox.c.seq == sa.bindparam("_seq")
 )
-_SEGMENTS = (
-    sa.select(segments.c.history)
-    .where(
-        segments.c.uid == sa.bindparam("uid"),
-        segments.c.generation == sa.bindparam("generation"),
-        segments.c.number >= sa.bindparam("first"),
-        segments.c.number < sa.bindparam("count"),
-    )
-    .order_by(segments.c.number)
-)
-_SEGMENT_SIZES = _SEGMENTS.with_only_columns(sa.func.length(segments.c.history))
 
 
 class Runs(Queries[Database | Joined]):
     """The operations on one run. Every write checks that its lease is still the current one."""
 
-    def __init__(self, database: Database | Joined, namespace: str) -> None:
-        super().__init__(database, namespace)
-        self._inserts = Inserts(database, namespace)
+    def __init__(self, database: Database | Joined, namespace: str, cipher: Cipher) -> None:
+        super().__init__(database, namespace, cipher)
+        self._inserts = Inserts(database, namespace, cipher)
+        self._segments = Segments(database, namespace, cipher)
+        self.segments, self.outlines = self._segments.read, self._segments.outlines
         self.insert, self.insert_many = self._inserts.insert, self._inserts.insert_many
 
     def get(self, id: str, with_progress: bool = False) -> Run | None:
         query = _GET_WITH_PROGRESS if with_progress else GET
-        run = self._database.statement(lambda c: only_run(c.execute(query, self._key(id))))
+        run = self._database.statement(lambda c: self._only_run(c.execute(query, self._key(id))))
         return None if run is None or run.status == EARLY else run
 
     def lock(self, id: str, if_free: bool = False) -> Run | None:
         """Gives the run or the placeholder, inside `Tables.atomically`."""
         query = GET.with_for_update(skip_locked=if_free)
-        return self._database.statement(lambda c: only_run(c.execute(query, self._key(id))))
+        return self._database.statement(lambda c: self._only_run(c.execute(query, self._key(id))))
 
     def lock_or_add(self, placeholder: Run) -> Run:
         return self._database.transaction(lambda c: self._inserts.lock_or_add_on(c, placeholder))
@@ -129,7 +117,8 @@ class Runs(Queries[Database | Joined]):
 
     def restate(self, pending: Run, new: Run) -> None:
         """Give a locked run that has not begun the input and the time of a newer start."""
-        row = self._parcel({"start": new.start, "due_at": new.due_at, "sent_at": new.sent_at})
+        values = {"start": new.start, "due_at": new.due_at, "sent_at": new.sent_at}
+        row = self._parcel(pending.uid, values)
 
         def work(connection: sa.Connection) -> None:
             connection.execute(runs.update().where(THIS_RUN), self._key(pending.id) | row.values)
@@ -149,33 +138,10 @@ class Runs(Queries[Database | Joined]):
 
     def header(self, id: str) -> RunHeader | None:
         row = self._database.statement(lambda c: c.execute(_HEADER, self._key(id)).first())
-        return RunHeader._make(row) if row else None
-
-    def segments(self, run: Run, first: int = 0) -> Iterator[bytes]:
-        """Reads the history a few megabytes at a time, so that it is never in memory twice."""
-        end, size = run.segments, 0
-        if end - first > _FEW_SEGMENTS:
-            for number, length in enumerate(
-                self._of_segments(_SEGMENT_SIZES, run, first, end), first
-            ):
-                if size and size + length > _PAGE_BYTES:
-                    yield from self._of_segments(_SEGMENTS, run, first, number)
-                    first, size = number, 0
-                size += length
-        if first < end:
-            yield from self._of_segments(_SEGMENTS, run, first, end)
-
-    def _of_segments(self, query: sa.Executable, run: Run, first: int, end: int) -> list[Any]:
-        key = {"uid": run.uid, "generation": run.generation, "first": first, "count": end}
-        found = self._database.statement(lambda c: list(c.scalars(query, key)))
-        if (count := first + len(found)) != end:
-            raise CodecError(
-                f"The stored history can't be read: it has {count} of {run.segments} segments."
-            )
-        return found
+        return self._decrypted(row.uid, RunHeader._make(row)) if row else None
 
     def repairs(self, run: Run) -> list[bytes]:
-        return self._database.statement(partial(audit.read, run.uid))
+        return self._database.statement(partial(audit.read, self._cipher, run.uid))
 
     def claim(self, id: str, now: int, until: int, most_lost: int | None = None) -> Run | None:
         """Lease the run if it is due. Of any number of racing claims, one wins.
@@ -188,11 +154,11 @@ class Runs(Queries[Database | Joined]):
             self.refuse_if_held(id)
 
         def with_returning(connection: sa.Connection) -> Run | None:
-            return only_run(connection.execute(_CLAIM_AND_GET, values))
+            return self._only_run(connection.execute(_CLAIM_AND_GET, values))
 
         def in_two_steps(connection: sa.Connection) -> Run | None:
             claimed = connection.execute(_CLAIM, values).rowcount
-            return only_run(connection.execute(GET, key)) if claimed else None
+            return self._only_run(connection.execute(GET, key)) if claimed else None
 
         if self._database.dialect.has_update_returning:
             return self._database.statement(with_returning)
@@ -206,7 +172,7 @@ class Runs(Queries[Database | Joined]):
         if write.report and self._database.expects_held_rows:
             self.refuse_if_held(run.parent_id)
         conditional = _WRITE_IF_ONLY_SIGNALS if but_signals else _WRITE_IF_NO_NEWS
-        row = self._parcel({**write.columns})
+        row = self._parcel(run.uid, {**write.columns})
         work = partial(self._write, run, write, row, conditional if if_no_news else _WRITE)
         if row.held_back or write.touches_other_rows:
             return self._database.transaction(work)
@@ -214,7 +180,7 @@ class Runs(Queries[Database | Joined]):
 
     def abandon(self, run: Run, columns: Columns) -> bool:
         """Give up a lease as lost, whatever became of the last write under it."""
-        values = {**self._fence(run), **columns}
+        values = self._fence(run) | self._cipher.encrypted(run.uid, {**columns})
         return self._database.statement(lambda c: c.execute(_ABANDON, values).rowcount == 1)
 
     def write_with_an_action(self, run: Run, write: Write) -> bool:
@@ -222,16 +188,15 @@ class Runs(Queries[Database | Joined]):
 
         def work(connection: sa.Connection) -> bool:
             with self._database.dialect.impatiently(connection):
-                return self._write(run, write, self._parcel({**write.columns}), _WRITE, connection)
+                row = self._parcel(run.uid, {**write.columns})
+                return self._write(run, write, row, _WRITE, connection)
 
         return self._database.statement(work)
 
     def release(self, run: Run, columns: Columns, is_in_doubt: bool) -> None:
         """Give up a lease that is not to count as lost. In doubt, an action may have been made."""
-        update, values = (
-            _RELEASE_IN_DOUBT if is_in_doubt else _RELEASE,
-            {**self._fence(run), **columns},
-        )
+        update = _RELEASE_IN_DOUBT if is_in_doubt else _RELEASE
+        values = self._fence(run) | self._cipher.encrypted(run.uid, {**columns})
         self._database.statement(lambda c: c.execute(update, values))
 
     def _write(
@@ -258,21 +223,18 @@ class Runs(Queries[Database | Joined]):
             _inbox=run.inbox,
             _reports=run.reports,
             _pauses=run.pauses,
-            _cancel=run.cancel,
+            _cancel=as_stored(run.cancel),
             _withdrawn=write.withdrawn,
         ):
             return False
         row.complete(connection, runs, namespace=self._namespace, id=run.id)
-        # One at a time, so that no packet outgrows MySQL's limit.
-        for number, history in enumerate(write.segments, run.segments):
-            key = {"uid": run.uid, "generation": run.generation, "number": number}
-            segment = self._parcel({**key, "history": history})
-            connection.execute(segments.insert(), segment.values)
-            segment.complete(connection, segments, **key)
+        self._segments.add_on(connection, run, write.segments, run.segments)
         if write.outcomes:
-            rows = [{"_uid": run.uid, "_seq": s, "outcome": o} for s, o in write.outcomes.items()]
+            encrypt = partial(self._cipher.encrypt, run.uid, "outcome")
+            outcomes = write.outcomes.items()
+            rows = [{"_uid": run.uid, "_seq": seq, "outcome": encrypt(o)} for seq, o in outcomes]
             connection.execute(_SET_OUTCOME, rows)
-        audit.add(connection, write.signed)
+        audit.add(connection, self._cipher, write.signed)
         for ended in write.retired:
             self._inserts.retire_on(connection, ended)
         for new, labels in write.new_runs:
@@ -295,7 +257,7 @@ class Runs(Queries[Database | Joined]):
             )
         if write.feed:
             uid = next((one.uid for one in write.feed if isinstance(one, Output)), run.uid)
-            Feed(connection, self._database.dialect, uid).append(write.feed)
+            Feed(connection, self._database.dialect, self._cipher, uid).append(write.feed)
         if write.permits:  # last, so that a limit is locked only for a moment
             own = Permits(connection, self._database.dialect, self._namespace, run, write.permits)
             answer, waiters = own.apply()
@@ -303,9 +265,6 @@ class Runs(Queries[Database | Joined]):
         elif report:
             write.note_effects(woken, None)
         return True
-
-    def _parcel(self, values: dict[str, Any]) -> Parcel:
-        return parcel(values, self._database.dialect.has_small_packets)
 
     def _fence(self, run: Run) -> dict[str, Any]:
         return {**self._key(run.id), "_uid": run.uid, "_epoch": run.epoch}

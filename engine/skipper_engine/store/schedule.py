@@ -166,7 +166,7 @@ class Schedule(Queries[Database]):
         query = sa.select(*COLUMNS, PAUSES).where(_HERE, wanted, runs.c.id > after)
         query = query.order_by(runs.c.id).limit(most)
         here = {"namespace": self._namespace, "_namespace": self._namespace}
-        return [Run(*row) for row in self._all(query, here)]
+        return [self._run(row) for row in self._all(query, here)]
 
     def move(self, moves: Sequence[tuple[WakeUp, WakeUp]]) -> list[WakeUp]:
         """Give each run its new due_at and sent_at, unless it has changed since it was read."""

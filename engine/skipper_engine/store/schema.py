@@ -61,6 +61,8 @@ runs = sa.Table(
     # A `Holding`, so that a run with no permits never has to look for any.
     sa.Column("permits", sa.SmallInteger, nullable=False, server_default="0"),
     sa.Column("priority", sa.SmallInteger),
+    # The id that its rerun was given. It is set once, and stays even if that run is deleted.
+    sa.Column("rerun", Exact()),
     sa.Index(
         "skipper_runs_due",
         "namespace",
@@ -100,6 +102,7 @@ segments = sa.Table(
     sa.Column("generation", sa.BigInteger, primary_key=True),
     sa.Column("number", sa.Integer, primary_key=True),
     sa.Column("history", Blob, nullable=False),
+    sa.Column("outline", Blob),
     mysql_engine="InnoDB",
 )
 
@@ -200,6 +203,9 @@ repairs = sa.Table(
     mysql_engine="InnoDB",
 )
 
+# The tables whose rows belong to one run, less the permits, which an ended run has given back.
+BY_UID = (segments, inbox, repairs, items, attempts, feeds)
+
 pauses = sa.Table(
     "skipper_pauses",
     metadata,
@@ -298,5 +304,21 @@ agenda = sa.Table(
     sa.Column("due_at", sa.BigInteger),
     sa.Column("body", Blob),
     sa.Index("skipper_agenda_due", "namespace", "queue", "due_at"),
+    mysql_engine="InnoDB",
+)
+
+# It says nothing of which runs were erased, because their ids and tags are personal data too.
+erasures = sa.Table(
+    "skipper_erasures",
+    metadata,
+    sa.Column("namespace", Exact(100), primary_key=True),
+    # Random.
+    sa.Column("number", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("at", sa.BigInteger, nullable=False),
+    sa.Column("who", Exact(), nullable=False),
+    # How many runs it has deleted, and how many early signals and schedules.
+    sa.Column("runs", sa.BigInteger, nullable=False),
+    sa.Column("signals", sa.BigInteger, nullable=False),
+    sa.Column("schedules", sa.BigInteger, nullable=False),
     mysql_engine="InnoDB",
 )

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from skipper_engine.errors import KeyMissing
 from skipper_engine.history.documents import Detail
 from skipper_engine.history.steps import Step
 from skipper_engine.status import Status
@@ -94,6 +95,13 @@ class BlockedByChild(Block):
         self.action = child.action or step.last.action.removeprefix(DELAYED)
         self.detail = replace(self.detail, child=step.child, child_revision=child.revision)
         self.awaited, self.holds_up_a_cancel = awaited, holds_up_a_cancel
+
+
+class BlockedByKey(Block):
+    """The run has encrypted data that this worker can't read."""
+
+    def __init__(self, error: KeyMissing) -> None:
+        super().__init__(f"{error} The run goes on by itself once a worker can read it.")
 
 
 class BlockedByLimit(Block):

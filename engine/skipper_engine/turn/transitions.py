@@ -23,9 +23,10 @@ from skipper_engine.history.records import FORMAT, Ending, Floor
 from skipper_engine.runs import creating, keys
 from skipper_engine.status import Status
 from skipper_engine.store.agenda import EntryKind
+from skipper_engine.store.cipher import Unencrypted
 from skipper_engine.store.permit_requests import Holding, PermitRequest
 from skipper_engine.store.rows import BRIEF_STALLS, DELAYED, ChildReport, Columns, Run, Write
-from skipper_engine.turn.halts import Block
+from skipper_engine.turn.halts import Block, BlockedByKey
 from skipper_engine.turn.turn import Transition, Turn
 
 LONGEST_STALL = 600 * SECOND
@@ -99,6 +100,8 @@ class Stall(Transition):
         due_at = turn.now() + min(SECOND // 2 << min(stalls, 20), LONGEST_STALL)
         columns = _released(turn, block.status, due_at if block.heals else None, block.detail)
         columns |= {"action": block.action, "awaited": block.awaited}
+        if isinstance(block, BlockedByKey) and not turn.loaded:
+            columns["detail"] = Unencrypted(block.detail.seal())
         columns["stalls"] = stalls + 1 if block.heals else 0
         if block.status == Status.BLOCKED or stalls >= BRIEF_STALLS:
             columns["sent_at"] = None  # the sweeper sends it when no other work is waiting

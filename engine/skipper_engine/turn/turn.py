@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 from skipper_engine import limits
 from skipper_engine.errors import StoreUnavailable
 from skipper_engine.history.documents import CancelNotice, SignalOutcome, Start, State
+from skipper_engine.history.lineage import Lineage
 from skipper_engine.history.log import History, Packed
 from skipper_engine.history.records import (
     FORMAT,
@@ -21,6 +22,7 @@ from skipper_engine.history.records import (
     Switch,
 )
 from skipper_engine.logs import log
+from skipper_engine.runs.keys import Keys
 from skipper_engine.status import Status
 from skipper_engine.store.permit_requests import Holding, PermitRequest
 from skipper_engine.store.rows import Child, Emitted, InboxMessage, Output, Run, WakeUp, Write
@@ -98,6 +100,9 @@ class Turn:
 
     def read_start(self) -> None:
         self.start = Start.read(self.run.start)
+        self.lineage = Lineage.in_(self.start)
+        # The id that code sees. A rerun's is that of the first run, as its kept steps have it.
+        self.known_as = (self.lineage and self.lineage.alias) or self.run.id
 
     def load(self, history: History | None = None) -> None:
         """Read the run's history, unless the caller has it already."""
@@ -105,7 +110,16 @@ class Turn:
         self.history = history or loading.history_of(self.lease)
         if self.history.unknown:
             raise from_a_newer_release(f"a record ({self.history.unknown})")
+        self.keys = Keys(self.run, self.history, self.start)
         self.loaded = True
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether the run has got anywhere by itself. A rerun's first records are another's."""
+        kept = self.lineage.records if self.lineage else None
+        if kept is None and self.run.generation:
+            return True
+        return not all(isinstance(r, Floor) for r in self.history.records[kept:])
 
     @property
     def cancel(self) -> CancelNotice | None:

@@ -103,6 +103,22 @@ class InATestCase(Cases, TestCase):
         User.objects.update(is_active=False)
         self.assertEqual(site.open(ROOT).status, 302)
 
+    def test_djangos_admin_links_to_it_and_it_links_back(self):
+        site = visitor(user("support", "view_run"))
+        link = site.open("/admin/").links["Runs"]
+        self.assertEqual(site.client.get(link).url, ROOT)
+        self.assertEqual(site.open(ROOT).links["Django admin"], "/admin/")
+        self.assertNotIn("Runs", visitor(user("staff")).open("/admin/").links)
+
+    def test_a_form_outlives_its_session(self):
+        site = visitor(self.operator)
+        action, values = site.run(ID).form("resolve")
+        del site.client.cookies[settings.SESSION_COOKIE_NAME]
+        asked = site.client.post(action, values | {"field.value": "7"})
+        self.assertContains(asked, 'name="field.value" value="7"', status_code=401)
+        self.assertContains(asked, "/admin/login/?next=/our%20runs/", status_code=401)
+        self.assertEqual(site.get("runs").status_code, 401)
+
     def test_an_outage_before_the_user_is_known(self):
         def down(*_):
             raise OperationalError("secret-host is down")

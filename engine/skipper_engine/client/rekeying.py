@@ -1,0 +1,46 @@
+"""Brings all stored payloads under the newest key."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from skipper_engine.clock import SECOND
+from skipper_engine.errors import ConfigurationError
+from skipper_engine.host.engine import Engine
+
+_TRIES, _PAUSE = 10, SECOND // 2
+
+
+@dataclass(frozen=True)
+class RekeyReport:
+    """What one pass has done. Once nothing is left, the older keys can go."""
+
+    # How many rows it has rewritten, or in a dry run would.
+    rewritten: int
+    # The ids of the runs and schedules that are left: another transaction held a row of theirs, or
+    # none of the keys opens one.
+    busy: list[str]
+    unreadable: list[str]
+
+    @property
+    def ok(self) -> bool:
+        return not (self.busy or self.unreadable)
+
+
+def rekey(engine: Engine, dry_run: bool, progress: Callable[[int], object] | None) -> RekeyReport:
+    store, rewritten, busy, unreadable = engine.store, 0, [], []
+    if not store.cipher:
+        raise ConfigurationError("There is no key to encrypt with. Set encryption_keys first.")
+    for looked_at, stale in store.rekeying.stale():
+        done = store.rekeying.rewrite([] if dry_run else stale)
+        rewritten += len(stale) if dry_run else done.done
+        busy += done.busy
+        unreadable += done.unreadable
+        if progress:
+            progress(looked_at)
+    for _ in range(_TRIES):
+        if busy:
+            engine.clock.sleep(_PAUSE)
+            done = store.rekeying.rewrite(busy)
+            rewritten, busy = rewritten + done.done, done.busy
+            unreadable += done.unreadable
+    return RekeyReport(rewritten, *(sorted({r.id for r in rows}) for rows in (busy, unreadable)))
