@@ -4,6 +4,7 @@ import os
 import tracemalloc
 from datetime import datetime, timedelta
 from enum import Enum, auto
+from functools import cache
 from uuid import uuid4
 
 import sqlalchemy as sa
@@ -14,7 +15,8 @@ from benchmarks.apps.common import DATABASE_URL, PROFILE, YEAR, act, total_of
 
 app = Celery()
 app.config_from_object(PROFILE)
-skipper = sk.Skipper(app)
+key = os.environ.get("BENCHMARK_KEY")
+skipper = sk.Skipper(app, encryption_keys=[key] if key else None)
 
 work = sk.action(act)
 
@@ -214,6 +216,21 @@ def sweep():
 
 def list_page(filters):
     return [run.id for run in skipper.runs(**filters).page(50).runs]
+
+
+@cache
+def browser():
+    from flask import Flask  # here, so that the workers' memory is measured without it
+
+    from skipper_celery.flask import admin_blueprint
+
+    site = Flask(__name__)
+    site.register_blueprint(admin_blueprint(skipper, authorize=lambda: "ann"), url_prefix="/s")
+    return site.test_client()
+
+
+def run_page(id):
+    return browser().get("/s/run", query_string={"id": id}).text
 
 
 def purge(limit):

@@ -11,6 +11,7 @@ from benchmarks.cases import (
     million,
     replay,
     throughput,
+    timeline,
     timers,
 )
 
@@ -18,6 +19,7 @@ CASES = {
     "inline": inline.immediate,
     "inline-eventual": inline.eventual,
     "inline-50": inline.long,
+    "encryption": inline.encrypted,
     "throughput": throughput.one_by_one,
     "bulk": throughput.bulk,
     "signal": latency.signal,
@@ -29,6 +31,7 @@ CASES = {
     "parked": footprint.parked,
     "full-cache": cache.overflowing,
     "million": million.crowded,
+    "timeline": timeline.page,
     "timers": timers.burst,
     "streams": long_work.streams,
     "progress": long_work.progress,

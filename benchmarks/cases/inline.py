@@ -4,7 +4,7 @@ from functools import partial
 
 from benchmarks.cases.measures import inline_ms
 from benchmarks.report.results import Result, Target
-from benchmarks.rig.contenders import Dbos, Floor, Skipper
+from benchmarks.rig.contenders import Dbos, Encrypted, Floor, Skipper
 from benchmarks.rig.rounds import alike, compare
 
 
@@ -21,6 +21,16 @@ def eventual(lab):
 def long(lab):
     """Inline, 50 actions, EVENTUAL"""
     yield _inline(lab, lab.size(40, 5), actions=50, mode="EVENTUAL", times_dbos=25)
+
+
+def encrypted(lab):
+    """Inline, 5 actions, with and without encryption"""
+    contenders = [lab.enter(kind) for kind in (Encrypted, Skipper)]
+    for mode in ("IMMEDIATE", "EVENTUAL"):
+        trials = alike(contenders, partial(inline_ms, mode=mode))
+        with_key, plain = series = compare(lab, trials, lab.size(1000, 10), lab.size(20, 1))
+        target = Target("The time with a key", with_key.median / plain.median, at_most=1.1)
+        yield Result(f"Encryption, inline, {mode}", "ms a run", series, [target])
 
 
 def _inline(lab, runs, actions, mode, times_dbos):

@@ -1,6 +1,7 @@
 """A contender: a client process, its workers, and a database and a broker of its own."""
 
 import os
+import secrets
 import sys
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +16,7 @@ ROOT = Path(__file__).parents[2]
 
 class Contender:
     module = None
+    settings = ()
 
     def __init__(self, name, database, broker_url, ledger):
         self.name = name
@@ -27,6 +29,7 @@ class Contender:
             "CELERY_BROKER_URL": broker_url,
             "SKIPPER_DATABASE_URL": database.url,
             "BENCHMARK_LEDGER": str(ledger.path),
+            **dict(self.settings),
         }
         self.client = Remote(self.module, self._spawn)
 
@@ -73,6 +76,11 @@ class Contender:
 class Skipper(Contender):
     label = "Skipper"
     module = "benchmarks.apps.on_skipper"
+
+
+class Encrypted(Skipper):
+    label = "Skipper with a key"
+    settings = (("BENCHMARK_KEY", secrets.token_urlsafe(32)),)
 
 
 class LongWork(Skipper):

@@ -25,16 +25,19 @@ def alike(contenders, measure):
     return [Trial(contender.name, contender, measure) for contender in contenders]
 
 
-def compare(lab, trials, count):
-    """Warm each trial up, and then give it `count` operations in each round."""
+def compare(lab, trials, count, slices=1):
+    """Warm each trial up, and then give it `count` operations in each round.
+
+    A small difference shows through the noise only if each round is cut into many `slices`.
+    """
     for trial in trials:
         trial.measure(lab, trial.contender, min(count, 20))
-    return interleave(lab, trials, count)
+    return interleave(lab, trials, max(count // slices, 1), slices)
 
 
-def interleave(lab, trials, count):
+def interleave(lab, trials, count, slices=1):
     samples = {trial.name: [] for trial in trials}
-    for number in range(lab.rounds):
+    for number in range(lab.rounds * slices):
         first = number % len(trials)
         for trial in trials[first:] + trials[:first]:
             _give_the_machine_to(lab, trial.contender)

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
+from itertools import compress
 from typing import overload
 
 from skipper_engine.client.history_entries import (
@@ -74,12 +75,17 @@ class Timeline(Sequence[HistoryEntry]):
         if what not in FILTERS:
             near = did_you_mean(what, FILTERS) or f" There are {', '.join(FILTERS)}."
             raise ValueError(f"A timeline has no {what!r} to look for.{near}")
-        lines = [(n, line) for n, line in enumerate(self._lines) if isinstance(line, int)]
         if what == "signals":
-            return [n for n, line in lines if line < 0]
+            return [n for n, line in enumerate(self._lines) if isinstance(line, int) and line < 0]
         mask, wanted = (FAILED, FAILED) if what == "failures" else (KIND, int(_KINDS[what]))
+        is_wanted = self._marks.translate(bytes(mark & mask == wanted for mark in range(256)))
+        return list(compress(range(len(is_wanted)), is_wanted))
+
+    @cached_property
+    def _marks(self) -> bytes:
+        """For each line, the mark of its record, or else 0."""
         marks = self._history.marks
-        return [n for n, line in lines if line >= 0 and marks[line] & mask == wanted]
+        return bytes(marks[n] if isinstance(n, int) and n >= 0 else 0 for n in self._lines)
 
     def latest_of(self, step: str) -> HistoryEntry | None:
         """Gives the last entry of the step that has this name."""
