@@ -82,14 +82,15 @@ def offered(visit: Visit, shown: Sequence[RunInfo]) -> list[str]:
 
 def confirm(visit: Visit, verb: str) -> Response:
     with checking_input():
-        targets = _selection(visit, verb).targets()
+        targets = (selection := _selection(visit, verb)).targets()
     job = Job(targets, len(targets))
     while len(job.packed()) > _MOST_BYTES:
         fewer = job.left[: len(job.left) * 3 // 4]
         job = Job(fewer, len(fewer))
     kinds = Counter((target.workflow, target.status) for target in job.left).most_common()
     plan = _first_plan(visit, job.left) if verb == "rerun" else None
-    return _page(visit, verb, job, kinds=kinds, matching=len(targets), example=plan, rate=_RATE)
+    counts = {"matching": len(targets), "left_out": len(selection.reruns_left_out)}
+    return _page(visit, verb, job, kinds=kinds, example=plan, rate=_RATE, **counts)
 
 
 def work(visit: Visit, verb: str) -> Response:
@@ -112,7 +113,8 @@ def work(visit: Visit, verb: str) -> Response:
 
 def _page(visit: Visit, verb: str, job: Job, **more: Any) -> Response:
     filters = reading.written_filters(visit)
-    return page(visit, "bulk.html", verb=verb, job=job, filters=filters, **more)
+    query = filters | {"again": visit.request.args.getlist("again")}
+    return page(visit, "bulk.html", verb=verb, job=job, filters=filters, query=query, **more)
 
 
 def _selection(visit: Visit, verb: str) -> Selection:
@@ -123,7 +125,7 @@ def _selection(visit: Visit, verb: str) -> Selection:
         filters["status"] = [name for name in asked if name.upper() in _STATUSES[verb]]
         if not filters["status"]:
             raise BadRequest(f"There is nothing to {verb} among runs with those statuses.")
-    return Selection(visit.skipper, verb, filters)
+    return Selection(visit.skipper, verb, filters, again="again" in visit.request.args)
 
 
 def _repair(visit: Visit, verb: str) -> Repair:

@@ -40,15 +40,19 @@ def repair(
     as_json: bool,
     preview: Callable[[list[Target], bool], None] | None = None,
     more: Mapping[str, Any] = {},
+    again: bool = False,
     **given: Any,
 ) -> None:
     """`preview` stands in for the usual dry run, and `more` is added to the JSON at the end."""
     filters = parameters.filters_of(given)
     if bool(ids) == bool(filters):
         raise click.UsageError(f"Say which runs to {verb}: either their ids, or filters.")
-    tally, selection = Tally(), Selection(skipper, verb, filters) if filters else None
+    tally, selection = Tally(), Selection(skipper, verb, filters, again) if filters else None
     if selection:
-        chosen = _agreed(selection.targets(), verb, not (yes or dry_run))
+        chosen = selection.targets()
+        if count := len(selection.reruns_left_out):
+            output.say(f"Reruns that are left out, which --again includes: {count:,}.", aside=True)
+        _agree(chosen, verb, not (yes or dry_run))
     else:
         chosen = _named(skipper, ids, None if dry_run or len(ids) == 1 else tally)
     if dry_run and preview:
@@ -73,13 +77,12 @@ def repair(
         raise click.exceptions.Exit(Exit.REFUSED)
 
 
-def _agreed(chosen: list[Target], verb: str, must_ask: bool) -> list[Target]:
+def _agree(chosen: list[Target], verb: str, must_ask: bool) -> None:
     kinds = Counter((target.workflow, target.status) for target in reversed(chosen))
     for (workflow, status), count in kinds.most_common():
         output.say(f"{count:>9,}  {status} {workflow}", aside=True)
     if chosen and must_ask:
         click.confirm(f"{verb.capitalize()} these {len(chosen):,}?", abort=True, err=True)
-    return chosen
 
 
 def _named(skipper: Skipper, ids: Sequence[str], tally: Tally | None) -> list[Target]:

@@ -1,5 +1,6 @@
 """This module reads the filters and the call arguments on a command line."""
 
+import re
 from collections.abc import Iterable
 from typing import Any, cast
 
@@ -11,13 +12,17 @@ from skipper_celery.operating.operations import Filters
 from skipper_celery.operating.parse_arguments import Text
 from skipper_engine.status import Status
 
+# It has no underscores, and unlike a parameter's name it has capitals.
+_BASE64 = re.compile(r"(?=.*[A-Z])([A-Za-z0-9]{4})+[A-Za-z0-9]{3}=")
+
 
 def call(words: Iterable[str]) -> tuple[list[Text], dict[str, Text]]:
     """Split words into positional values, and those written as NAME=VALUE."""
     args, kwargs = [], {}
     for word in words:
         name, equals, value = word.partition("=")
-        if not (equals and name.isidentifier()):
+        is_padding = value == "=" or (not value and _BASE64.fullmatch(word))
+        if is_padding or not (equals and name.isidentifier()):
             args.append(Text(word))
         elif name in kwargs:
             raise ValueError(f"{name} is given twice.")

@@ -11,6 +11,7 @@ from skipper_celery.cli.base import Exit
 from skipper_celery.operating import notation
 from skipper_celery.operating.explanations import about_erasure
 from skipper_celery.skipper import Skipper
+from skipper_engine.errors import RunNotFound
 
 _NAMED = 5
 
@@ -52,12 +53,14 @@ def erase(
                 )
         found = erase()
     if as_json:
-        return output.print_json({"dry_run": dry_run, **vars(found)})
-    output.say(f"{'Would erase' if dry_run else 'Erased'} {about_erasure(found)}.")
-    if dry_run and is_going_on:
-        output.say(
-            f"Still open: {len(found.open):,}. It takes --cancel to erase them or a schedule."
-        )
+        output.print_json({"dry_run": dry_run, **vars(found)})
+    else:
+        output.say(f"{'Would erase' if dry_run else 'Erased'} {about_erasure(found)}.")
+    if dry_run and is_going_on and not (cancel or as_json):
+        what = f"Still open: {len(found.open):,}." if found.open else "A schedule would go on."
+        output.say(f"{what} It takes --cancel to erase them.")
+    if found.not_found:
+        raise RunNotFound(f"There was nothing under {', '.join(map(repr, found.not_found))}.")
 
 
 @base.command("erasures")

@@ -65,8 +65,12 @@ class Tally:
 class Selection:
     """A selection has the runs that some filters find, for one kind of repair."""
 
-    def __init__(self, skipper: Operations, verb: str, filters: Filters) -> None:
-        self._skipper, self._verb = skipper, verb
+    def __init__(
+        self, skipper: Operations, verb: str, filters: Filters, again: bool = False
+    ) -> None:
+        """A rerun that has failed matches the same filters, so it is only taken `again`."""
+        self._skipper, self._verb, self._again = skipper, verb, again
+        self.reruns_left_out: set[str] = set()
         # An undo that is backing off leaves its run COMPENSATING.
         undoing = [Status.COMPENSATING] if filters.get("action") and verb != "rerun" else []
         self._filters = filters | {
@@ -105,7 +109,11 @@ class Selection:
             elif self._verb == "rerun":
                 # A child that has brought its parent down is rerun with that.
                 is_free = run.parent is None or self._has_completed(run.parent)
-                yield from [run] if is_free and overview.may_be_rerun(run) else []
+                if is_free and overview.may_be_rerun(run):
+                    if run.rerun_of and not self._again:
+                        self.reruns_left_out.add(run.id)
+                    else:
+                        yield run
             elif run.blocked_by:
                 # Not through the parent, whose retry would also reach children that don't match.
                 yield from self._found({**self._passing, "parent": run.id})

@@ -8,11 +8,12 @@ from skipper_engine.steps import overruns
 
 _EFFECTS = {
     "none": "It had no effect.",
-    "unknown": "Its outcome is unknown, so it keeps its idempotency key.",
+    "unknown": "Its outcome is unknown, so with the same arguments it keeps its idempotency key.",
     "undone": "It was undone.",
     "maybe undone": "Its undo was given up, so it may happen twice.",
     "done": "It was done and has no undo, so it happens twice.",
     "stands": "It was not undone, so it happens twice.",
+    "unrecorded": "A crash has lost their records, so they may happen twice.",
 }
 _NAMED = 5
 
@@ -76,18 +77,22 @@ def about_effect(step: RerunStep) -> str:
 
 def about_plan(plan: RerunPlan) -> Iterator[str]:
     if not plan.again:
-        yield "No call that it has made is made again."
+        yield (
+            "No call that it has made is made again. If it ended because of a result that is kept, "
+            "it will end the same way, so begin at that step."
+        )
     if plan.cleanup:
         yield (
             f"On its way out the code called {_some([step.step for step in plan.cleanup])}. That "
-            "stays done. If it reversed a step that is kept, begin at that step."
+            "stays done, and happens again if the code gets there again. If it reversed a step "
+            "that is kept, begin at that step."
         )
     if plan.resent:
         yield f"These signals are applied again: {_some(plan.resent)}."
     if plan.left_out:
         yield (
             f"These signals are left out, since they may be answers to a call that is made again: "
-            f"{_some(plan.left_out)}. Send them again, or choose resend."
+            f"{_some(plan.left_out)}. Send them anew, with no old once key, or choose resend."
         )
 
 

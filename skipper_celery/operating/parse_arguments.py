@@ -103,6 +103,11 @@ def value(hint: Any, sent: Any) -> Any:
         raise problem
     if isinstance(made[-1], dict):
         _explain(hint, made[-1])
+    if isinstance(sent, Text) and sent.lstrip().startswith(("{", "[")):
+        try:
+            json.loads(sent)
+        except (ValueError, RecursionError) as error:
+            raise ArgumentError(f"That is not valid JSON: {error}.") from None
     return made[-1]
 
 

@@ -132,6 +132,15 @@ def test_failed_runs_are_rerun_from_the_overview(h, site, refunded):
     assert "Rerun…" not in site.open("/").links
 
 
+def test_reruns_that_have_failed_are_only_rerun_if_that_is_asked_for(h, site, refunded):
+    refunded.runs["a"].rerun()
+    h.drain()
+    confirm = site.open("/runs/rerun?workflow=order")
+    assert "Rerun 1 run" in confirm.text and "are left out: 1" in confirm.text
+    both = site.open(confirm.links["Include them"])
+    assert "Reruns started: 2." in to_the_end(site, both, rate="1000").text
+
+
 def test_one_run_is_rerun_after_a_look_at_the_plan(h, site, refunded):
     assert "has been undone" in site.open("/run/rerun?id=a&from_step=send").text
     plan = site.open(site.run("a").links["Rerun…"])

@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
+from typing import Literal
 
 import pydantic
 import pytest
 from click.testing import CliRunner
 
 import skipper_celery as sk
-from skipper_celery.cli import main
+from skipper_celery.cli import main, parameters
 from skipper_celery.operating.parse_arguments import Text, value
 
 FEBRUARY = datetime(2027, 2, 1, tzinfo=UTC)
@@ -24,6 +25,10 @@ class Invoice:
 
 class Visit(pydantic.BaseModel):
     on: date | None
+
+
+class Renamed(pydantic.BaseModel):
+    at: datetime = pydantic.Field(validation_alias="when")
 
 
 def test_what_can_be_read_for_certain_is():
@@ -50,6 +55,11 @@ def test_what_can_be_read_for_certain_is():
             '{"due": "20270201", "lines": ["1,5", 2.10]}',
             Invoice(FEBRUARY, [1.5, Decimal("2.10")]),
         ),
+        (datetime | Literal["now"], "20270201", FEBRUARY),
+        (datetime | Literal["now"], "now", "now"),
+        (dict[datetime, int], '{"20270201": 1}', {FEBRUARY: 1}),
+        (Renamed, '{"when": "20270201"}', Renamed(when=FEBRUARY)),
+        (Renamed | Invoice, '{"due": "20270201", "lines": []}', Invoice(FEBRUARY, [])),
         (Visit, '{"on": "20270201"}', Visit(on=date(2027, 2, 1))),
     ]:
         assert (typed, value(hint, Text(typed))) == (typed, meant)
@@ -68,6 +78,8 @@ def test_anything_else_is_told_the_form():
         (time, ["900", "9", "9pm", "25:00"], "09:00"),
         (timedelta, ["90", "1:30", "soon"], "with its unit"),
         (Decimal, ["1,000", "1.234,50", "1 000", "$5", "NaN"], "1049.90"),
+        (float, ["1e999"], "1049.90"),
+        (Invoice, ['{"due": "2027-02-01"'], "not valid JSON"),
         (int, ["1.000", "1,000", "1e3"], "whole number"),
         (Invoice, ['{"due": 1700000000, "lines": []}'], "due: '1700000000' can't be read"),
         (list[date], ['["2027-02-01", "2/1/27"]'], "1: '2/1/27'"),
@@ -75,6 +87,11 @@ def test_anything_else_is_told_the_form():
         for text in texts:
             with pytest.raises(sk.ArgumentError, match=words):
                 pytest.fail(f"{text!r} was read as {value(hint, Text(text))!r}")
+
+
+def test_the_padding_of_base64_names_no_parameter():
+    words = ["dG9rZW4=", "dG9rZQ==", "note=", "token=dG9rZQ=="]
+    assert parameters.call(words) == (words[:2], {"note": "", "token": "dG9rZQ=="})
 
 
 def test_the_site_its_api_and_the_commands_read_alike(h, site, skipper):

@@ -136,22 +136,50 @@ def test_a_missing_key_blocks_the_run_and_destroys_nothing(sqlite_url, with_keys
         run = code[0].handle("r").start("")
         run.signal(code[0].note, "hush-signal").result()
         run.signal(code[0].note, "end")
-    with with_keys(sqlite_url, *wrong) as (h, _):
+    with with_keys(sqlite_url, *wrong) as (h, skipper):
         h.advance(A_WHILE)
         assert_blocked(run, "is encrypted", "encryption_keys")
         with pytest.raises(sk.KeyMissing):
             run.fields()
         with pytest.raises(sk.KeyMissing):
             code[1].handle("failed~rerun1").rerun()
-        if not wrong:
-            for send in (lambda: run.signal(code[0].note, "hush-signal"), run.cancel):
-                with pytest.raises(sk.ConfigurationError, match="has no keys"):
-                    send()
+        for send in (lambda: run.signal(code[0].note, "hush-signal"), run.cancel):
+            with pytest.raises(sk.ConfigurationError, match="a key that this process lacks"):
+                send()
+        with pytest.raises(sk.KeyMissing, match="may have that reason"):
+            skipper.erase(reason="hush", dry_run=True)
         assert readable(h) == set()
     with with_keys(sqlite_url, NEW) as (h, _):
         assert_blocked(run, "stored input can't be read")  # others can read why, too
         h.advance(A_WHILE)
         assert run.result() == ["hush-field", "hush-signal", "end"]
+
+
+def test_a_run_that_began_plain_takes_no_more_plain_signals(sqlite_url, with_keys, code):
+    with with_keys(sqlite_url):
+        run = code[0].handle("r").start("")
+    with with_keys(sqlite_url, NEW) as (h, _):
+        h.drain()
+    with with_keys(sqlite_url), pytest.raises(sk.ConfigurationError, match="this process lacks"):
+        run.signal(code[0].note, "hush-signal")
+
+
+def test_a_rekey_finds_a_run_that_a_restart_renames_meanwhile(
+    sqlite_url, with_keys, code, monkeypatch
+):
+    with with_keys(sqlite_url, OLD) as (h, _):
+        code[1].handle("r").start("text")
+        h.advance(A_WHILE)
+    with with_keys(sqlite_url, NEW, OLD) as (h, skipper):
+        rewrite = h.engine.store.rekeying.rewrite
+
+        def after_a_restart(rows):
+            if "r" in (row.id for row in rows):
+                code[1].handle("r", if_ended="restart").start("again")
+            return rewrite(rows)
+
+        monkeypatch.setattr(h.engine.store.rekeying, "rewrite", after_a_restart)
+        assert skipper.rekey().ok and skipper.rekey(dry_run=True).rewritten == 0
 
 
 def test_a_rekey_names_and_leaves_what_it_cannot_open(sqlite_url, with_keys, code):

@@ -72,12 +72,19 @@ def test_reruns_go_also_when_their_ids_have_moved(h, ledger, skipper):
     assert skipper.erase("r").runs == 2 and list(skipper.runs().ids()) == ["r~rerun1"]
 
 
-def test_a_run_is_not_rerun_twice_because_its_rerun_was_erased(h, ledger, skipper):
-    old = failed(h, ledger, define_order(ledger), "mail")
-    old.rerun().result()
-    skipper.erase("r~rerun1")
-    with pytest.raises(sk.RunConflict, match="already been rerun"):
-        old.rerun()
+@pytest.mark.parametrize("id", [None, "r"])
+def test_a_rerun_takes_the_runs_before_it_along(h, ledger, skipper, id):
+    new = failed(h, ledger, define_order(ledger), "mail").rerun(id=id)
+    new.result()
+    assert skipper.erase(status="COMPLETED").runs == 2 and not skipper.runs().count()
+
+
+def test_a_schedule_takes_its_runs_along(h, skipper, napper):
+    napper.handle("nightly").schedule(sk.Cron("0 * * * *"), 0)
+    napper.handle("nightly@2").start(0)
+    h.advance(2 * 3600)
+    erased = skipper.erase("nightly", cancel=True)
+    assert (erased.schedules, list(skipper.runs().ids())) == (1, ["nightly@2"]) and erased.runs
 
 
 def test_a_cancel_undoes_first_and_a_stuck_undo_keeps_the_run(h, ledger, skipper, napper):
@@ -88,7 +95,7 @@ def test_a_cancel_undoes_first_and_a_stuck_undo_keeps_the_run(h, ledger, skipper
         skipper.erase(status="WAITING", cancel=True)
     ledger.mend()
     run.retry()
-    assert skipper.erase("r", cancel=True).runs == 1 and ledger.standing == {}
+    assert skipper.erase(status="WAITING", cancel=True).runs == 1 and ledger.standing == {}
 
 
 def test_a_child_that_an_open_run_needs_stays(h, skipper, napper):
@@ -134,4 +141,5 @@ def test_the_commands(h, run, napper):
     assert "Erase 2 runs for good?" in run("erase", "done", input="n\n", code=1)
     assert "Erased 3 runs" in run("erase", "--workflow", "napper", "--cancel", "-y", "--by", "ann")
     assert [(one["by"], one["runs"]) for one in run("erasures", "--json")] == [("ann", 3)]
+    assert "nothing under 'done'" in run("erase", "done", "-y", code=3)
     assert "Set encryption_keys" in run("rekey", code=2)

@@ -101,6 +101,56 @@ def test_an_undo_by_hand_counts_unless_the_code_had_gone_on_from_it(h, ledger):
     assert ledger.calls == ["second choice", "voucher"]
 
 
+def test_what_on_finished_has_done_counts(h, ledger):
+    class Late(sk.Workflow):
+        payment: str = sk.state_field("")
+
+        def run(self) -> None:
+            self.payment = ledger.charge("card")
+            sk.clear_compensations()
+            ledger.send("parcel")
+
+        def on_finished(self, outcome) -> None:
+            if "FAILED" in str(outcome):
+                ledger.refund(self.payment, "card")
+
+    old = failed(h, ledger, Late, "parcel")
+    assert [step.action for step in old.rerun(dry_run=True).cleanup] == ["refund"]
+    old.rerun().result()
+    assert ledger.standing == {"card": 1, "parcel": 1}
+
+
+def test_an_effect_that_stands_in_a_finally_block_is_not_doubled_by_default(h, ledger):
+    @sk.workflow
+    def metered() -> None:
+        try:
+            ledger.send("work")
+        finally:
+            ledger.charge("fee")
+            sk.clear_compensations()
+
+    with pytest.raises(sk.RunConflict, match="would make charge@1 again"):
+        failed(h, ledger, metered, "work").rerun()
+
+
+def test_an_open_rerun_keeps_the_old_id_from_a_purge_and_a_restart(h, ledger, skipper):
+    @sk.workflow
+    def patient() -> None:
+        ledger.send("mail")
+        sk.sleep(40 * DAY)
+
+    old = failed(h, ledger, patient, "mail")
+    old.rerun()
+    h.advance(31 * DAY)
+    assert skipper.purge(30 * DAY) == 0
+    with pytest.raises(sk.RunConflict, match="while its rerun 'r~rerun1' is open"):
+        patient.handle("r", if_ended="restart").start()
+    h.advance(10 * DAY)
+    assert skipper.purge(30 * DAY) == 0
+    h.advance(30 * DAY)
+    assert skipper.purge(30 * DAY) == 2
+
+
 def test_a_kept_step_is_undone_by_the_rerun_alone_and_knows_its_first_key(h, ledger):
     @sk.workflow
     def slow() -> None:
@@ -165,6 +215,7 @@ def test_it_can_take_the_id_over(h, ledger, order):
     old = failed(h, ledger, order, "mail")
     assert [old.rerun(id="r").created for _ in range(2)] == [True, False]
     assert order.handle("r").result() == "r" and ledger.calls == ["mail"]
+    assert not old.rerun(id="r").created
     assert status(order.handle(old.describe().rerun_of)) == "FAILED"
 
 
@@ -309,3 +360,19 @@ def test_the_command(h, ledger, order, run):
     h.drain()
     assert ledger.standing == {"quote": 2, "card": 2, "parcel": 2, "mail": 2}
     assert "has completed" in run("rerun", "a~rerun1", "--dry-run", code=1)
+
+
+def test_repeating_the_command_leaves_the_reruns_that_have_failed(h, ledger, order, run):
+    failed(h, ledger, order, "parcel")
+    ledger.declined, words = {"parcel"}, ["rerun", "--tag", "customer=7", "--yes"]
+    run(*words)
+    h.drain()
+    assert "which --again includes: 1" in run(*words)
+    assert run(*words, "--again", "--json")["reruns"] == {"r~rerun1": "r~rerun2"}
+
+
+def test_the_command_asks_before_it_repeats_an_effect(h, ledger, order, run):
+    old = failed(h, ledger, order, "mail")
+    assert "so it happens twice" in run("rerun", "r", "--from-step", "send@0", code=1)
+    assert old.describe().rerun is None
+    assert "r is rerun as r~rerun1" in run("rerun", "r", "--from-step", "send@0", "--yes")

@@ -3,7 +3,7 @@
 import pytest
 
 import skipper_celery as sk
-from tests.recovery.ledger import Ledger
+from tests.recovery.ledger import Declined, Ledger
 from tests.recovery.test_rerun import again, failed
 from tests.support.asserting import status
 
@@ -110,7 +110,7 @@ def test_a_childs_effect_that_stands_is_not_doubled_by_default(h, ledger, leg):
         failed(h, ledger, trip, "confirm hotel").rerun()
 
 
-def test_a_kept_child_is_the_reruns_to_keep_and_to_undo(h, ledger, leg, skipper):
+def test_a_kept_child_is_the_reruns_to_keep_and_to_undo(h, ledger, leg):
     @sk.workflow
     def trip() -> None:
         leg.handle("flight").start("flight").result()
@@ -122,7 +122,7 @@ def test_a_kept_child_is_the_reruns_to_keep_and_to_undo(h, ledger, leg, skipper)
     old.cancel(compensate=False)
     h.drain()
     new = old.rerun()
-    assert skipper.purge(0) == 1
+    assert leg.handle("flight").describe().parent == new.id
     ledger.declined = {"itinerary"}
     h.advance(10)
     assert status(new) == "FAILED" and ledger.standing == {"confirm flight": 1}
@@ -178,3 +178,71 @@ def test_branches_keep_what_each_had_done(h, ledger):
     ledger.mend()
     assert (status(old), old.rerun().result()) == ("FAILED", ["a", "bb", "ccc"])
     assert sorted(ledger.calls) == ["bb 2", "ccc 2"]
+
+
+@pytest.mark.parametrize("how", [{}, {"undo_with_parent": False}])
+def test_a_parents_refund_for_one_child_counts_for_that_child(h, ledger, how):
+    @sk.workflow
+    def paying(what: str) -> str:
+        payment = ledger.charge(what)
+        if not how:
+            sk.clear_compensations()
+        return payment
+
+    @sk.workflow
+    def order() -> None:
+        payments = [paying.handle(**how).start(what).result() for what in ("fee", "card")]
+        try:
+            ledger.send("parcel")
+        except Declined:
+            ledger.refund(payments[1], "card")
+            raise
+
+    ledger.declined = {"parcel"}
+    old = order.handle().start()
+    h.drain()
+    ledger.mend()
+    old.rerun().result()
+    assert (ledger.calls, ledger.standing) == (
+        ["card", "parcel"],
+        {"fee": 1, "card": 1, "parcel": 1},
+    )
+
+
+def test_of_a_parent_and_its_child_that_are_rerun_at_once_one_is_refused(h, ledger, faults):
+    @sk.workflow
+    def payout() -> None:
+        ledger.send("payout")
+
+    @sk.workflow
+    def tolerant() -> None:
+        sk.gather([payout.handle("child").start()], return_exceptions=True)
+
+    ledger.declined = {"payout"}
+    parent = tolerant.handle().start()
+    h.drain()
+    ledger.mend()
+    faults.at("before_repair", do=lambda _: payout.handle("child").rerun(), once=True)
+    with pytest.raises(sk.RunConflict, match="changed meanwhile"):
+        parent.rerun(0)
+    h.drain()
+    assert ledger.standing == {"payout": 1}
+
+
+def test_a_kept_child_that_is_gone_could_not_be_undone(h, ledger, skipper):
+    @sk.workflow
+    def paying() -> None:
+        ledger.charge("card")
+
+    @sk.workflow
+    def slow() -> None:
+        paying.handle("child").start().result()
+        sk.sleep(10)
+
+    old = slow.handle().start()
+    h.drain()
+    old.cancel(compensate=False)
+    h.drain()
+    skipper.erase("child")
+    with pytest.raises(sk.RunConflict, match="could not undo it"):
+        old.rerun(dry_run=True)

@@ -72,7 +72,7 @@ def test_a_signal_from_before_the_first_effect_is_applied_again(h, refunded):
     new = refunded.rerun(0)
     h.drain()
     told = [(e.arguments["news"], e.outcome) for e in new.history() if e.kind == "signal"]
-    assert told == [("nonsense", "rejected"), ("approved", "applied")]
+    assert told == [("nonsense", "rejected"), ("approved", "applied"), ("settled", "discarded")]
 
 
 def test_a_cancel_and_a_workflows_signal_reach_the_rerun(h, paid, refunded):
@@ -171,3 +171,89 @@ def test_a_cancelled_machine_is_back_in_its_state(h, ledger, parcel):
     h.drain()
     assert (new.state(), ledger.calls) == (Stage.PACKED, ["box", "label"])
     assert old.send(Send()).result().state is Stage.SENT
+
+
+class Listening(sk.Workflow):
+    heard: list[str] = sk.state_field(factory=list)
+
+    def run(self) -> None: ...
+
+    @sk.signal
+    def hear(self, news: str) -> None:
+        self.heard.append(news)
+
+
+@pytest.mark.parametrize("resend", [False, True])
+def test_a_signal_from_a_step_that_runs_again_is_sent_anew(h, ledger, resend):
+    class Parent(Listening):
+        def run(self) -> list[str]:
+            child = paying.handle().start(sk.run_id())
+            sk.wait_until(lambda: self.heard)
+            ledger.send(f"parcel for {self.heard[0]}")
+            child.result()
+            return self.heard
+
+    @sk.workflow
+    def paying(parent: str) -> None:
+        Parent.handle(parent).signal(Parent.hear, ledger.charge("card"))
+        sk.sleep(5)
+        ledger.send("mail")
+
+    ledger.declined = {"mail"}
+    old = Parent.handle().start()
+    h.advance(10)
+    ledger.mend()
+    new = old.rerun(resend=resend)
+    h.advance(10)
+    [payment] = new.result()
+    assert ledger.effects[payment] == "card" and payment not in ledger.undone
+
+
+@pytest.mark.parametrize("fails", ["child", "parent"])
+def test_a_child_hears_once_from_its_parent(h, ledger, fails):
+    class Child(Listening):
+        def run(self) -> list[str]:
+            if fails == "child":
+                ledger.charge("card")
+            sk.wait_until(lambda: self.heard)
+            ledger.send("child")
+            return self.heard
+
+    @sk.workflow
+    def parent() -> list[str]:
+        child = Child.handle("child").start()
+        if fails == "parent":
+            ledger.charge("card")
+        sk.sleep(1)
+        child.signal(Child.hear, "go")
+        heard = child.result()
+        ledger.send("parent")
+        return heard
+
+    ledger.declined = {fails}
+    old = parent.handle().start()
+    h.advance(10)
+    ledger.mend()
+    new = old.rerun()
+    h.advance(10)
+    assert (status(new), new.result(), ledger.standing["card"]) == ("COMPLETED", ["go"], 1)
+
+
+@pytest.mark.parametrize("id", [None, "r"])
+def test_a_late_copy_of_a_signal_that_was_left_out_is_told_so(h, ledger, id):
+    class Order(Listening):
+        def run(self) -> None:
+            ledger.charge("card")
+            sk.wait_until(lambda: self.heard)
+            ledger.send("parcel")
+
+    ledger.declined = {"parcel"}
+    old = Order.handle("r").start()
+    old.once("event-1").signal(Order.hear, "paid")
+    h.drain()
+    ledger.mend()
+    new = old.rerun(id=id)
+    with pytest.raises(sk.Rejected, match="was discarded"):
+        old.once("event-1").signal(Order.hear, "paid").result()
+    old.once("event-2").signal(Order.hear, "paid")
+    new.result()

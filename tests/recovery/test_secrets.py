@@ -118,3 +118,18 @@ def test_with_keys_they_are_stored_and_never_shown(make, code, caplog):
     shown += everything()
     assert sum("ValueError" in text for text in shown) > 10
     assert [text for text in shown if "hush-" in text] == []
+
+
+def test_an_error_that_quotes_a_secret_is_masked(h, caplog):
+    @sk.action
+    def parse(token: SecretStr) -> int:
+        return int(token.get_secret_value())
+
+    @sk.workflow
+    def careless(token: SecretStr) -> int:
+        return parse(token)
+
+    run = careless.handle().start(SecretStr("hush-" + "quoted"))
+    h.drain()
+    assert_blocked(run, "invalid literal for int() with base 10: '***'")
+    assert "invalid literal" in caplog.text and "hush-quoted" not in caplog.text

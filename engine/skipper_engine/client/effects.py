@@ -1,24 +1,36 @@
 """Works out, for a run that has ended, what is left of the effect of each of its steps."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from functools import cached_property
+from typing import NamedTuple
 
 from skipper_engine.batching import batches
 from skipper_engine.codec import failures
+from skipper_engine.codec.values import ValueCodec
 from skipper_engine.errors import RunConflict
 from skipper_engine.history.documents import Start
 from skipper_engine.history.lineage import Lineage
 from skipper_engine.history.log import History
-from skipper_engine.history.records import SIGNAL, UNDO, key_of
+from skipper_engine.history.records import (
+    BRANCH_MARK,
+    FINISHED,
+    SIGNAL,
+    UNDO,
+    StepOutcome,
+    Wait,
+    key_of,
+)
 from skipper_engine.history.steps import INQUIRY, RAISED, SUCCEEDED, Step
 from skipper_engine.runs.keys import Keys
 from skipper_engine.runs.reading import detail_of
-from skipper_engine.status import FINAL
+from skipper_engine.status import FINAL, Status
 from skipper_engine.steps import children, doubts
 from skipper_engine.steps.manual_undos import ManualCall, ManualUndos
 from skipper_engine.store.rows import Run
 from skipper_engine.store.store import Store
+
+_RECEIPT = ValueCodec("result")
 
 
 class Effect(StrEnum):
@@ -33,6 +45,15 @@ class Effect(StrEnum):
     DONE = "done"
     # It took effect and wasn't undone, though it has an undo or is before a point of no return.
     STANDS = "stands"
+    # A crash has lost the records of calls whose results were to be saved later.
+    UNRECORDED = "unrecorded"
+
+
+class SentSignal(NamedTuple):
+    """Where a signal from workflow code has landed."""
+
+    uid: bytes
+    seq: int
 
 
 class EndedRun:
@@ -62,7 +83,10 @@ class EndedRun:
         for step in list(history.open_children.values()):
             if child := self.child(step):
                 history.add(children.end_of(step, child))
-        self.by_hand = ManualUndos(history, strays)
+        # The calls that `on_finished` has made.
+        later = (s for s in history.steps.values() if _root_of(s) == FINISHED)
+        self.after_the_end = [*filter(is_a_call, later)]
+        self.by_hand = ManualUndos(history, strays, self.after_the_end)
 
     def child(self, step: Step) -> Run | None:
         """The whole row of the step's child, unless that has been deleted."""
@@ -76,7 +100,7 @@ class EndedRun:
         return EndedRun(self.store, child, paths, self.by_hand.strays) if child else None
 
     def effect_of(self, step: Step) -> Effect:
-        """It is not for a child workflow, whose own steps have the effects."""
+        """Judge an action or a signal. A child workflow's effects are those of its own steps."""
         if undo := self._among_the_undos(step):
             return Effect.UNDONE if undo.last.outcome in SUCCEEDED else Effect.MAYBE_UNDONE
         if self.by_hand.call_for(step):
@@ -88,6 +112,41 @@ class EndedRun:
             return Effect.STANDS if is_weighty else Effect.DONE
         is_lost = step.child is not None and not step.settled  # its run has been deleted
         return Effect.UNKNOWN if answer.doubt or is_lost else Effect.NONE
+
+    @cached_property
+    def has_a_gap(self) -> bool:
+        """Whether it was stopped before it had repeated all that a crash may have left unsaved."""
+        steps = self.history.main_steps()
+        if self.run.status not in (Status.CANCELLED, Status.TIMED_OUT):
+            return False
+        for step in reversed(steps):
+            if step.follows_a_gap:
+                return True
+            if isinstance(step.last, Wait):  # all before it was saved
+                break
+        return self.run.lost > 0 and not (steps and steps[-1].doubt)
+
+    def children_undone_by(self, stray: ManualCall) -> list[Step]:
+        """The child workflows in which the code's call of an undo may have undone something."""
+        started = [step for step in self.history.children.values() if step.is_workflow]
+        sure = [step for step in started if (below := self.below(step)) and below._has_met(stray)]
+        return sure or started
+
+    def _has_met(self, stray: ManualCall) -> bool:
+        steps = self.history.main_steps()
+        below = (self.below(step) for step in steps if step.is_workflow)
+        return any(self.by_hand.call_for(step) is stray for step in steps) or any(
+            one._has_met(stray) for one in below if one
+        )
+
+    def signals_sent(self, steps: Iterable[Step]) -> set[SentSignal]:
+        sent = (s for s in steps if s.last.action == SIGNAL and s.last.outcome == StepOutcome.OK)
+        return {SentSignal(*_RECEIPT.decode(step.last.value or b"")[:2]) for step in sent}
+
+    def numbers_among(self, signals: Iterable[SentSignal]) -> set[int]:
+        """Gives the numbers of those that were sent to it, or to a run that it is a rerun of."""
+        uids = {self.run.uid, *(origin.uid for origin in self.lineage.every_origin)}
+        return {signal.seq for signal in signals if signal.uid in uids}
 
     @cached_property
     def undone(self) -> set[int]:
@@ -120,7 +179,8 @@ class EndedRun:
 
     def is_cleanup(self, step: Step) -> bool:
         """Whether the code made it in an `except` or a `finally` block, on its way out."""
-        return step.handling and step.position > self._last_before_the_cleanup
+        is_on_the_way_out = step.handling and step.position > self._last_before_the_cleanup
+        return is_on_the_way_out or _root_of(step) == FINISHED
 
     @cached_property
     def _last_before_the_cleanup(self) -> int:
@@ -160,6 +220,10 @@ class EndedRun:
 def is_a_call(step: Step) -> bool:
     """Whether it is an action, a child or a signal to another run: one that can have an effect."""
     return step.is_workflow or step.last.action == SIGNAL or not step.last.action.startswith("#")
+
+
+def _root_of(step: Step) -> str:
+    return step.key.scope.partition(BRANCH_MARK)[0]
 
 
 def _entry_of(step: Step) -> str:

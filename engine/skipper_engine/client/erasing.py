@@ -5,17 +5,20 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from itertools import chain
 
 from skipper_engine.batching import batches
 from skipper_engine.client.purging import Purge, deletable_of
-from skipper_engine.client.rerunning import rerun_of
 from skipper_engine.client.run_lists import RunList
 from skipper_engine.clock import SECOND, to_datetime
-from skipper_engine.errors import RunConflict, RunFinished, RunNotFound
+from skipper_engine.errors import CodecError, RunConflict, RunFinished, RunNotFound
+from skipper_engine.history.documents import CancelNotice, Start
+from skipper_engine.history.lineage import Lineage
 from skipper_engine.host.engine import Engine
 from skipper_engine.logs import log
 from skipper_engine.runs import cancelling
 from skipper_engine.runs.plans import Plan
+from skipper_engine.runs.restarting import rerun_of
 from skipper_engine.status import FINAL, Status
 from skipper_engine.store.agenda import Entry, EntryKind
 from skipper_engine.store.erasures import Eraser
@@ -25,6 +28,8 @@ from skipper_engine.store.store import Store
 
 # For rows that another transaction holds just then.
 _TRIES, _PAUSE = 25, SECOND // 5
+_WHY = "It is being erased."
+_AFTER_A_CANCEL = [one.value for one in Status if one not in FINAL or one == Status.CANCELLED]
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,8 @@ class Erasure:
     schedules: int
     # The ids of the runs among them that were open. The record doesn't keep them.
     open: list[str] = field(default_factory=list)
+    # The ids that were asked for, and under which there was nothing.
+    not_found: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -60,7 +67,10 @@ class Erase:
         self._engine, self._store, self._choice = engine, engine.store, choice
         self._eraser = Eraser(secrets.randbits(63), engine.clock.now(), by)
         # Chosen once, because a cancel changes the status and the reason that a filter may ask for.
-        self._chosen = self._roots()
+        by_id = {id: self._under(id) for id in choice.ids}
+        self._found_ids = [id for id, runs in by_id.items() if runs]
+        roots = self._matching(choice.wanted) if choice.wanted else chain(*by_id.values())
+        self._chosen = [earlier for run in roots for earlier in self._with_those_before(run)]
         self._family = self._gather()
         self._entries = self._agenda()
         self._open = [run.id for run in self._family if run.status not in FINAL]
@@ -100,15 +110,42 @@ class Erase:
 
     def _report(self, runs: int, signals: int, schedules: int) -> Erasure:
         eraser = self._eraser
-        return Erasure(to_datetime(eraser.at), eraser.who, runs, signals, schedules, self._open)
+        found = {*self._found_ids, *(entry.id for entry in self._entries)}
+        ids = self._open, [id for id in self._choice.ids if id not in found]
+        return Erasure(to_datetime(eraser.at), eraser.who, runs, signals, schedules, *ids)
 
-    def _roots(self) -> list[Run]:
-        choice, deleting = self._choice, self._store.deleting
-        if choice.wanted:
-            return list(RunList(self._store, choice.wanted, choice.reason).outlines())
-        named = [run for ids in batches(list(choice.ids)) for run in deleting.runs(ids)]
-        earlier = [run for id in choice.ids for run in deleting.earlier(id)]
-        return [run for run in (*named, *earlier) if run.status != EARLY]
+    def _matching(self, wanted: Filter) -> Iterator[Run]:
+        yield from RunList(self._store, wanted, self._choice.reason).outlines()
+        is_for_open_runs = not set(wanted.statuses) <= FINAL
+        is_passing = set(wanted.statuses) != set(Status) or self._choice.reason
+        if is_for_open_runs and (is_passing or "action" in wanted.equal):
+            # An erasure that ran out of time has changed these by its own cancels.
+            equal = {name: value for name, value in wanted.equal.items() if name != "action"}
+            lasting = replace(wanted, statuses=_AFTER_A_CANCEL, equal=equal)
+            yield from filter(_was_being_erased, RunList(self._store, lasting).outlines())
+
+    def _under(self, id: str) -> list[Run]:
+        """Gives the runs that have or have had the id, and those of a schedule that has it."""
+        deleting = self._store.deleting
+        ticks = [
+            run for run in deleting.beginning_with(f"{id}@") if self._start(run).schedule == id
+        ]
+        named = [run for run in deleting.runs([id]) if run.status != EARLY]
+        return [*named, *deleting.earlier(id), *ticks]
+
+    def _with_those_before(self, run: Run | None) -> Iterator[Run]:
+        """A rerun has the same input as the run before it."""
+        while run:
+            yield run
+            id, deleting = (Lineage.in_(self._start(run)) or Lineage()).of, self._store.deleting
+            before = (*deleting.runs([id]), *deleting.earlier(id)) if id else ()
+            run = next((one for one in before if rerun_uid(one.uid) == run.uid), None)
+
+    def _start(self, run: Run) -> Start:
+        """A run is erased even if it can't be read."""
+        with suppress(CodecError):
+            return Start.read(self._store.listing.payload(run, "start") or b"")
+        return Start(input=b"", at=0)
 
     def _gather(self) -> list[Run]:
         """Gives the chosen runs as they are now, and all below and after them, level by level."""
@@ -168,7 +205,7 @@ class Erase:
         for run in open.values():
             if run.parent not in open and not run.cancel:
                 with suppress(RunFinished, RunNotFound):
-                    how = "It is being erased.", True, False, who
+                    how = _WHY, True, False, who
                     due = cancelling.cancel(self._store, run.id, None, engine.clock.now(), *how)
                     engine.waker.wake([due] if due else [])
         return not open
@@ -192,6 +229,12 @@ class Erase:
                     )
                 self._engine.clock.sleep(_PAUSE)
         return deleted
+
+
+def _was_being_erased(run: Run) -> bool:
+    with suppress(CodecError):
+        return run.cancel is not None and CancelNotice.read(run.cancel).reason == _WHY
+    return False
 
 
 def _suits_the_agenda(choice: Choice) -> bool:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from skipper_engine.batching import batches
 from skipper_engine.errors import CodecError
 from skipper_engine.history.documents import Start
-from skipper_engine.runs import keys
+from skipper_engine.runs import keys, restarting
 from skipper_engine.status import FINAL
 from skipper_engine.store.deleting import Deletable
 from skipper_engine.store.rows import DELAYED, Run
@@ -40,7 +40,7 @@ class Purge:
         dry_run: bool,
         kept: Callable[[str, str], object] | None,
     ) -> None:
-        self._deleting = store.deleting
+        self._store, self._deleting = store, store.deleting
         self._listing = store.listing
         self._ended_by = ended_by
         self._dry_run = dry_run
@@ -122,7 +122,7 @@ class Purge:
 
     def _keepers_of(self, tops: list[Run]) -> dict[bytes, str | None]:
         """Gives for each of these runs the id of a run that keeps its whole family, if one does."""
-        keepers = {top.uid: top.id if self._is_recent(top) else None for top in tops}
+        keepers = {top.uid: self._recent(top) for top in tops}
         if self._ended_by is None:
             return keepers
         top_of, stack = {top.uid: top.uid for top in tops}, [tops]
@@ -131,10 +131,15 @@ class Purge:
             for members in self._below(owners):
                 for run, owner in members:
                     top_of[run.uid] = top_of[owner or run.uid]
-                    if self._is_recent(run):
-                        keepers[top_of[run.uid]] = run.id
+                    if recent := self._recent(run):
+                        keepers[top_of[run.uid]] = recent
                 stack.append([run for run, _ in members if _may_own(run)])
         return keepers
+
+    def _recent(self, run: Run) -> str | None:
+        """Gives its id or a rerun's, if that is open or young. Callers reach a rerun through it."""
+        line = (run, *restarting.reruns_of(self._store, run))
+        return next((one.id for one in line if self._is_recent(one)), None)
 
     def _is_recent(self, run: Run) -> bool:
         is_young = self._ended_by is not None and run.updated_at > self._ended_by

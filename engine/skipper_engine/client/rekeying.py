@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from skipper_engine.clock import SECOND
 from skipper_engine.errors import ConfigurationError
 from skipper_engine.host.engine import Engine
+from skipper_engine.store.rekeying import StaleRow
 
 _TRIES, _PAUSE = 10, SECOND // 2
 
@@ -27,16 +28,19 @@ class RekeyReport:
 
 
 def rekey(engine: Engine, dry_run: bool, progress: Callable[[int], object] | None) -> RekeyReport:
-    store, rewritten, busy, unreadable = engine.store, 0, [], []
+    store, rewritten = engine.store, 0
     if not store.cipher:
         raise ConfigurationError("There is no key to encrypt with. Set encryption_keys first.")
-    for looked_at, stale in store.rekeying.stale():
-        done = store.rekeying.rewrite([] if dry_run else stale)
-        rewritten += len(stale) if dry_run else done.done
-        busy += done.busy
-        unreadable += done.unreadable
-        if progress:
-            progress(looked_at)
+    # A restart renames a run, and can so hide it from a pass. That happens to a run only once.
+    for is_first in (True,) if dry_run else (True, False):
+        busy, unreadable = list[StaleRow](), list[StaleRow]()
+        for looked_at, stale in store.rekeying.stale():
+            done = store.rekeying.rewrite([] if dry_run else stale)
+            rewritten += len(stale) if dry_run else done.done
+            busy += done.busy
+            unreadable += done.unreadable
+            if progress and is_first:
+                progress(looked_at)
     for _ in range(_TRIES):
         if busy:
             engine.clock.sleep(_PAUSE)

@@ -6,15 +6,17 @@ completed keeps its result, and any other such child is started again.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from functools import cached_property
 from typing import NamedTuple
 
-from skipper_engine.client.effects import Effect, EndedRun, is_a_call
+from skipper_engine.client.effects import Effect, EndedRun, SentSignal, is_a_call
 from skipper_engine.codec import blob
 from skipper_engine.errors import RunConflict, did_you_mean
 from skipper_engine.history import records
 from skipper_engine.history.documents import Start
 from skipper_engine.history.log import History
+from skipper_engine.history.outlines import signal_of
 from skipper_engine.history.records import Attempt, Record, StepOutcome, Switch, SwitchKind, Wait
 from skipper_engine.history.steps import RAISED, SUCCEEDED, Step, is_the_runs_cancel
 from skipper_engine.machine import encoding
@@ -35,7 +37,10 @@ class _Bound(NamedTuple):
 class Cut:
     """The records before `index` are kept."""
 
-    def __init__(self, ended: EndedRun, from_step: Step | None) -> None:
+    def __init__(
+        self, ended: EndedRun, from_step: Step | None, dropped_signals: Collection[SentSignal]
+    ) -> None:
+        self._dropped_signals = dropped_signals
         self._ended, self._records = ended, ended.history.records
         self._steps = ended.history.main_steps()
         self._places: defaultdict[Step, list[int]] = defaultdict(list)
@@ -117,27 +122,43 @@ class Cut:
         """One with no reason only tidies the place, and is no cause to refuse."""
         ended, index = self._ended, self.index
         yield _Bound(self._end, "")
+        stale = ended.numbers_among(self._dropped_signals)
         for place, record in enumerate(self._records[:index]):
             if is_the_runs_cancel(record):
                 yield _Bound(place, "the run had been told to stop before that")
             elif isinstance(record, Switch) and record.kind == SwitchKind.FAIL:
                 yield _Bound(place, "the error of a branch had ended the run before that")
-        is_any_stray = any(self.first_of(call.step) >= index for call in ended.by_hand.strays)
+            elif stale and (applied := signal_of(record)) and _takes_any(stale, *applied):
+                yield _Bound(place, "before that it took a signal from a step that runs again")
+        undone_below = {s for place, steps in self._strays if place >= index for s in steps}
         for step in self._steps:
             if (first := self.first_of(step)) >= index:
                 break
             call = ended.by_hand.call_for(step)
             if step.position in ended.undone or (call and self._places[call.step][-1] >= index):
                 yield _Bound(first, f"{self.name(step)} has been undone")
-            elif is_any_stray and step.is_workflow and step.undoable:
+            elif step in undone_below:
                 yield _Bound(first, f"the code may have undone a part of {self.name(step)}")
             elif self._is_open(step):
                 if step.last.outcome not in SUCCEEDED and not self._can_start_again(step):
                     yield _Bound(first, "")
+                elif step.last.outcome in SUCCEEDED and self._is_signalled_again(step):
+                    yield _Bound(first, f"{self.name(step)} has ended, and would be signalled")
             elif isinstance(step.last, Attempt) and not step.settled:
                 yield _Bound(first, f"{self.name(step)} never ended")
             elif isinstance(step.last, Attempt) and self._places[step][-1] >= index:
                 yield _Bound(first, "")
+
+    @cached_property
+    def _strays(self) -> list[tuple[int, list[Step]]]:
+        """For each undo that the code called for no step of its own: its place, and its targets."""
+        ended = self._ended
+        own = (call for call in ended.by_hand.strays if call.step in self._places)
+        return [(self.first_of(call.step), ended.children_undone_by(call)) for call in own]
+
+    def _is_signalled_again(self, step: Step) -> bool:
+        child = self._ended.children.get(step.child or "")
+        return child is not None and any(one.uid == child.uid for one in self._dropped_signals)
 
     def _retake_an_idle_entry(self) -> None:
         """A machine takes its last event again, on today's code, if that has led to no step."""
@@ -184,6 +205,10 @@ def step_meant(run: Run, history: History, given: str | int) -> Step:
             raise ValueError(f"Run {run.id!r} has {len(found):,} such steps. Name one: {some}.")
     near = did_you_mean(text, names.values()) or " Its history() has the name of each."
     raise ValueError(f"Run {run.id!r} has no step {given!r} to rerun from.{near}")
+
+
+def _takes_any(numbers: Collection[int], last: int, is_alone: bool) -> bool:
+    return last in numbers if is_alone else min(numbers) <= last
 
 
 def _follows_the_method(record: Record) -> bool:

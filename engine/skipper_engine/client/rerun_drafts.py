@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from skipper_engine.client.effects import Effect, EndedRun
 from skipper_engine.client.rerun_cuts import Cut
-from skipper_engine.client.rerun_plans import Redo, has_any_effect
+from skipper_engine.client.rerun_plans import FamilySignals, Redo, has_any_effect
 from skipper_engine.client.rerun_signals import Inheritance
 from skipper_engine.clock import after
 from skipper_engine.codec import failures
@@ -13,7 +13,7 @@ from skipper_engine.errors import CodecError, DefinitionError, RunConflict
 from skipper_engine.execution import methods
 from skipper_engine.execution.driver import Driver
 from skipper_engine.history.documents import Start
-from skipper_engine.history.lineage import Lineage, Origin, name_of
+from skipper_engine.history.lineage import Lineage, Origin
 from skipper_engine.history.log import History
 from skipper_engine.history.records import FORMAT, Attempt, Cleared, Floor
 from skipper_engine.history.steps import Step
@@ -40,13 +40,15 @@ class RerunDraft:
         id: str,
         from_step: Step | None,
         resends: bool,
+        signals: FamilySignals,
         parent: "RerunDraft | None" = None,
     ) -> None:
         old = ended.run
         self._engine, self._ended, self._resends, self._parent = engine, ended, resends, parent
         self._definition = engine.workflow(old.workflow) or definition_of(old)
         self.id, self.uid, self._now = id, rerun_uid(old.uid), engine.clock.now()
-        self.cut = cut = Cut(ended, from_step)
+        self._signals = signals
+        self.cut = cut = Cut(ended, from_step, signals.dropped)
         self._lineage: Lineage = Lineage(
             of=old.retired_id if id == old.id else old.id,
             alias=ended.lineage.alias or old.first_id,
@@ -58,40 +60,56 @@ class RerunDraft:
             from_step=from_step.position if from_step else None,
         )
         self.redo = Redo()
+        self.redo.kept_signals |= ended.signals_sent(cut.kept)
         again = [step for step in cut.open if not cut.stays_ended(step)]
         self.first_redone = next(iter([*again, *cut.dropped]), None)
         self._history = self._kept_history(again)
+        self._adopted = self._kept_children()
         self._below: list[Rerun] = []
         self.resent, self.left_out = list[str](), list[str]()
-        given = dict(filter(None, [self._start_again(step) for step in again]))
+        for step in again:
+            self._start_again(step)
         first_effect = cut.index if has_any_effect(self.redo.again) else None
-        carried, first = self.redo.add(ended, cut.dropped)
+        unknown, first = self.redo.add_the_rest(ended, cut.dropped)
         if first and first_effect is None:
             first_effect = cut.first_of(first)
-        self._inbox = Inheritance(ended, cut.index, None if resends else first_effect)
+        self._inbox = Inheritance(ended, cut.index, None if resends else first_effect, signals)
         self.resent += self._inbox.resent
         self.left_out += self._inbox.left_out
         records = len(self._history.records)
-        self._lineage = replace(self._lineage, keys=carried | given or None, records=records)
+        self._lineage = replace(self._lineage.with_unknown(unknown), records=records)
         self._lineage = replace(self._lineage, origins=self._origins())
+
+    @classmethod
+    def of_a_family(
+        cls, engine: Engine, ended: EndedRun, id: str, from_step: Step | None, resends: bool
+    ) -> "RerunDraft":
+        """A dropped signal moves the cut of the run that took it, which may drop further ones."""
+        signals = FamilySignals()
+        while True:
+            draft = cls(engine, ended, id, from_step, resends, signals)
+            dropped = signals.dropped | draft.redo.dropped_signals
+            found = FamilySignals((signals.kept | draft.redo.kept_signals) - dropped, dropped)
+            if found == signals:
+                return draft
+            signals = found
 
     def rows(self) -> list[Rerun]:
         """Gives its own first."""
         ended, packed = self._ended, self._history.pack(final=False)
         run = self._run(self._lineage, self._engine)
         run = replace(run, history=packed.tail, segments=len(packed.segments))
-        keepers = (s for s in self._history.children.values() if s.is_workflow and s.settled)
-        adopted = [child.id for s in keepers if (child := ended.children.get(s.child or ""))]
         signals, tags = self._inbox.outcomes, ended.start.tags
-        return [Rerun(run, ended.run, tags, packed.segments, signals, adopted), *self._below]
+        return [Rerun(run, ended.run, tags, packed.segments, signals, self._adopted), *self._below]
 
     def _kept_history(self, again: list[Step]) -> History:
         ended, cut, history = self._ended, self.cut, History()
-        ids = {cut.child_of(s): self._id_of_the_delayed(s) for s in again if not s.is_workflow}
+        delayed = {cut.child_of(step): step for step in again if not step.is_workflow}
         history.add(Floor(FORMAT))  # an older worker would give every call a new key
         for record in ended.history.records[: cut.index]:
-            if isinstance(record, Attempt) and record.child in ids:
-                record = record._replace(child=ids[record.child])
+            if isinstance(record, Attempt) and (step := delayed.get(record.child)):
+                id, key = self._id_of_the_delayed(step), self._key_of_the_delayed(step)
+                record = record._replace(child=id, given_key=key)
             if not isinstance(record, Floor):
                 history.add(record)
         for step in sorted({*cut.open} - {*again}, key=lambda step: step.order):
@@ -102,28 +120,48 @@ class RerunDraft:
             history.add(Cleared(self._now, cleared))
         return history
 
-    def _start_again(self, step: Step) -> tuple[str, str] | None:
-        """Make a new child for the step. For a delayed action, gives its call and its new key."""
-        ended = self._ended
+    def _kept_children(self) -> list[str]:
+        """Gives the ids of the ended child workflows that become the rerun's."""
+        history, found = self._history, []
+        for id, step in history.children.items():
+            child = self._ended.children.get(id) if step.is_workflow and step.settled else None
+            found += [child.id] if child else []
+            is_needed = step.is_workflow and step.settled and step.position in history.undoable
+            if is_needed and not (child and child.id == id):
+                raise RunConflict(
+                    f"Run {id!r}, which is a part of {self._ended.run.id!r}, has been deleted or "
+                    "started afresh, so a rerun that keeps it could not undo it."
+                )
+        return found
+
+    def _start_again(self, step: Step) -> None:
+        """Make a new child for the step."""
+        ended, how = self._ended, (self._resends, self._signals, self)
         if step.is_workflow and (below := ended.below(step)):
-            draft = RerunDraft(self._engine, below, below.run.id, None, self._resends, self)
+            draft = RerunDraft(self._engine, below, below.run.id, None, *how)
             self._below += draft.rows()
             self.redo.extend(draft.redo)
             self.resent += draft.resent
             self.left_out += draft.left_out
-            return None
+            return
         if (old := ended.child(step)) is None:
             raise RunConflict(f"Run {step.child!r} has been deleted meanwhile. Try again.")
-        self.redo.add(ended, [step])
-        key = keys.idempotency_key(keys.Generation(self.uid, ended.run.generation), step.key)
-        key = ended.keys.of(step.key) if ended.effect_of(step) is Effect.UNKNOWN else key
-        lineage = Lineage(alias=self._lineage.alias).seal()
-        start = replace(Start.read(old.start), at=self._now, key=key, lineage=lineage)
+        was, key = Start.read(old.start), self._key_of_the_delayed(step)
+        # If it was never tried, it still has to reckon with what it was given.
+        untried = (Lineage.in_(was) or Lineage()).unknown_calls if not step.tried else []
+        unknown = [call] if (call := self.redo.add_call(ended, step)) else untried
+        lineage = Lineage(alias=self._lineage.alias).with_unknown(unknown).seal()
+        start = replace(was, at=self._now, key=key, lineage=lineage)
         start = replace(start, holder=self._holder, has_stakes=self._has_stakes, trace=None)
         id = self._id_of_the_delayed(step)
         run = creating.new_run(self._engine, id, old.workflow, old.queue, start, old.priority)
         self._below.append(Rerun(self._as_a_child(run)))
-        return name_of(step.key), key
+
+    def _key_of_the_delayed(self, step: Step) -> str:
+        ended = self._ended
+        if ended.effect_of(step) is Effect.UNKNOWN or (step.given_key and not step.tried):
+            return ended.keys.of(step.key)
+        return keys.idempotency_key(keys.Generation(self.uid, ended.run.generation), step.key)
 
     def _id_of_the_delayed(self, step: Step) -> str:
         seed = keys.Generation(self.uid, self._ended.run.generation)
@@ -201,7 +239,7 @@ class RerunDraft:
             trace=None,
             debounced_since=None,
         )
-        if not (self._history.steps or self._history.notes or lineage.keys):
+        if not (self._history.steps or self._history.notes or lineage.doubts):
             with suppress(CodecError):  # the replay says what is wrong
                 today = self._definition.new_start(was.input, now)
                 start = replace(start, fields=today.fields, versions=today.versions, format=FORMAT)

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
-from skipper_engine.client.effects import Effect, EndedRun, is_a_call
-from skipper_engine.history.lineage import name_of
+from skipper_engine.client.effects import Effect, EndedRun, SentSignal, is_a_call
+from skipper_engine.history.lineage import UnknownCall
 from skipper_engine.history.records import START
 from skipper_engine.history.steps import Step
 from skipper_engine.runs.reading import step_name
@@ -18,13 +18,12 @@ class RerunStep:
     run: str
     step: str
     action: str
-    # What is left of it: "none", "unknown", "undone", "maybe undone", "done" or "stands". One that
-    # is "unknown" keeps its idempotency key. With the last three, the effect may happen twice.
+    # What is left of it. One that is "unknown" keeps its idempotency key.
     effect: Effect
 
     @property
     def repeats_an_effect(self) -> bool:
-        return self.effect in (Effect.DONE, Effect.STANDS, Effect.MAYBE_UNDONE)
+        return self.effect not in (Effect.NONE, Effect.UNKNOWN, Effect.UNDONE)
 
 
 @dataclass(frozen=True)
@@ -36,12 +35,20 @@ class RerunPlan:
     kept: int
     # The calls that would be made again, if the code takes the same way.
     again: list[RerunStep]
-    # Those that the code made on its way out, in `except` and `finally` blocks. They stay done.
+    # Those that it made on its way out: in `except` and `finally` blocks, and in `on_finished`.
+    # They stay done, and are made again if the code gets there again.
     cleanup: list[RerunStep]
     # The names of the signals and events that it would be given again, and of those that it
     # wouldn't, because they may be answers to a call that is made again.
     resent: list[str]
     left_out: list[str]
+
+
+class FamilySignals(NamedTuple):
+    """The signals that the code of a family has sent. Each is kept or dropped with its step."""
+
+    kept: frozenset[SentSignal] = frozenset()
+    dropped: frozenset[SentSignal] = frozenset()
 
 
 class Redo:
@@ -50,50 +57,62 @@ class Redo:
     def __init__(self) -> None:
         self.again: list[RerunStep] = []
         self.cleanup: list[RerunStep] = []
+        self.kept_signals, self.dropped_signals = set[SentSignal](), set[SentSignal]()
 
-    def add(self, ended: EndedRun, steps: list[Step]) -> tuple[dict[str, Any], Step | None]:
-        """Gives the keys that their calls keep, and the first of them that had an effect.
+    def add_the_rest(
+        self, ended: EndedRun, steps: list[Step]
+    ) -> tuple[list[UnknownCall], Step | None]:
+        """Add a run's last steps. Gives the unknown calls, and the first step with an effect.
 
-        A key also stays if it was meant for a call that the ended run never got to.
+        A call also stays unknown if an earlier run has made it, and this one never got to it.
         """
-        keys, first = dict(ended.lineage.keys or {}), None
-        for step in filter(is_a_call, steps):
-            name, known = name_of(step.key), len(self.again)
-            kept = self._add_child(ended, step) if step.is_workflow else self._add_call(ended, step)
-            if kept:
-                keys[name] = kept
-            elif step.tried:
-                keys.pop(name, None)
+        steps = [*filter(is_a_call, steps), *ended.after_the_end]
+        met = {s.given_key for s in ended.history.steps.values() if s.tried or s.is_workflow}
+        unknown, first = [call for call in ended.lineage.unknown_calls if call.key not in met], None
+        for step in steps:
+            known = len(self.again)
+            call = self._add_child(ended, step) if step.is_workflow else self.add_call(ended, step)
+            unknown += [call] if call else []
             first = first or (step if has_any_effect(self.again[known:]) else None)
-        return keys, first
+        if ended.has_a_gap:
+            self.again.append(RerunStep(ended.run.id, "its later calls", "", Effect.UNRECORDED))
+        self.dropped_signals |= ended.signals_sent(steps)
+        return unknown, first
 
     def extend(self, other: "Redo") -> None:
         self.again += other.again
         self.cleanup += other.cleanup
+        self.kept_signals |= other.kept_signals
+        self.dropped_signals |= other.dropped_signals
 
-    def _add_call(self, ended: EndedRun, step: Step) -> str | None:
-        effect = ended.effect_of(step)
-        if not ended.is_cleanup(step):
+    def add_call(self, ended: EndedRun, step: Step) -> UnknownCall | None:
+        effect, is_cleanup = ended.effect_of(step), ended.is_cleanup(step)
+        if not is_cleanup:
             self.again.append(_shown(ended, step, effect))
         elif effect is not Effect.NONE:
             self.cleanup.append(_shown(ended, step, effect))
-        return ended.keys.of(step.key) if effect is Effect.UNKNOWN else None
+        is_unknown = effect is Effect.UNKNOWN
+        return UnknownCall.of(step, ended.keys.of(step.key), is_cleanup) if is_unknown else None
 
-    def _add_child(self, ended: EndedRun, step: Step) -> dict[str, Any] | None:
+    def _add_child(self, ended: EndedRun, step: Step) -> UnknownCall | None:
         if step.child is None:  # it only joined a run that was there
             return None
         below, is_cleanup = ended.below(step), ended.is_cleanup(step)
         inner = Redo()
         if below is None or below.run.generation:  # what it did is no longer known
             inner.again.append(_shown(ended, step, Effect.STANDS))
-        keys = inner.add(below, below.history.main_steps())[0] if below else None
+        unknown = inner.add_the_rest(below, below.history.main_steps())[0] if below else None
         (self.cleanup if is_cleanup else self.again).extend(inner.again)
         self.cleanup += inner.cleanup
-        return keys
+        self.dropped_signals |= inner.dropped_signals
+        if not (below and unknown):
+            return None
+        return UnknownCall.of(step, below.run.uid.hex(), is_cleanup, unknown)
 
     def doubled(self) -> Iterator[RerunStep]:
         """Gives those that no rerun repeats unless a person has named the step to begin at."""
-        return (step for step in self.again if step.effect in (Effect.STANDS, Effect.MAYBE_UNDONE))
+        weighty = Effect.STANDS, Effect.MAYBE_UNDONE, Effect.UNRECORDED
+        return (step for step in (*self.again, *self.cleanup) if step.effect in weighty)
 
 
 def has_any_effect(steps: list[RerunStep]) -> bool:

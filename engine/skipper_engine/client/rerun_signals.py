@@ -4,18 +4,22 @@
 | --------------------------------------------------- | ---------------------------- |
 | Was applied in the part that is kept                | Applied already              |
 | Was rejected, discarded or withdrawn                | The same                     |
+| Came from a step of the family that runs again      | Left out: it is sent anew    |
+| Came from a step of the family that is kept         | Applied again                |
 | Was applied before the first effect that is redone  | Applied again                |
 | Any other, if no effect is redone                   | Applied again                |
 | Any other                                           | Left out, unless asked for   |
 
 The last kind may be an answer to that effect, such as the news that a payment has arrived which was
-then refunded. This goes by the order of the history, and by nobody's clock.
+then refunded. This goes by the order of the history, and by nobody's clock. One that is left out
+is stored as discarded, so that its `once` key still stops a late copy of it.
 """
 
 from collections.abc import Sequence
 
 from skipper_engine.client.effects import EndedRun
 from skipper_engine.client.history_entries import messages_after
+from skipper_engine.client.rerun_plans import FamilySignals
 from skipper_engine.history.documents import SignalBody, SignalOutcome
 from skipper_engine.history.outlines import signal_of
 from skipper_engine.history.records import Record
@@ -37,8 +41,11 @@ class _Applied:
 class Inheritance:
     """What the inbox of a rerun begins with."""
 
-    def __init__(self, ended: EndedRun, cut: int, first_effect: int | None) -> None:
-        """Both are places among the records. With no effect, no signal is left out."""
+    def __init__(
+        self, ended: EndedRun, cut: int, first_effect: int | None, family: FamilySignals
+    ) -> None:
+        """The numbers are places among the records. With no effect, no signal is left out."""
+        from_kept, from_dropped = map(ended.numbers_among, family)
         records, before = ended.history.records, ended.start.applied or 0
         kept = _Applied(records[:cut], before)
         safe = None if first_effect is None else _Applied(records[:first_effect], before)
@@ -55,8 +62,11 @@ class Inheritance:
                 self.outcomes[seq] = outcome
             elif seq in kept:
                 self.outcomes[seq] = outcome or SignalOutcome(outcome="applied").seal()
-            elif safe is None or seq in safe:
+            elif seq in from_dropped:
+                continue
+            elif safe is None or seq in safe or seq in from_kept:
                 self.outcomes[seq] = None
                 self.resent.append(name)
             else:
+                self.outcomes[seq] = SignalOutcome(outcome="discarded").seal()
                 self.left_out.append(name)

@@ -21,7 +21,7 @@ from skipper_engine.host.observer import Observer
 from skipper_engine.runs import restarting
 from skipper_engine.runs.reading import fetch
 from skipper_engine.status import FINAL, Status
-from skipper_engine.store.rows import DELAYED, Run, rerun_uid, retired_id
+from skipper_engine.store.rows import DELAYED, Run, rerun_uid
 from skipper_engine.store.store import Store
 
 
@@ -52,7 +52,7 @@ def rerun(engine: Engine, request: Request, by: str | None) -> tuple[str, bool]:
         new, now = family[0].run, engine.clock.now()
         signed = {new.uid: Repair(name="rerun", by=by, at=now).seal()} if by else {}
         engine.faults.before_repair(run)
-        engine.store.reruns.insert(family, signed)
+        engine.store.reruns.insert(family, signed, [*restarting.ancestors(engine.store, run)])
     except RunConflict:
         # Another request may have been quicker, and taken the run's children with it.
         run = fetch(engine.store, request.id, request.workflow)
@@ -63,21 +63,12 @@ def rerun(engine: Engine, request: Request, by: str | None) -> tuple[str, bool]:
     return new.id, True
 
 
-def rerun_of(store: Store, run: Run) -> Run | None:
-    """Gives the run's rerun, also if a restart has since taken its id."""
-    if run.rerun is None:
-        return None
-    uid = rerun_uid(run.uid)
-    found = store.deleting.runs([run.rerun, retired_id(run.rerun, uid)])
-    return next((one for one in found if one.uid == uid), None)
-
-
 def _made_already(store: Store, run: Run, request: Request) -> Run | None:
     """Gives the rerun that an earlier request like this one has made."""
-    if request.new_id == run.id and run.status not in FINAL:  # it may have taken the id over
+    if request.new_id == run.id:  # it may have taken the id over
         previous = store.runs.get(Start.read(run.start).previous or "")
         run = previous if previous and rerun_uid(previous.uid) == run.uid else run
-    if (made := rerun_of(store, run)) is None or request.new_id not in (None, made.id):
+    if (made := restarting.rerun_of(store, run)) is None or request.new_id not in (None, made.id):
         return None
     if request.from_step is None:
         return made
@@ -93,14 +84,16 @@ def _draft(engine: Engine, run: Run, request: Request) -> RerunDraft:
     id = request.new_id or _free_id(engine.store, ended)
     if id != run.id and engine.store.runs.header(id):
         raise RunConflict(f"The id {id!r} is in use. Give the rerun another.")
-    draft = RerunDraft(engine, ended, id, step, request.resends)
+    draft = RerunDraft.of_a_family(engine, ended, id, step, request.resends)
     doubled = next(draft.redo.doubled(), None)
-    if doubled and draft.first_redone and step is None:
+    if doubled and step is None:
         where = "" if doubled.run == run.id else f" of run {doubled.run!r}"
+        first = draft.first_redone
+        example = f": from_step={draft.cut.name(first)!r}" if first else ", with from_step"
         raise RunConflict(
             f"A rerun of {run.id!r} would make {doubled.step}{where} again, whose effect may still "
             "stand. To have it twice, or once you have undone it by hand, name the step to begin "
-            f"at: from_step={draft.cut.name(draft.first_redone)!r}."
+            f"at{example}."
         )
     return draft
 

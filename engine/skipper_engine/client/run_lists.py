@@ -12,7 +12,7 @@ from skipper_engine.client.causes import cause_of
 from skipper_engine.client.purging import Purge
 from skipper_engine.client.views import RunInfo
 from skipper_engine.codec import blob, failures
-from skipper_engine.errors import CodecError, RunNotFound
+from skipper_engine.errors import CodecError, KeyMissing, RunNotFound
 from skipper_engine.status import FINAL, Status
 from skipper_engine.store.listing import SMALL_BYTES, Filter, Place
 from skipper_engine.store.rows import LEFT_OUT, Run
@@ -107,7 +107,12 @@ class RunList:
         return self._store.listing.payload(run, "detail") if has_a_reason else None
 
     def _has_the_reason(self, run: Run) -> bool:
-        detail = views.shown_detail(replace(run, detail=self._detail_for_a_list(run)))
+        if blob.is_encrypted(stored := self._detail_for_a_list(run) or b""):
+            raise KeyMissing(
+                f"Run {run.id!r} may have that reason, but none of this process's encryption_keys "
+                "opens it. Add its key, or filter in another way."
+            )
+        detail = views.shown_detail(replace(run, detail=stored or None))
         if (self._reason or "") in (detail.reason or ""):
             return True
         with suppress(CodecError):

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 
 from skipper_engine.codec import credential_names as names
+from skipper_engine.codec import known_secrets
 
 MASK = "***"
 
@@ -87,6 +88,7 @@ def is_authorization(name: str, value: str) -> bool:
 
 
 def _redact(text: str, is_data: bool) -> str:
+    text = known_secrets.masked(text, MASK)
     if "@" in text:
         text = _LOGIN.sub(_login, text)
         text = text if is_data else _BARE_LOGIN.sub(MASK, text)

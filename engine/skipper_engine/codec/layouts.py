@@ -16,6 +16,7 @@ from pydantic import BaseModel, RootModel
 from pydantic.fields import FieldInfo
 from pydantic_core import PydanticUndefined
 
+from skipper_engine.codec import known_secrets
 from skipper_engine.codec.bounds import no_range
 from skipper_engine.codec.hints import class_hints
 from skipper_engine.codec.refusal import Refusal
@@ -169,6 +170,14 @@ class _Record(Layout):
         return False
 
 
+class _Secret(_Record):
+    """The layout of one of pydantic's secrets."""
+
+    def _assemble(self, fields: Parts, extras: Parts) -> Any:
+        known_secrets.note(secret := super()._assemble(fields, extras))
+        return secret
+
+
 class _Model(Layout):
     def fields(self, value: Any) -> Parts:
         held = vars(value)
@@ -236,7 +245,7 @@ def _layout_of(cls: Any) -> Layout | None:
         return _attrs(cls)
     if issubclass(cls, tuple) and hasattr(cls, "_field_defaults"):
         return _named_tuple(cls)
-    return _Record(cls, {SECRET_FIELD: Any}, {}) if is_a_secret(cls) else None
+    return _Secret(cls, {SECRET_FIELD: Any}, {}) if is_a_secret(cls) else None
 
 
 layout_of: Callable[[type], Layout | None] = lru_cache(maxsize=4096)(_layout_of)

@@ -11,7 +11,7 @@ NEEDS_KEYS = (
     "look it up in the action"
 )
 
-_are_safe: Callable[[], bool] = lambda: True  # noqa: E731
+_are_safe: Callable[[], bool] = lambda: False  # noqa: E731
 
 
 def ask(are_safe: Callable[[], bool]) -> None:

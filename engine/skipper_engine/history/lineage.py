@@ -1,11 +1,15 @@
 """What a rerun, and each run below it, has from the runs that came before it."""
 
-import json
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
+from skipper_engine.errors import CodecError
+from skipper_engine.history import records
 from skipper_engine.history.documents import Document, Start
-from skipper_engine.history.records import Key
+from skipper_engine.history.records import Attempt, StepOutcome
+from skipper_engine.history.steps import Step
 
 
 class Origin(NamedTuple):
@@ -17,9 +21,52 @@ class Origin(NamedTuple):
     draws: dict[str, int] | None
 
 
+class UnknownCall(NamedTuple):
+    """A call of an earlier run that may have had its effect, or a child that has such calls."""
+
+    # It has the call's arguments and its doubt. Its `given_key` also tells it from every other.
+    record: Attempt
+    # The code made it on its way out, so the rerun is likely to have another call in its place.
+    is_cleanup: bool = False
+    below: tuple["UnknownCall", ...] = ()
+
+    @classmethod
+    def of(
+        cls, step: Step, key: str, is_cleanup: bool = False, below: Iterable["UnknownCall"] = ()
+    ) -> Self:
+        place = step.key.scope, step.last.action, step.key.place
+        record = Attempt(*place, StepOutcome.RETRY.value, 0, 0, arguments=step.arguments)._replace(
+            form=dict(step.form) or None,
+            digests=step.digests and dict(step.digests),
+            doubt=int(step.doubt or records.Doubt.LOST_REPLY),
+            given_key=key,
+        )
+        return cls(record, is_cleanup, tuple(below))
+
+    @classmethod
+    def parse(cls, flat: Any) -> Self:
+        match flat:
+            case [list(record), bool(is_cleanup), list(below), *_]:
+                if isinstance(attempt := records.parse(record), Attempt):
+                    return cls(attempt, is_cleanup, tuple(map(cls.parse, below)))
+        raise CodecError("The stored input can't be read: its lineage is damaged.")
+
+    def flatten(self) -> list[Any]:
+        below = [call.flatten() for call in self.below]
+        return [records.flatten(self.record), self.is_cleanup, below]
+
+    @property
+    def key(self) -> str | None:
+        return self.record.given_key
+
+    @property
+    def step(self) -> Step:
+        return Step(records.key_of(*self.record[:3]), -1, self.record, None)
+
+
 @dataclass(kw_only=True)
 class Lineage(Document):
-    """It is a part of the run's `Start`."""
+    """A lineage is the part of a run's `Start` that comes from earlier runs."""
 
     what = "input"
     # The id of the run that it is the rerun of, and the id that `run_id()` gives in all of them.
@@ -27,11 +74,9 @@ class Lineage(Document):
     alias: str | None = None
     # The uids of the earlier runs. A run below one of them gives up its id to a new child.
     replaces: list = field(default_factory=list)  # type: ignore[type-arg]
-    # The rest is only for the generation that the rerun begins with.
+    # The rest is only for the generation that the rerun begins with. These two are flattened.
     origins: list = field(default_factory=list)  # type: ignore[type-arg]
-    # By `name_of` a call: the idempotency key that it is to have. For a child workflow, the same
-    # for the calls of that child.
-    keys: dict | None = None  # type: ignore[type-arg]
+    doubts: list = field(default_factory=list)  # type: ignore[type-arg]
     # How many records it began with, and the position of the step that a person named.
     records: int | None = None
     from_step: int | None = None
@@ -44,18 +89,15 @@ class Lineage(Document):
     def every_origin(self) -> list[Origin]:
         return [Origin(*origin[:3]) for origin in self.origins]
 
-    def given_to(self, key: Key) -> Any:
-        return (self.keys or {}).get(name_of(key))
+    @cached_property
+    def unknown_calls(self) -> list[UnknownCall]:
+        return [*map(UnknownCall.parse, self.doubts)]
+
+    def with_unknown(self, calls: Iterable[UnknownCall]) -> Self:
+        return replace(self, doubts=[call.flatten() for call in calls])
 
     def for_a_new_generation(self) -> "Lineage":
         return Lineage(of=self.of, alias=self.alias, replaces=self.replaces)
-
-    def for_a_child(self, key: Key) -> "Lineage":
-        return Lineage(replaces=self.replaces, keys=self.given_to(key))
-
-
-def name_of(key: Key) -> str:
-    return json.dumps(key)
 
 
 def alias_in(start: Start) -> str | None:

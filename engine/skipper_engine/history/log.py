@@ -75,6 +75,8 @@ class History:
         self.undoable: set[int] = set()
         # The names of the actions that any step has had an undo for.
         self.undoable_actions: set[str] = set()
+        # The keys that steps have in place of their own.
+        self.given_keys: set[str] = set()
         self.notes: list[Note] = []
         self.interjections: list[Interjection] = []
         self.switches: list[Switch] = []
@@ -271,6 +273,8 @@ class History:
             self.undoable_actions.add(record.action)
         elif step.child:
             self.undoable.discard(step.position)
+        if step.given_key:
+            self.given_keys.add(step.given_key)
         if step.child and isinstance(record, Attempt):
             self._index_child(step.child, step, record)
 

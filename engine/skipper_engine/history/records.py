@@ -101,6 +101,10 @@ class Attempt(NamedTuple):
     excused: bool = False
     # If `arguments` has only previews of the large ones: their digests, as `abridging` has them.
     digests: dict | None = None  # type: ignore[type-arg]
+    # In a rerun: its idempotency key, where that is not the one that follows from its place.
+    given_key: str | None = None
+    # A crash came before it, and may have lost the records of this call and of later ones.
+    follows_a_gap: bool = False
 
     @property
     def ended(self) -> int:

@@ -68,6 +68,8 @@ class Step:
     failing_since = 0
     tried = False
     undoable = False
+    given_key: str | None = None
+    follows_a_gap = False
     doubt: int = Doubt.NONE
     # An attempt has ended in a doubt that was for a person to settle.
     was_left_in_doubt = False
@@ -99,6 +101,10 @@ class Step:
         if record.arguments:
             self.arguments, self.form = record.arguments, record.form or Step.form
             self.digests = record.digests
+        if record.given_key:
+            self.given_key = record.given_key
+        if record.follows_a_gap:
+            self.follows_a_gap = True
         if record.undos:
             self.undos = [*self.undos, *(undo for undo in record.undos if undo not in self.undos)]
         if record.child or outcome == StepOutcome.RESET:

@@ -40,12 +40,11 @@ class Keys:
         return self._lineage.alias if self._lineage else None
 
     def of(self, key: Key) -> str:
-        if lineage := self._lineage:
-            if isinstance(given := lineage.given_to(key), str):
-                return given
-            step = self._history.steps.get(key)
-            for origin in lineage.every_origin if step else ():
-                if step and step.position < origin.steps:
+        if self._lineage and (step := self._history.steps.get(key)):
+            if step.given_key:
+                return step.given_key
+            for origin in self._lineage.every_origin:
+                if step.position < origin.steps:
                     return idempotency_key(Generation(origin.uid, self.run.generation), key)
         return idempotency_key(self.run, key)
 

@@ -9,7 +9,7 @@ from skipper_engine.history.documents import Start
 from skipper_engine.host.engine import Engine
 from skipper_engine.runs.creating import check_workflow
 from skipper_engine.status import FINAL
-from skipper_engine.store.rows import Run
+from skipper_engine.store.rows import Run, rerun_uid, retired_id
 from skipper_engine.store.store import Tables
 
 
@@ -33,14 +33,33 @@ def successor(engine: Engine, run: Run, ended: Run) -> Run:
 
 
 def check_restartable(tables: Tables, workflow: str, taken: Run) -> None:
-    """Raises if a run above it may still read it or undo it, which that does by its id."""
+    """Raises if the id is still in use: by a run above it, or as the address of its rerun."""
     check_workflow(workflow, taken)
+    for rerun in reruns_of(tables, taken):
+        if rerun.status not in FINAL:
+            raise RunConflict(
+                f"Run {taken.id!r} can't be started afresh while its rerun {rerun.id!r} is open. "
+                "Wait for that to end, or use another id."
+            )
     for above in ancestors(tables, taken):
         if above.status not in FINAL:
             raise RunConflict(
                 f"Run {taken.id!r} can't be started afresh while {above.id!r}, which it is a part "
                 "of, is open. Wait for that to end, or use another id."
             )
+
+
+def rerun_of(tables: Tables, run: Run) -> Run | None:
+    """Gives the run's rerun, also if a restart has since taken its id."""
+    uid = rerun_uid(run.uid) if run.rerun else b""
+    found = map(tables.runs.get, (run.rerun, retired_id(run.rerun, uid)) if run.rerun else ())
+    return next((one for one in found if one and one.uid == uid), None)
+
+
+def reruns_of(tables: Tables, run: Run) -> Iterator[Run]:
+    """Gives its rerun, the rerun of that, and so on."""
+    while rerun := rerun_of(tables, run):
+        yield (run := rerun)
 
 
 def ancestors(tables: Tables, run: Run) -> Iterator[Run]:

@@ -11,6 +11,7 @@ from typing import Any, NoReturn, cast
 from skipper_engine.clock import SECOND, Overdue, after, in_words, roughly
 from skipper_engine.codec import descriptions, failures
 from skipper_engine.context import current, entered
+from skipper_engine.definitions.action import ACTIONS
 from skipper_engine.definitions.functions import check_done
 from skipper_engine.errors import Cancelled, CodecError, DefinitionError, RetryableError, StoreError
 from skipper_engine.history.documents import Detail
@@ -27,11 +28,12 @@ from skipper_engine.steps import (
     retry_rules,
     stopping,
     transactional,
+    unknown_calls,
 )
 from skipper_engine.steps.branch import Branch, Cancellation, Parked
 from skipper_engine.steps.live_call import Call
 from skipper_engine.steps.manual_undos import UnclearUndo
-from skipper_engine.steps.matching import NOTHING
+from skipper_engine.steps.matching import NOTHING, Arguments
 from skipper_engine.store import outages
 from skipper_engine.store.permit_requests import Holding, Need
 from skipper_engine.store.rows import HELD, LIMITED
@@ -58,10 +60,13 @@ class AttemptLoop:
         self._late = branch.cursor.behind
         self._step = turn.history.steps.get(call.key)
         self._inside: InAction | None = None
+        self._follows_a_gap = False
 
     def run(self) -> Parked | None:
         turn, branch, call = self._turn, self._branch, self._call
         branch.go_live(turn, adds_record=self._step is None)
+        if turn.lineage and self._step is None and call.key.scope != UNDO:
+            self._reckon_with_earlier_runs()
         if turn.in_flight.is_possible and not branch.cursor.has_unmatched_steps:
             self._mark_as_lost()
         while not (step := self._step) or not step.settled:
@@ -102,12 +107,22 @@ class AttemptLoop:
     def _reread(self) -> None:
         self._step = self._turn.history.steps.get(self._call.key)
 
+    def _reckon_with_earlier_runs(self) -> None:
+        turn, call, action = self._turn, self._call, ACTIONS.get(self._call.action)
+        declared = (action.signature, action.may_change) if action else ()
+        given = Arguments(call.arguments, *declared)
+        found = unknown_calls.forerunner(turn, call.action, call.key, given)
+        if found and (turn.in_flight.is_possible or not self._cancellation()):
+            outcome, error, more = found.first_record()
+            self._record(outcome, turn.now(), error, **more)
+
     def _mark_as_lost(self) -> None:
         def is_cancelled() -> bool:
             return self._branch.cancellation(self._turn) is not None and self._is_cancellable()
 
         if self._turn.in_flight.marks(self._step, self._call.immediate, self._late, is_cancelled):
             self._record(StepOutcome.LOST, self._turn.now())
+        self._follows_a_gap = not self._call.immediate
 
     def _reason_to_wait(self, step: Step | None) -> Parked | None:
         turn, branch = self._turn, self._branch
@@ -198,9 +213,10 @@ class AttemptLoop:
         if (
             (step := self._step)
             and step.last.outcome == StepOutcome.RETRY
+            and step.last.until
             and turn.run.action not in (HELD, LIMITED)
         ):
-            turn.engine.observer.timer_fired(turn.run, began - (step.last.until or began))
+            turn.engine.observer.timer_fired(turn.run, began - step.last.until)
 
         try:
             with turn.engine.observer.attempt(turn.run, inside), entered(inside):
@@ -385,6 +401,7 @@ class AttemptLoop:
             None,
             (self._inside and self._inside.undos[:]) or None,
             digests=digests,
+            follows_a_gap=self._follows_a_gap,
         )
 
 
@@ -417,6 +434,12 @@ def stuck(step: Step) -> Block:
         what, remedy = (
             failure.message,
             "retry() makes it all the same, and resolve() leaves it out.",
+        )
+    elif failure.type == unknown_calls.UnclearRepeat.__name__:
+        what = f"{step} was not made, because {failure.message}"
+        remedy = (
+            "If this is that call again and it did take effect, resolve() with its result. "
+            "Otherwise retry() makes this one, with a new key."
         )
     elif is_inquiry(step.key):
         remedy = (

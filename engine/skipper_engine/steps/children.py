@@ -18,7 +18,7 @@ from skipper_engine.history.steps import RAISED, Step, label
 from skipper_engine.runs import cancelling, creating, keys, reading, restarting
 from skipper_engine.runs.creating import StartOptions
 from skipper_engine.status import FINAL, Status
-from skipper_engine.steps import matching
+from skipper_engine.steps import matching, unknown_calls
 from skipper_engine.steps.branch import Branch
 from skipper_engine.steps.commands import Command, Done
 from skipper_engine.steps.program import Program
@@ -54,17 +54,23 @@ class DelayAction(Command):
         action.check_usable()
         action.check_findable()
         form = action.signature.form(self.args, self.kwargs)
+        lineage = Lineage(alias=turn.keys.alias)
+        given = matching.Arguments(arguments, action.signature, action.may_change)
+        is_new = key not in turn.history.steps
+        if is_new and (found := unknown_calls.forerunner(turn, action.name, key, given)):
+            lineage = lineage.with_unknown([found.call])  # its own run then does as any call does
+            made = made._replace(given_key=None if found.differences else found.call.key)
         own = Start(
             input=arguments,
             at=made.began,
-            key=turn.keys.of(key),
+            key=made.given_key or turn.keys.of(key),
             format=turn.start.format,
             generation=turn.run.generation or None,
             has_stakes=turn.has_stakes or None,
             form=form or {},
             caller=caller.name if caller and caller.options.fail_on else None,
             holder=turn.holder,
-            lineage=Lineage(alias=turn.known_as).seal() if turn.keys.alias else None,
+            lineage=lineage.seal() if lineage.alias or lineage.doubts else None,
         )
         queue = action.route(arguments) or turn.run.queue
         again = f".{len(turn.history.records)}" if key in turn.history.steps else ""
@@ -118,10 +124,15 @@ class StartChild(Command):
             return made._replace(outcome=StepOutcome.UNEXPECTED.value, value=error)
         own = keys.child_id(turn.run.id, keys.idempotency_key(turn.run, key)) if is_used else id
         options = replace(self.options, has_stakes=turn.has_stakes)
-        lineage = turn.lineage and turn.lineage.for_a_child(key)
+        lineage = turn.lineage and Lineage(replaces=turn.lineage.replaces)
+        given = matching.Arguments(input, self.definition.signature)
+        if lineage and (found := unknown_calls.forerunner(turn, made.action, key, given)):
+            # Its input may well differ, as by a new payment's id. Its own calls are compared.
+            lineage = lineage.with_unknown(found.call.below)
+            made = made._replace(given_key=found.call.key)
         more = {"holder": turn.holder, "lineage": lineage and lineage.seal()}
         run = creating.run_of(engine, self.definition, own, options, input, **more)
-        if lineage and lineage.keys:  # an older worker would give those calls new keys
+        if lineage and lineage.doubts:  # an older worker would give those calls new keys
             run = replace(run, history=History().packed_with(Floor(FORMAT)).tail)
         if taken:
             run = restarting.successor(engine, run, taken)

@@ -31,14 +31,19 @@ class ManualCall(NamedTuple):
 class ManualUndos:
     """Pairs each such call with the latest earlier action whose result it was given."""
 
-    def __init__(self, history: History, strays: Sequence[ManualCall] = ()) -> None:
-        """`strays` were made in other runs of the family, for no action of their own."""
+    def __init__(
+        self, history: History, strays: Sequence[ManualCall] = (), later: Sequence[Step] = ()
+    ) -> None:
+        """`strays` were made in other runs of the family, for no action of their own.
+
+        `later` are steps from after the workflow's method.
+        """
         self._undone: dict[Step, ManualCall] = {}
         self._unclear: dict[Step, ManualCall] = {}
         self._done: dict[str, list[tuple[Step, Action[..., Any]]]] = {}
         self.strays: list[ManualCall] = []
         undos = {action.undo.name for action in ACTIONS if action.undo}
-        for step in history.main_steps() if undos else ():
+        for step in (*history.main_steps(), *later) if undos else ():
             for call in _calls_in(step, undos):
                 self._pair(call, is_stray=False)
             action = ACTIONS.get(step.last.action)

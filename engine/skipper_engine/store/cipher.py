@@ -66,6 +66,10 @@ class Cipher:
     def __bool__(self) -> bool:
         return bool(self.head)
 
+    def opens(self, head: bytes | None) -> bool:
+        """Whether a blob that begins so is plain, or under one of these keys."""
+        return not (head and blob.is_encrypted(head)) or head in self._keys
+
     def encrypt(self, owner: bytes, column: str, plain: B) -> B:
         """`owner` is the uid of the run, or else what identifies the row."""
         if not (self.head and plain) or type(plain) is Unencrypted or blob.is_encrypted(plain):

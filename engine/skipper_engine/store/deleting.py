@@ -47,11 +47,14 @@ class Deleting(Queries[Database]):
 
     def earlier(self, id: str) -> list[Run]:
         """Gives the runs that had this id until a restart or a rerun took it over."""
-        prefix = retired_id(id, b"")
-        query = sa.select(*OUTLINE).where(self._here(runs))
-        query = query.where(runs.c.id > prefix, runs.c.id < prefix + "g")  # hex digits follow
-        found = (self._run(row) for row in self._all(query))
+        found = self.beginning_with(retired_id(id, b""))
         return [run for run in found if run.id == retired_id(id, run.uid)]
+
+    def beginning_with(self, prefix: str) -> list[Run]:
+        """Gives the runs in whose ids a digit, or a hex digit, follows the prefix."""
+        query = sa.select(*OUTLINE).where(self._here(runs))
+        query = query.where(runs.c.id > prefix, runs.c.id < prefix + "g")
+        return [self._run(row) for row in self._all(query)]
 
     def children(self, parents: Collection[bytes]) -> Iterator[str]:
         """Gives the ids of the children of the runs with these uids, of every generation."""

@@ -7,7 +7,6 @@ from typing import Any
 import sqlalchemy as sa
 
 from skipper_engine import limits
-from skipper_engine.codec import blob
 from skipper_engine.errors import ConfigurationError, LimitExceeded, RunFinished, RunNotFound
 from skipper_engine.status import FINAL, Status
 from skipper_engine.store import audit, placeholders
@@ -30,7 +29,7 @@ _LOCK = (
     sa.select(*runs.c["id", "uid", "workflow", "queue", "status", "ending", "cancel"])
     .add_columns(*runs.c["leased", "due_at", "sent_at", "inbox", "applied", "stalls", "priority"])
     .add_columns(sa.case((runs.c.status == EARLY, runs.c.start)).label("start"), runs.c.rerun)
-    .add_columns(head_of(runs.c.start).label("head"))
+    .add_columns(head_of(runs.c.start).label("first_head"), head_of(runs.c.history).label("head"))
     .where(THIS_RUN)
     .with_for_update()
 )
@@ -102,12 +101,12 @@ class Inboxes(Queries[Database | Joined]):
             return deliver(connection, self._lock(connection, id, workflow, expires_at is not None))
 
         def deliver(connection: sa.Connection, run: sa.Row[Any]) -> Delivery:
+            if rerun := self._lock_rerun(connection, run):  # which has its `once` keys too
+                return deliver(connection, rerun)
             key = {"uid": run.uid, "once": once}
             # Read first: on MySQL, an insert that meets its duplicate locks other runs' keys too.
             if once and (first := connection.scalar(_ONCE, key)):
                 return Delivery(run.id, run.uid, first, None)
-            if rerun := self._lock_rerun(connection, run):
-                return deliver(connection, rerun)
             refusal = _refusal(run)
             message = {"uid": run.uid, "seq": run.inbox + 1, "name": name, "once": once}
             if not refusal:
@@ -203,10 +202,11 @@ class Inboxes(Queries[Database | Joined]):
         return next((one for one in found if one and one.uid == uid), None)
 
     def _encrypt(self, run: sa.Row[Any], column: str, plain: bytes) -> bytes:
-        if blob.is_encrypted(run.head) and not self._cipher:
+        """Refuses to write in plain text, or with a key that the run's workers may not have."""
+        if not (self._cipher.opens(run.first_head) and self._cipher.opens(run.head)):
             raise ConfigurationError(
-                f"Run {run.id!r} is encrypted, and this process has no keys, so nothing was sent. "
-                "Give its Skipper the same encryption_keys as the others have."
+                f"Run {run.id!r} is encrypted with a key that this process lacks, so nothing was "
+                "sent. Give its Skipper the same encryption_keys as the others have."
             )
         return self._cipher.encrypt(run.uid, column, plain)
 

@@ -1,7 +1,7 @@
 """Stores a rerun, with all that it takes over from the run before it, in one transaction."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -39,10 +39,17 @@ class Reruns(Queries[Database]):
         self._inserts = Inserts(database, namespace, cipher)
         self._segments = Segments(database, namespace, cipher)
 
-    def insert(self, family: Sequence[Rerun], signed: Mapping[bytes, bytes]) -> None:
-        """Store a rerun, followed by those of its children. Parents come before their children."""
+    def insert(
+        self, family: Sequence[Rerun], signed: Mapping[bytes, bytes], above: Sequence[Run]
+    ) -> None:
+        """Store a rerun, followed by those of its children. Parents come before their children.
+
+        The runs `above` it are marked as changed, so that no rerun of theirs can race with it.
+        """
 
         def work(connection: sa.Connection) -> None:
+            for ancestor in reversed(above):
+                self._mark(connection, ancestor, revision=runs.c.revision + 1)
             for rerun in family:
                 self._insert(connection, rerun)
             audit.add(connection, self._cipher, signed)
@@ -53,9 +60,7 @@ class Reruns(Queries[Database]):
         run, old, uid = rerun.run, rerun.of, rerun.run.uid
         mine = runs.update().where(self._here(runs))
         if old:
-            unused = mine.where(runs.c.id == old.id, runs.c.uid == old.uid, runs.c.rerun.is_(None))
-            if not connection.execute(unused.values(rerun=run.id)).rowcount:
-                raise RunConflict(f"Run {old.id!r} has changed meanwhile. Look at it again.")
+            self._mark(connection, old, runs.c.revision == old.revision, rerun=run.id)
             if run.id == old.id:
                 self._inserts.retire_on(connection, old)
         # Early signals would give it their own uid, and their numbers clash with the kept ones.
@@ -66,6 +71,13 @@ class Reruns(Queries[Database]):
             connection.execute(mine.where(runs.c.id.in_(ids)).values(parent=uid, parent_id=run.id))
         for numbers in batches(list(rerun.signals)):
             self._copy_signals(connection, rerun, numbers)
+
+    def _mark(self, connection: sa.Connection, ended: Run, *conditions: Any, **values: Any) -> None:
+        update = runs.update().where(self._here(runs), runs.c.rerun.is_(None), *conditions)
+        if not connection.execute(
+            update.filter_by(id=ended.id, uid=ended.uid).values(values)
+        ).rowcount:
+            raise RunConflict(f"Run {ended.id!r} has changed meanwhile. Look at it again.")
 
     def _copy_signals(self, connection: sa.Connection, rerun: Rerun, numbers: list[int]) -> None:
         assert rerun.of
