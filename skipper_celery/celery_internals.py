@@ -7,7 +7,10 @@ import inspect
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from types import SimpleNamespace
 from typing import Any
+from uuid import uuid4
 
 import celery
 from billiard import common, pool
@@ -20,6 +23,7 @@ from celery.platforms import EX_FAILURE
 from celery.result import AsyncResult
 from celery.utils.quorum_queues import detect_quorum_queues
 from celery.worker import state
+from celery.worker.request import Request
 
 # The signal with which a prefork child is told of its soft time limit, and billiard's handler.
 SOFT_LIMIT_SIGNAL: Any = pool.SIG_SOFT_TIMEOUT
@@ -74,6 +78,16 @@ def as_current_task(task: Any, request: Any) -> Iterator[None]:
         task.request_stack.pop()
 
 
+def start_in_the_pool(task: Any, args: Any, headers: dict[str, Any], pool: Any) -> None:
+    """Have this worker's pool of threads or greenlets run a task, as if a message had come."""
+    message = SimpleNamespace(delivery_info=task.request.delivery_info, properties=None)
+    headers = {**headers, "id": str(uuid4()), "task": task.name}
+    own = {"app": task.app, "task": task, "hostname": task.request.hostname}
+    request = Request(message, body=(args, {}, {}), headers=headers, decoded=True, **own)
+    state.task_reserved(request)
+    request.execute_using_pool(pool)
+
+
 def annotations_by_name(task: Any) -> list[dict[str, Any]]:
     """Return the entries of `task_annotations` that name this task."""
     return [a.get(task.name, {}) for a in task.app.annotations if isinstance(a, MapAnnotation)]
@@ -96,6 +110,16 @@ def uses_quorum_queues(app: Celery) -> bool:
 def forget_channel(connection: Any) -> None:
     """Keep `connection.close()` from trying to close its default channel."""
     connection._default_channel = None
+
+
+def restore_prefetch_in_the_main_thread(consumer: Any) -> None:
+    """Have the consumer's own loop raise its prefetch again after a reconnect.
+
+    Celery does that in whichever thread acknowledges a task. In a threads pool several then read
+    from RabbitMQ's one connection, take each other's replies, and the worker hangs for good.
+    """
+    restore = consumer._restore_prefetch_count_after_connection_restart
+    consumer._restore_prefetch_count_after_connection_restart = partial(consumer.call_soon, restore)
 
 
 def on_finalize_in_a_spawned_child(callback: Callable[[Celery], None]) -> None:

@@ -13,11 +13,15 @@ import billiard.pool
 import celery
 import celery.apps.worker
 import celery.concurrency.prefork
+import celery.concurrency.solo
 import pytest
 from celery import Celery, Task
 from celery.app.task import Context
+from celery.app.trace import build_tracer
 from celery.exceptions import SoftTimeLimitExceeded
+from celery.local import Proxy
 from celery.worker import WorkController, state
+from celery.worker.consumer import Consumer
 from kombu import Queue
 
 from skipper_celery import celery_internals as internals
@@ -177,3 +181,27 @@ def test_no_other_module_imports_private_names():
     )
     modules = Path(internals.__file__).parent.rglob("*.py")
     assert [m.name for m in modules if private.search(m.read_text())] == ["celery_internals.py"]
+
+
+def test_a_task_is_started_in_the_pool_as_one_that_the_worker_knows(app, monkeypatch):
+    monkeypatch.setattr("celery.app.trace.current_app", Proxy(lambda: app))
+    seen, pool = [], celery.concurrency.solo.TaskPool(app=app)
+
+    @app.task(bind=True, ignore_result=True, shared=False)
+    def helper(self, number):
+        is_active = self.request.id in (request.id for request in state.active_requests)
+        seen.append((number, self.request.get("own"), self.request.is_eager, is_active))
+
+    helper.__trace__ = build_tracer(helper.name, helper, app=app)
+    internals.start_in_the_pool(helper, [7], {"own": plain}, pool)
+    assert seen == [(7, plain, False, True)] and internals.reserved_task_count() == 0
+
+
+def test_the_prefetch_is_restored_by_the_consumers_own_loop():
+    name = "_restore_prefetch_count_after_connection_restart"
+    assert f"self.{name}" in inspect.getsource(Consumer.create_task_handler)
+    assert "self.qos.set(" in inspect.getsource(getattr(Consumer, name))
+    consumer = SimpleNamespace(call_soon=Mock(), **{name: plain})
+    internals.restore_prefetch_in_the_main_thread(consumer)
+    getattr(consumer, name)("promise")
+    consumer.call_soon.assert_called_once_with(plain, "promise")

@@ -2,7 +2,7 @@
 
 from celery import Celery, chain
 
-from benchmarks.apps.common import PROFILE, act
+from benchmarks.apps.common import PROFILE, act, from_many_callers
 
 app = Celery()
 app.config_from_object(PROFILE)
@@ -21,6 +21,7 @@ def start_each(firsts, actions, mode):
         chain(link.s(None, first), *rest).delay()
 
 
+start_from_many = from_many_callers(start_each)
 start_in_bulk = start_each  # A group of chains would also be published one by one.
 
 

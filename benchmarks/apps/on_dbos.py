@@ -8,11 +8,19 @@ from functools import cache
 import sqlalchemy as sa
 from dbos import DBOS, DBOSClient, SendMessage
 
-from benchmarks.apps.common import DATABASE_URL, YEAR, act, ledger, total_of
+from benchmarks.apps.common import (
+    DATABASE_URL,
+    SLOTS,
+    YEAR,
+    act,
+    from_many_callers,
+    ledger,
+    total_of,
+)
 
 NAME = "benchmark"
 POLL = 0.02
-CONCURRENCY = 8
+CONCURRENCY = SLOTS or 8
 RUNS_A_COMMIT = 100
 
 work = DBOS.step(name="work")(act)
@@ -70,6 +78,14 @@ def run_inline(firsts, actions, mode):
 def start_each(firsts, actions, mode):
     options = {"queue_name": "steps", "workflow_name": "steps"}
     return [_client().enqueue(options, first, actions).workflow_id for first in firsts]
+
+
+start_from_many = from_many_callers(start_each)
+
+
+def round_trip(first, actions):
+    [id] = start_each([first], actions, None)
+    return _client().retrieve_workflow(id).get_result(polling_interval_sec=0.002)[1]
 
 
 def start_in_bulk(firsts, actions, mode):

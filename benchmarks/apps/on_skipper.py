@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from celery import Celery
 
 import skipper_celery as sk
-from benchmarks.apps.common import DATABASE_URL, PROFILE, YEAR, act, total_of
+from benchmarks.apps.common import DATABASE_URL, PROFILE, YEAR, act, from_many_callers, total_of
 
 app = Celery()
 app.config_from_object(PROFILE)
@@ -120,11 +120,19 @@ def ordinary(slot):
 
 
 def run_inline(firsts, actions, mode):
-    return [WORKFLOWS[mode].handle().start_inline(first, actions).id for first in firsts]
+    runs = (WORKFLOWS[mode].handle().start_inline(first, actions) for first in firsts)
+    return [(run.id, run.result())[0] for run in runs]
 
 
 def start_each(firsts, actions, mode):
     return [WORKFLOWS[mode].handle().start(first, actions).id for first in firsts]
+
+
+start_from_many = from_many_callers(start_each)
+
+
+def round_trip(first, actions):
+    return immediate.handle().start(first, actions).result(timeout=60)
 
 
 def start_in_bulk(firsts, actions, mode):

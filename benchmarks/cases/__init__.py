@@ -13,6 +13,7 @@ from benchmarks.cases import (
     throughput,
     timeline,
     timers,
+    waiting,
 )
 
 CASES = {
@@ -22,6 +23,8 @@ CASES = {
     "encryption": inline.encrypted,
     "throughput": throughput.one_by_one,
     "bulk": throughput.bulk,
+    "waiting": waiting.under_load,
+    "round-trip": latency.round_trip,
     "signal": latency.signal,
     "machine": latency.machine,
     "warm-signal": latency.workflow,

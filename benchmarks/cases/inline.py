@@ -10,7 +10,7 @@ from benchmarks.rig.rounds import alike, compare
 
 def immediate(lab):
     """Inline, 5 actions, IMMEDIATE"""
-    yield _inline(lab, lab.size(300, 30), actions=5, mode="IMMEDIATE", times_dbos=3)
+    yield _inline(lab, lab.size(300, 30), actions=5, mode="IMMEDIATE", times_dbos=3.5)
 
 
 def eventual(lab):

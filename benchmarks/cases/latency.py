@@ -1,9 +1,11 @@
 """How soon a parked run acts on what it is sent. Two worker processes wait for it."""
 
 import statistics
+import time
 
-from benchmarks.cases.measures import ms_to_action, signal_ms, wait_until_parked
+from benchmarks.cases.measures import PAUSE, ms_to_action, signal_ms, wait_until_parked
 from benchmarks.report.results import Result, Target
+from benchmarks.rig import restate
 from benchmarks.rig.checks import require
 from benchmarks.rig.contenders import Dbos, Floor, Skipper
 from benchmarks.rig.rounds import Sample, Trial, alike, compare, interleave
@@ -20,6 +22,28 @@ def signal(lab):
     skipper, dbos, _ = series = compare(lab, alike(contenders, signal_ms), lab.size(50, 5))
     target = Target("Skipper's time to DBOS's", skipper.median / dbos.median, at_most=1)
     yield Result("Signal to next action", "ms", series, [target])
+
+
+def round_trip(lab):
+    """From `start` until `result()` has the answer, through a worker"""
+    contenders = [lab.enter(kind, workers=2) for kind in (Skipper, Dbos, *restate.if_installed())]
+    skipper, *peers = series = compare(lab, alike(contenders, _round_trip_ms), lab.size(100, 5))
+    best = min(peers, key=lambda peer: peer.median)
+    subject = f"Skipper's time to the best peer's ({best.name})"
+    target = Target(subject, skipper.median / best.median, at_most=0.5)
+    yield Result("Start to result, 5 actions", "ms", series, [target])
+
+
+def _round_trip_ms(lab, contender, runs):
+    slots, times = lab.ledger.reserve(5 * runs), []
+    with lab.metered(contender) as usage:
+        for first in slots[::5]:
+            call = contender.client.timed("round_trip", first, 5)
+            require(call.value == sum(range(first, first + 5)), "A run gave a wrong result.")
+            times.append(1000 * call.seconds)
+            time.sleep(PAUSE)
+    lab.ledger.require_once(slots)
+    return Sample(statistics.median(times), usage)
 
 
 def machine(lab):

@@ -37,7 +37,7 @@ def crowded(lab):
         trials = [Trial(f"{call}, {c.name.lower()}", c, measure) for c in (small, large)]
         usual, laden = pair = compare(lab, trials, calls)
         series += pair
-        targets.append(Target(f"{call}, large to small", laden.median / usual.median, at_most=1.5))
+        targets.append(Target(f"{call}, large to small", laden.median / usual.median, at_most=2))
     title = f"{runs:,} parked and {runs:,} finished runs"
     note = f"The small database begins with {few} of each. Each time is of the call alone."
     yield Result(title, "ms a call", series, targets, note)

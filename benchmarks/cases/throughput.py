@@ -4,7 +4,7 @@ from functools import partial
 
 from benchmarks.cases.measures import runs_a_second
 from benchmarks.report.results import Result, Target
-from benchmarks.rig.contenders import Chain, Dbos, Floor, Skipper
+from benchmarks.rig.contenders import Chain, Dbos, Floor, Green, Skipper
 from benchmarks.rig.rounds import alike, compare
 
 UNIT = "runs a second"
@@ -14,19 +14,19 @@ _in_bulk = partial(runs_a_second, start="start_in_bulk", mode="EVENTUAL")
 def one_by_one(lab):
     """1,000 runs started one by one, 2 worker processes, IMMEDIATE"""
     runs = lab.size(1000, 30)
-    contenders = [lab.enter(kind, workers=2) for kind in (Skipper, Chain, Dbos, Floor)]
+    contenders = [lab.enter(kind, workers=2) for kind in (Skipper, Chain, Dbos, Green, Floor)]
     series = compare(lab, alike(contenders, runs_a_second), runs)
     title = f"{runs:,} runs started one by one, IMMEDIATE"
-    yield Result(title, UNIT, series, [_beats_peers(*series[:3], times=1.5)])
+    yield Result(title, UNIT, series, [_beats_peers(*series[:3], times=3)])
 
 
 def bulk(lab):
     """The same with start_many and EVENTUAL"""
     runs = lab.size(1000, 30)
-    contenders = [lab.enter(kind, workers=2) for kind in (Skipper, Chain, Dbos)]
+    contenders = [lab.enter(kind, workers=2) for kind in (Skipper, Chain, Dbos, Green)]
     series = compare(lab, alike(contenders, _in_bulk), runs)
     title = f"{runs:,} runs started in bulk, EVENTUAL"
-    yield Result(title, UNIT, series, [_beats_peers(*series, times=5)])
+    yield Result(title, UNIT, series, [_beats_peers(*series[:3], times=8)])
 
 
 def scaling(lab):

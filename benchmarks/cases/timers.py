@@ -7,7 +7,7 @@ from benchmarks.cases.measures import require_done, runs_a_second, wait_until_pa
 from benchmarks.report.results import Result, Series, Target
 from benchmarks.rig.checks import require
 from benchmarks.rig.cloning import clone_runs, count_runs
-from benchmarks.rig.contenders import Skipper
+from benchmarks.rig.contenders import Green, Skipper
 from benchmarks.rig.meters import cpu_seconds, resident_mib
 from tests.support import eventually
 
@@ -19,8 +19,13 @@ NAP = 0.005
 
 def burst(lab):
     """20,000 timers due in the same second"""
+    for kind in (Skipper, Green):
+        yield _burst(lab, kind)
+
+
+def _burst(lab, kind):
     timers, notice = lab.size((20_000, 5), (300, 1.5))
-    skipper = lab.enter(Skipper, workers=2)
+    skipper = lab.enter(kind, workers=2)
     runs_a_second(lab, skipper, 20)
     calm = resident_mib(skipper.workers)
     slots = lab.ledger.reserve(timers)
@@ -45,7 +50,9 @@ def burst(lab):
         f"Each timer fired once, at {timers / max(delays):,.0f} a second. The worker had "
         f"{calm:.0f} MiB before, and {peak:.0f} at its peak. The range is over all timers or tasks."
     )
-    yield Result(f"{timers:,} timers due at once", "seconds late", series, targets, note)
+    skipper.stop_workers()
+    title = f"{timers:,} timers due at once: {kind.label}"
+    return Result(title, "seconds late", series, targets, note)
 
 
 def loop(lab):

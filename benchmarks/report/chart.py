@@ -7,7 +7,7 @@ from benchmarks.report.tables import figure
 
 COLUMNS = 2
 OURS, INK, FAINT = "#2563eb", "#1f2937", "#6b7280"
-PEERS = {"DBOS": "#f59e0b", "Celery chain": "#10b981", "Floor": "#b6bcc6"}
+PEERS = {"DBOS": "#f59e0b", "Celery chain": "#10b981", "Restate": "#a855f7", "Floor": "#b6bcc6"}
 STYLE = {"font.size": 9, "text.color": INK, "svg.hashsalt": "the same ids each time"}
 # In the height of one bar.
 HEADING = 3.2
@@ -33,7 +33,7 @@ def draw(results, setting, path):
 
 def _is_headline(result):
     """A target, and few enough bars to take in at a glance."""
-    return result.targets and len(result.series) <= 4
+    return result.targets and len(result.series) <= 5
 
 
 def _panel(axes, result, room):

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 FOLDER = Path(__file__).parents[1] / "results"
-PACKAGES = ("celery", "dbos", "psycopg", "sqlalchemy")
+PACKAGES = ("celery", "dbos", "psycopg", "restate-sdk", "sqlalchemy")
 
 
 def setting(postgresql, redis):

@@ -18,7 +18,7 @@ class Contender:
     module = None
     settings = ()
 
-    def __init__(self, name, database, broker_url, ledger):
+    def __init__(self, name, database, broker_url, ledger, settings=()):
         self.name = name
         self.database = database
         self.workers = []
@@ -30,6 +30,7 @@ class Contender:
             "SKIPPER_DATABASE_URL": database.url,
             "BENCHMARK_LEDGER": str(ledger.path),
             **dict(self.settings),
+            **dict(settings),
         }
         self.client = Remote(self.module, self._spawn)
 
@@ -38,9 +39,15 @@ class Contender:
         return [self.client.process, *self.workers]
 
     def start_workers(self, processes):
-        command = ["-m", "celery", "-A", self.module, "worker", f"--concurrency={processes}"]
+        """With BENCHMARK_SLOTS, each process is a threads or gevent pool of that size."""
+        command = ["-m", "celery", "-A", self.module, "worker"]
         quiet = ["--without-mingle", "--without-gossip", "--without-heartbeat"]
-        self.workers = [self._spawn(command + quiet)]
+        if slots := self._environment.get("BENCHMARK_SLOTS"):
+            pool = self._environment.get("BENCHMARK_POOL", "threads")
+            command += [*quiet, f"--pool={pool}", f"--concurrency={slots}"]
+            self.workers = [self._spawn([*command, f"--hostname=w{n}"]) for n in range(processes)]
+        else:
+            self.workers = [self._spawn([*command, *quiet, f"--concurrency={processes}"])]
 
     def stop_workers(self):
         while self.workers:
@@ -76,6 +83,11 @@ class Contender:
 class Skipper(Contender):
     label = "Skipper"
     module = "benchmarks.apps.on_skipper"
+
+
+class Green(Skipper):
+    label = "Skipper, gevent"
+    settings = (("BENCHMARK_POOL", "gevent"), ("BENCHMARK_SLOTS", "32"))
 
 
 class Encrypted(Skipper):

@@ -33,10 +33,11 @@ class Lab(ExitStack):
         server = server or self.postgresql
         return Database(self.enter_context(server.fresh_database()), server)
 
-    def enter(self, kind, name=None, *, workers=0, database=None):
+    def enter(self, kind, name=None, *, workers=0, database=None, settings=()):
         """Start a contender, by default on a fresh PostgreSQL database."""
         database = database or self.database()
-        contender = kind(name or kind.label, database, self.redis.fresh_broker(), self.ledger)
+        place = database, self.redis.fresh_broker(), self.ledger
+        contender = kind(name or kind.label, *place, settings=settings)
         self.callback(contender.close)
         self.contenders.append(contender)
         if workers:

@@ -87,7 +87,7 @@ def written_filters(visit: Visit) -> dict[str, list[str]]:
 def filters_of(visit: Visit) -> Filters:
     query = visit.request.args
     # A misspelt filter would find too many runs, and seem to have worked.
-    for name in query.keys() - {*FILTERS, "limit", "after"}:
+    for name in query.keys() - {*FILTERS, "limit", "after", "again"}:
         raise BadRequest(f"Runs have no filter {name!r}.{did_you_mean(name, FILTERS)}")
     filters: dict[str, Any] = {name: query[name] for name in _TEXTS if query.get(name)}
     if search := filters.pop("search", "").strip():  # an id is often pasted with a space

@@ -50,6 +50,7 @@ from skipper_engine.history import SignalBody
 from skipper_engine.host import Engine
 from skipper_engine.limits import checked_name
 from skipper_engine.runs import StartOptions, cancelling, early, reading
+from skipper_engine.status import Status
 from skipper_engine.steps import SendSignal, StartChild, await_run, cancel_run, read_run
 from skipper_engine.store import Run
 
@@ -71,6 +72,8 @@ class Handle(Generic[W_co]):
     # On the handle that a start returns: whether that call has made the run.
     created = False
     _keep_for: int | None = None
+    # The run that an inline start has completed, which spares the first `result()` its read.
+    _completed: Run | None = None
 
     def __init__(
         self,
@@ -126,8 +129,9 @@ class Handle(Generic[W_co]):
             return cast(R, here.ask(await_run(self.id, self._workflow, self._result_codec())))
         host = self._host("result")
         self._sender.refuse_uncommitted(host.engine, "result()")
+        known, self._completed = self._completed, None
         # Not on the caller's connection, whose snapshot may never show the end.
-        run = reading.fetch(host.engine.store, self.id, self._workflow)
+        run = known or reading.fetch(host.engine.store, self.id, self._workflow)
 
         def is_over() -> bool:
             nonlocal run
@@ -331,7 +335,8 @@ class Handle(Generic[W_co]):
                 return rerunning.plan(engine, request)
             other = copy(self)
             other.id, other.created = rerunning.rerun(engine, request, self._by)
-        other._is_named, other._sender = True, Sender([other.id])
+        other._is_named, other._sender, other._completed = True, Sender([other.id]), None
+        self._completed = None  # the rerun may have taken the id
         return other
 
     def __repr__(self) -> str:
@@ -406,17 +411,19 @@ class Handle(Generic[W_co]):
         if inline:
             self._sender.refuse_inline(engine)
         if inline and not (options.countdown or options.debounce) and options.eta is None:
-            return self._started(starting.start_inline(engine, definition, self.id, options, input))
+            run = starting.start_inline(engine, definition, self.id, options, input)
+            return self._started(run is not None, run)
         store, wake = self._sender.open(engine)
         started = starting.start(engine, store, definition, self.id, options, input)
         wake(*started.wake_ups)
         return self._started(bool(started.created))
 
-    def _started(self, created: bool) -> Self:
+    def _started(self, created: bool, run: Run | None = None) -> Self:
         """Return a copy, so that the answer of one start is not changed by the next."""
         self.created = created
         other = object.__new__(type(self))
         vars(other).update(vars(self))
+        other._completed = run if run and run.status == Status.COMPLETED else None
         return other
 
     def _schedule(self, cron: Cron, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

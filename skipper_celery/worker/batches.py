@@ -3,11 +3,14 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 LARGEST = 50
 # So that a burst is spread over that many workers at least.
 _FEWEST_MESSAGES = 20
-_PATIENCE_SECONDS = 0.1
+PATIENCE_SECONDS = 0.1
+# Where free slots have joined in, runs only wait if all are busy, and each then takes longer.
+PATIENCE_IN_A_POOL_SECONDS = 0.5
 
 Batch = Sequence[str]
 
@@ -17,30 +20,39 @@ def split(ids: Batch, size: int | None = None) -> Iterator[Batch]:
     return (ids[start : start + size] for start in range(0, len(ids), size))
 
 
-def work_through(
-    ids: Batch, take: Callable[[str], None], send: Callable[[list[Batch]], None]
-) -> None:
-    """Take the runs in turn, for a moment. Then the rest are sent on, even in mid-action."""
-    waiting, lock = deque(ids), threading.Lock()
+class Lineup:
+    """A lineup has the runs of one batch that no thread has taken yet."""
 
-    def send_the_rest() -> None:
-        with lock:
-            rest = list(waiting)
-            waiting.clear()
-        if rest:
-            # In batches of as many as were got through, so slow runs go singly.
-            send(list(split(rest, max(len(ids) - len(rest) - 1, 1))))
+    def __init__(self, ids: Batch, take: Callable[[str], None]) -> None:
+        self._waiting, self._lock = deque(ids), threading.Lock()
+        self._count, self._take = len(ids), take
 
-    def next_id() -> str | None:
-        with lock:
-            return waiting.popleft() if waiting else None
+    def work(self) -> None:
+        """Take runs until none is left. Any number of threads may do so at once."""
+        for id in iter(self._next, None):
+            self._take(id)
 
-    timer = threading.Timer(_PATIENCE_SECONDS, send_the_rest)
-    timer.daemon = True
-    timer.start()
-    try:
-        for id in iter(next_id, None):
-            take(id)
-    finally:
-        timer.cancel()
-        send_the_rest()
+    @contextmanager
+    def for_a_moment(self, seconds: float, send: Callable[[list[Batch]], None]) -> Iterator[None]:
+        """Send on what is left after the block, or after that long, even in mid-action."""
+
+        def send_the_rest() -> None:
+            with self._lock:
+                rest = list(self._waiting)
+                self._waiting.clear()
+            if rest:
+                # In batches of as many as were got through, so slow runs go singly.
+                send(list(split(rest, max(self._count - len(rest) - 1, 1))))
+
+        timer = threading.Timer(seconds, send_the_rest)
+        timer.daemon = True
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+            send_the_rest()
+
+    def _next(self) -> str | None:
+        with self._lock:
+            return self._waiting.popleft() if self._waiting else None

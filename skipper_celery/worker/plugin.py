@@ -10,7 +10,7 @@ from celery.concurrency import prefork, solo
 
 from skipper_celery import celery_internals
 from skipper_celery.hosts import Peer
-from skipper_celery.worker import batches, housekeeping, interrupts, retimer, spawning
+from skipper_celery.worker import batches, free_slots, housekeeping, interrupts, retimer, spawning
 from skipper_celery.worker.batches import Batch
 from skipper_celery.worker.messages import PROBE_TASK, WAKE_TASK
 from skipper_celery.worker.proxy_heartbeat import ProxyHeartbeat
@@ -28,8 +28,9 @@ from skipper_engine.logs import log
 
 # How far ahead of this machine's clock a sender's may be before its wake-up has to be sent again.
 _SKEW = SECOND // 4
-# Set in a worker that takes several turns at once in one process.
+# These are set in a worker that takes several turns at once in one process.
 _quarantine: Quarantine | None = None
+_pool: Any = None
 # One for the process, however many Skippers it has, so that its bounds are the process's.
 _cache = Cache()
 
@@ -58,14 +59,19 @@ def install(skipper: housekeeping.Purgeable) -> None:
         priority: int | None = None,
         *newer: Any,
     ) -> None:
+        if lineup := free_slots.lineup_of(wake):
+            return lineup.work()
         if 0 < (early := due_at - time.time_ns()) < _SKEW:
             time.sleep(early / SECOND)
         engine = app.skipper.engine
-        if others:
-            send_on = partial(engine.waker.send_on, queue, priority, due_at)
-            batches.work_through([id, *others], partial(_wake, engine), send_on)
-        else:
-            _wake(engine, id)
+        if not others:
+            return _wake(engine, id)
+        lineup = batches.Lineup([id, *others], partial(_wake, engine))
+        seconds = batches.PATIENCE_IN_A_POOL_SECONDS if _pool else batches.PATIENCE_SECONDS
+        with lineup.for_a_moment(seconds, partial(engine.waker.send_on, queue, priority, due_at)):
+            if _pool:
+                free_slots.help_with(lineup, wake, _pool, len(others))
+            lineup.work()
 
     @app.task(name=PROBE_TASK, **options)  # type: ignore[untyped-decorator]
     def probe(queue: str, lost_before: int, priority: int | None = None, *newer: Any) -> None:
@@ -120,13 +126,15 @@ class PoolStep(bootsteps.StartStopStep):  # type: ignore[misc]
             self._proxy = ProxyHeartbeat(worker.app.skipper.engine)
 
     def start(self, worker: Any) -> None:
-        global _quarantine
+        global _quarantine, _pool
         interrupts.follow_hard_limits(worker.pool)
         if self._proxy:
             return self._proxy.start()
         celery_internals.announce_cold_shutdowns_early(worker)
         if not isinstance(worker.pool, solo.TaskPool):
-            _quarantine = _quarantine or Quarantine()
+            _quarantine, _pool = _quarantine or Quarantine(), worker.pool
+            (store := worker.app.skipper.engine.store).share_commits()
+            store.database.connections.expect_many_turns()
 
 
 class SweeperStep(bootsteps.StartStopStep):  # type: ignore[misc]

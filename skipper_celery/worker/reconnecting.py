@@ -1,15 +1,16 @@
-"""This module has a worker reconnect after two broker errors that would otherwise end it."""
+"""This module has a worker reconnect after broker errors that would otherwise end it or hang it."""
 
 from typing import Any
 
 from celery import bootsteps
+from celery.concurrency import thread
 from sqlalchemy.exc import IntegrityError
 
 from skipper_celery import celery_internals
 
 
 class ReconnectStep(bootsteps.StartStopStep):  # type: ignore[misc]
-    """This bootstep works around one error of the SQL broker, and one of Redis."""
+    """This bootstep works around one fault each with the SQL broker, Redis and RabbitMQ."""
 
     requires = ("celery.worker.consumer.connection:Connection",)
 
@@ -18,6 +19,8 @@ class ReconnectStep(bootsteps.StartStopStep):  # type: ignore[misc]
         # first sender may both be doing.
         if consumer.conninfo.transport.driver_type == "sql":
             consumer.connection_errors += (IntegrityError,)
+        if isinstance(consumer.pool, thread.TaskPool):
+            celery_internals.restore_prefetch_in_the_main_thread(consumer)
 
     def start(self, consumer: Any) -> None:
         # After losing Redis, Celery 5.7 calls `collect()` and then `close()`. If the first couldn't

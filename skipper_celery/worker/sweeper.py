@@ -27,6 +27,7 @@ _STALLED_WINDOW = 12
 LATEST_WINDOW = 25
 _SHORTEST_PAUSE = SECOND // 20
 _REARMINGS = 3
+_LOOKS = 5
 _LONGEST_PROBE_PAUSE = 300 * SECOND
 
 # Takes the queue, the priority, the instant up to which messages count as lost, and the ETA.
@@ -82,8 +83,16 @@ class Sweeper:
             # It may have overtaken the messages of any other priority.
             return _expected_at(run) <= lost_before and self._priority_of(run) == priority
 
-        now = self._engine.clock.now()
-        first = self._engine.store.schedule.upcoming([queue], *self._bounds(now))
+        def is_just_ahead(run: WakeUp) -> bool:
+            return lost_before < _expected_at(run) <= lost_before + self.interval // 2
+
+        # Runs share messages, so a pool of many threads takes a probe before it has claimed them.
+        for looks_left in reversed(range(_LOOKS)):
+            now = self._engine.clock.now()
+            first = self._engine.store.schedule.upcoming([queue], *self._bounds(now))
+            if not looks_left or sum(map(is_just_ahead, first)) <= WINDOW - WINDOW // 4:
+                break
+            self._engine.clock.sleep(_SHORTEST_PAUSE)
         self._serve(queue, first, now, is_lost)
 
     def hurry_stalled(self, queues: Sequence[str]) -> None:

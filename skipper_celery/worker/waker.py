@@ -78,9 +78,11 @@ class CeleryWaker(Waker):
         due = defaultdict(list)
         for run in runs:
             route = run.queue, self._priority(run)
-            if len(runs) == 1 and _may_share(run, now) and self._publisher.gather(route, run):
+            is_new = run.sent_at is None  # or else the sweeper has found it
+            is_due = run.due_at <= now
+            if len(runs) == 1 and is_new and is_due and self._publisher.gather(route, run):
                 return
-            if _may_share(run, now + _SOON):
+            if is_due or (is_new and run.due_at <= now + _SOON):
                 due[route].append(run)
             else:
                 single += messages.wake_ups(route, run.due_at, [[run.id]])
@@ -119,11 +121,3 @@ class CeleryWaker(Waker):
         finally:
             if is_outermost:
                 waiting.clear()
-
-
-def _may_share(run: WakeUp, now: int) -> bool:
-    """Whether a wake-up may share a message.
-
-    The sweeper's go singly, because its probe takes what was sent before it as claimed.
-    """
-    return run.due_at <= now and run.sent_at is None

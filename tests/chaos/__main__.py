@@ -26,7 +26,7 @@ def main(arguments=None):
         del os.environ[name]
     setups = [options.setup] if options.setup else SETUPS
     try:
-        passed = [_passes(setup, options.runs, options.seed) for setup in setups]
+        passed = [_passes(setup, options.pool, options.runs, options.seed) for setup in setups]
     except pytest.skip.Exception as missing:
         print(missing.msg)
         return NOT_INSTALLED
@@ -36,6 +36,7 @@ def main(arguments=None):
 def _parse(arguments):
     parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
     parser.add_argument("--setup", choices=SETUPS, help="default: each in turn")
+    parser.add_argument("--pool", choices=trial.POOLS, default="prefork", help="default: prefork")
     parser.add_argument("--runs", type=int, default=10_000, help="default: %(default)s")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="default: random")
     options = parser.parse_args(arguments)
@@ -44,11 +45,12 @@ def _parse(arguments):
     return options
 
 
-def _passes(setup, runs, seed):
-    print(f"{SETUPS[setup]}: --setup {setup} --runs {runs} --seed {seed}", flush=True)
+def _passes(setup, pool, runs, seed):
+    arguments = f"--setup {setup} --pool {pool} --runs {runs} --seed {seed}"
+    print(f"{SETUPS[setup]}: {arguments}", flush=True)
     folder = Path(tempfile.mkdtemp(prefix="skipper-chaos-"))
     print(f"The ledger and the workers' logs are in {folder}, and stay if it fails.", flush=True)
-    outcome = trial.run(setup, runs, seed, folder)
+    outcome = trial.run(setup, pool, runs, seed, folder)
     breaches = judge.breaches(outcome.evidence)
     print(*figures.report(outcome, breaches), sep="\n")
     for breach in breaches[:_BREACHES_SHOWN]:

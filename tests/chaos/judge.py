@@ -121,10 +121,10 @@ def _repeats(lines):
             recorded[line.order] = max(recorded[line.order], _STEPS.index(line.returned) + 1)
         if not hasattr(line, "effect"):
             continue
-        # A process that froze inside an action sends that one request when it thaws.
-        excused = line.worker in thawed and line.pid not in thawed[line.worker]
+        # A thread that froze inside an action sends that one request when it thaws.
+        excused = line.worker in thawed and line.thread not in thawed[line.worker]
         if excused:
-            thawed[line.worker].add(line.pid)
+            thawed[line.worker].add(line.thread)
         step = _STEPS.index(line.effect)
         if step < recorded[line.order] and not excused:
             yield Breach(REPEATED, line.order, f"{line.effect} after it was recorded")

@@ -5,6 +5,7 @@ import this module, so it must not import pytest.
 """
 
 import os
+import threading
 import time
 
 from tests.support import journal
@@ -15,7 +16,8 @@ _REPLY_SECONDS = 0.01
 
 def request(order, effect, key, **facts):
     # Each worker leads a session, which its children share.
-    journal.note("ledger", order=order, effect=effect, key=key, worker=os.getsid(0), **facts)
+    sender = {"worker": os.getsid(0), "thread": threading.get_native_id()}
+    journal.note("ledger", order=order, effect=effect, key=key, **sender, **facts)
     time.sleep(_REPLY_SECONDS)
 
 

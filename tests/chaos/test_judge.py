@@ -13,7 +13,7 @@ WHY = "chaos.charge #1 raised KeyError: 'trackng'."
 
 
 def request(order, effect, **facts):
-    usual = {"key": f"{order} {effect}", "worker": 1, "pid": 2, "at": 0, "due": None}
+    usual = {"key": f"{order} {effect}", "worker": 1, "thread": 2, "at": 0, "due": None}
     if effect == "refund":
         usual["receipt"] = f"{order} charge"
     return SimpleNamespace(order=order, effect=effect, **usual | facts)

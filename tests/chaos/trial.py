@@ -20,9 +20,10 @@ from tests.chaos.saga import Payment, books
 from tests.support import journal
 from tests.support.cluster import Cluster, WorkerOptions
 
+# With the size of each. The turns in a pool of threads share their commits.
+POOLS = {"prefork": 3, "threads": 16}
 WORKERS = WorkerOptions(
     app="tests.chaos.app",
-    concurrency=3,
     settings={"skipper_lease": LEASE, "skipper_sweep_interval": 0.5},
 )
 
@@ -35,15 +36,16 @@ class Outcome(NamedTuple):
     retried: int
 
 
-def run(setup, runs, seed, folder):
+def run(setup, pool, runs, seed, folder):
     """The seed fixes the orders and the faults. Where each fault lands is up to the machine."""
     rng = random.Random(seed)
     planned = orders.draw(rng, runs)
     os.environ[journal.FOLDER] = str(folder)
     with ExitStack() as stack:
         servers = setups.Servers(setup, stack)
+        workers = WORKERS.updated(pool=pool, concurrency=POOLS[pool])
         cluster = Cluster(
-            folder, servers.profile, servers.broker_url, servers.database_url, WORKERS
+            folder, servers.profile, servers.broker_url, servers.database_url, workers
         )
         stack.callback(cluster.close)
         sk.Skipper(cluster.app).migrate()

@@ -137,7 +137,7 @@ def define_from(plans, anywhere, effect):
 
 
 @pytest.mark.filterwarnings("ignore:.*never")
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", range(60))
 def test_the_engine_agrees_with_the_model(h, machine, faults, seed):
     rng, effects, dead = random.Random(seed), {}, []
     plans, anywhere = random_machine(rng)

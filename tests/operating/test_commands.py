@@ -235,7 +235,7 @@ def test_the_printed_sql_makes_the_tables(request, skipper, run, kind):
     assert store.database.has_tables() and differences(store) == []
     assert "skipper_tags" not in (upgrade := run("migrate", "--sql", "--since", "0001"))
     assert "skipper_feeds" in upgrade
-    assert "CREATE" not in run("migrate", "--sql", "--since", "0004")
+    assert "CREATE" not in run("migrate", "--sql", "--since", "0005")
 
 
 @pytest.mark.slow

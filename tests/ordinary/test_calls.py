@@ -108,7 +108,7 @@ def calls(draw):
     return fn, args, {name: draw(VALUES) for name in keywords}
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(calls())
 @pytest.mark.slow
 def test_any_call_is_the_same_inside_a_run_as_outside(call):

@@ -23,19 +23,25 @@ _GRAVEST = ("lost", "repeated", "shipped", "kept")
 @click.option("--jobs", type=click.IntRange(1), default=1, help="How many processes to use.")
 @click.option("--trace", type=click.IntRange(0), metavar="SEED", help="Print one seed's steps.")
 @click.option("--work", type=click.Choice([*WORK]), default="sagas", help="What the runs do.")
-def main(seeds, first, jobs, trace, work):
+@click.option(
+    "--pool",
+    type=click.Choice(["prefork", "threads"]),
+    default="prefork",
+    help="In a pool of threads, runs share commits.",
+)
+def main(seeds, first, jobs, trace, work, pool):
     """Run the engine under seeded faults, and check its guarantees after every commit."""
     if trace is not None:
-        report = simulate(trace, work)
+        report = simulate(trace, work, pool)
         click.echo("\n".join(report.trace))
         sys.exit(bool(report.failures))
     began, totals, failed = time.monotonic(), Counter(), []
     with ExitStack() as stack:
         numbers = range(first, first + seeds)
-        reports = map(run := partial(_untraced, work), numbers)
+        reports = map(run := partial(_untraced, work, pool), numbers)
         if jobs > 1:
-            pool = stack.enter_context(get_context("fork").Pool(jobs))
-            reports = pool.imap(run, numbers, chunksize=20)
+            processes = stack.enter_context(get_context("fork").Pool(jobs))
+            reports = processes.imap(run, numbers, chunksize=20)
         bar = click.progressbar(reports, seeds, "Seeds", show_pos=True, file=sys.stderr)
         for report in stack.enter_context(bar):
             totals.update(report.counts)
@@ -47,14 +53,16 @@ def main(seeds, first, jobs, trace, work):
     _show("Failures", {**dict.fromkeys(_GRAVEST, 0), **kinds, "failing seeds": len(failed)})
     for report in failed[:_MOST_SHOWN]:
         click.echo(f"\nSeed {report.seed}: {report.failures[0][1]}")
-        click.echo(f"  python -m tests.simulation --trace {report.seed} --work {work}")
+        click.echo(
+            f"  python -m tests.simulation --trace {report.seed} --work {work} --pool {pool}"
+        )
     if more := [str(report.seed) for report in failed[_MOST_SHOWN:]]:
         click.echo(f"\nThese failed too: {' '.join(more)}")
     sys.exit(bool(failed))
 
 
-def _untraced(work, seed):
-    return simulate(seed, work)._replace(trace=[])
+def _untraced(work, pool, seed):
+    return simulate(seed, work, pool)._replace(trace=[])
 
 
 def _show(title, counts):

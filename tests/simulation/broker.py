@@ -19,7 +19,10 @@ class Broker:
             return
         for _ in range(1 + strike("repeated messages")):
             longest = 3 * SECOND if strike("reordered messages") else 5 * MILLISECOND
-            worker = world.random.choice(world.workers)
+            # Runs only share commits if they meet in one worker.
+            worker = world.random.choice(
+                world.workers + world.workers[:1] * 6 * world.shares_commits
+            )
             take = partial(self._take, worker, message, self._flushes)
             worker.spawn(take, world.random.randrange(longest))
         self._flushes += strike("broker flushes")
@@ -33,6 +36,8 @@ class Broker:
         if message.task == WAKE_TASK:
             if worker.cache and worker.cache.count and self._world.faults.strike("emptied caches"):
                 worker.cache.clear()
-            execute(worker.engine, message.args[0], worker.cache)
+            id, _, *more = message.args
+            for one in (id, *(more[0] if more else ())):
+                execute(worker.engine, one, worker.cache)
         else:
             worker.engine.waker.sweeper.probe_arrived(*message.args)

@@ -86,7 +86,10 @@ def _why_stranded(run, mail, runs):
         is_held = may_be_held and "The cancel waits" in (reading.detail_of(run).reason or "")
         if run.cancel and not (is_held or _is_due_by(run, CancelNotice.read(run.cancel).at)):
             return "sleeps through a cancel"
-        unread = next((one for one in mail if one.seq > run.applied and not one.outcome), None)
+        # A wait takes no signal that came after a cancel, even while that cancel is held up.
+        last = CancelNotice.read(run.cancel).seq if run.cancel and is_held else run.inbox
+        waiting = (one for one in mail if run.applied < one.seq <= last and not one.outcome)
+        unread = next(waiting, None)
         if unread and is_listening(run) and not _is_due_by(run, unread.sent_at):
             return f"sleeps through {unread.label}"
     if run.due_at is not None:

@@ -61,6 +61,9 @@ class _Connection:
     def get_execution_options(self):
         return {}
 
+    def schema_for_object(self, table):
+        return None
+
     def scalar(self, *args):
         return self.execute(*args).scalar()
 

@@ -12,6 +12,7 @@ from skipper_engine.runs import reading
 from skipper_engine.runs.keys import idempotency_key
 from skipper_engine.store.rows import EARLY, InboxMessage, Run
 from tests.simulation import invariants
+from tests.simulation.lanes import shared_epochs
 from tests.simulation.processes import held_lease
 from tests.simulation.troubles import TYPO
 from tests.simulation.workflows import ship
@@ -82,9 +83,9 @@ class Observer:
             f"due {world.seconds(run.due_at)}, inbox {run.applied}/{run.inbox}, "
             f"reports {run.reports}/{run.awaited}, cancel {run.cancel is not None}"
         )
-        writer = (held := held_lease.get()) and held.run
-        is_own_write = writer and old and writer.id == run.id and old.revision != run.revision
-        if is_own_write and writer.epoch != old.epoch:
+        held = held_lease.get()
+        writers = {held.run.id: held.run.epoch} if held else shared_epochs.get() or {}
+        if old and old.revision != run.revision and writers.get(run.id, old.epoch) != old.epoch:
             world.fail("fencing", f"{run.id} was written by an owner that had been replaced.")
         if run.leased and run.sent_at is None:
             lease = run.id, run.epoch
@@ -113,9 +114,12 @@ class Observer:
 
     def _note_cancel(self, run):
         detail = reading.detail_of(run)
-        if not run.leased and invariants.is_listening(run):
+        history = self.history(run)
+        # While one branch waits, another's action may be under way, and may be the run's last.
+        is_busy = bool(history.switches and history.open_children)
+        if not run.leased and invariants.is_listening(run) and not is_busy:
             self.stoppable.add(run.id)
-        steps = list(self.history(run).steps.values())
+        steps = list(history.steps.values())
         if run.status == "RETRYING" and detail.step is not None and steps[detail.step].doubt:
             self._world.count("cancels in the backoff of a call in doubt")
         if run.status == "BLOCKED" and TYPO in detail.reason:

@@ -107,7 +107,11 @@ class Process(Clock):
             self.sleep(0)
         elif strike("slow statements"):
             self.sleep(world.random.randrange(POLICY.lease))
-        elif held_lease.get() and strike("interruptions"):
+        else:
+            self.perhaps_interrupt()
+
+    def perhaps_interrupt(self):
+        if held_lease.get() and self.world.faults.strike("interruptions"):
             raise Shutdown
 
     def crash(self):

@@ -14,7 +14,7 @@ from skipper_engine.history.documents import SignalOutcome
 from skipper_engine.history.log import History
 from skipper_engine.history.records import Doubt, StepOutcome
 from skipper_engine.machine import encoding, loop, position
-from skipper_engine.runs import creating, reading
+from skipper_engine.runs import creating, keys, reading
 from skipper_engine.runs.ticking import Visit
 from skipper_engine.steps import attempts, calls, doubts, interjections, joins, marks, signals
 from skipper_engine.steps.branch import Branch
@@ -23,7 +23,7 @@ from skipper_engine.steps.commands import Done
 from skipper_engine.steps.cursor import Cursor
 from skipper_engine.steps.events import EventWait
 from skipper_engine.steps.live_wait import LiveWait
-from skipper_engine.store import runs
+from skipper_engine.store import batch_updates, runs
 from skipper_engine.store.bucket import Bucket, PermitState
 from skipper_engine.store.database import Database
 from skipper_engine.store.inboxes import Inboxes
@@ -168,7 +168,7 @@ def keys_change_with_the_owner(patch):
     def key(original, run, key):
         return original(replace(run, generation=run.generation + 100 * run.lost), key)
 
-    around(patch, attempts.keys, "idempotency_key", key)
+    around(patch, keys, "idempotency_key", key)
 
 
 def a_lost_lease_blocks(patch):
@@ -284,15 +284,18 @@ def kept_machines_ignore_the_journal(patch):
 # Few seeds show these. Starting at one that does only saves time.
 FIRST_SEEDS = {
     no_cancel_is_too_late: 1193,
-    every_cancel_is_too_late: 157,
+    every_cancel_is_too_late: 202,
+    cancels_wait_for_nothing: 146,
+    lost_replies_leave_no_doubt: 109,
+    every_error_is_deliberate: 72,
     cancels_hide_a_handled_error: 1054,
     cancels_pass_a_delayed_shipment: 750,
     eventual_saves_no_shipment: 345,
     no_attempt_after_a_crash_without_an_undo: 196,
-    mail_is_dropped_with_its_parent: 260,
+    mail_is_dropped_with_its_parent: 363,
     signals_to_children_have_no_key: 432,
     late_events_beat_timers: 775,
-    late_workers_put_timers_first: 160,
+    late_workers_put_timers_first: 226,
 }
 # A change of the engine moves those seeds, and the search then has to go further.
 MOST_SEEDS = 3000
@@ -359,6 +362,27 @@ def test_the_simulation_notices(monkeypatch, sabotage, kinds):
     assert kinds <= seen
 
 
+@pytest.mark.parametrize(
+    ("unchecked", "kind", "first"),
+    [((1, 2), "fencing", 39), ((3,), "stranded", 149)],
+    ids=["the epoch", "the inbox"],
+)
+def test_the_simulation_of_shared_commits_notices(monkeypatch, unchecked, kind, first):
+    def in_steps(original, namespace, updates, connection):
+        def unfenced(update):
+            wanted = {"_namespace": namespace, "_ids": [update.id]}
+            stored = connection.execute(batch_updates._LOCK, wanted).one()[2:]
+            fence = ((stored if n in unchecked else update.fence)[n] for n in range(len(stored)))
+            return update._replace(fence=tuple(fence))
+
+        return original(namespace, [*map(unfenced, updates)], connection)
+
+    around(monkeypatch, batch_updates, "in_steps", in_steps)
+    seeds = range(first, first + MOST_SEEDS)
+    failures = (simulate(seed, pool="threads").failures for seed in seeds)
+    assert any(kind == found for some in failures for found, _ in some)
+
+
 def branches_replay_in_any_order(patch):
     patch.setattr(Branches, "resumes_later", lambda branches, key: False)
 
@@ -383,7 +407,8 @@ def turns_ignore_withdrawals(patch):
 )
 def test_the_simulation_of_branches_notices(monkeypatch, sabotage, kinds):
     sabotage(monkeypatch)
-    failures = (simulate(seed, "branches").failures for seed in range(MOST_SEEDS))
+    first = 51 if sabotage is turns_ignore_withdrawals else 0
+    failures = (simulate(seed, "branches").failures for seed in range(first, first + MOST_SEEDS))
     assert next(filter(None, failures))[0][0] in kinds
 
 

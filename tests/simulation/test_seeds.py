@@ -4,6 +4,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+import pytest
 from click.testing import CliRunner
 
 from skipper_celery.worker.sweeper import Sweeper
@@ -60,6 +61,18 @@ def test_they_hold_for_limits_schedules_and_other_starts():
         assert not report.failures, f"python -m tests.simulation --trace {seed} --work flow"
         totals.update(report.counts)
     reached = ("limited calls", "ticks", "debounced starts", "early signals", "runs CANCELLED")
+    assert [what for what in reached if not totals[what]] == []
+
+
+@pytest.mark.parametrize(("work", "seeds"), [("sagas", 40), ("branches", 10), ("flow", 4)])
+def test_they_hold_where_runs_share_commits(work, seeds):
+    totals = Counter()
+    for seed in range(seeds):
+        report = simulate(seed, work, "threads")
+        how = f"--trace {seed} --work {work} --pool threads"
+        assert not report.failures, f"python -m tests.simulation {how}"
+        totals.update(report.counts)
+    reached = ("shared claims", "shared commits", "requests that a lane did not answer in time")
     assert [what for what in reached if not totals[what]] == []
 
 

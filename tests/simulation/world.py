@@ -4,6 +4,7 @@ import logging
 import traceback
 from collections import Counter
 from contextlib import contextmanager
+from functools import partial
 from random import Random
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from tests.simulation.broker import Broker
 from tests.simulation.clients import Clients
 from tests.simulation.database import SharedDatabase
 from tests.simulation.faults import CALM, Faults
+from tests.simulation.lanes import SimulatedLane
 from tests.simulation.observer import Observer
 from tests.simulation.processes import SETTINGS, Process
 from tests.simulation.provider import Provider
@@ -38,8 +40,8 @@ class Report(NamedTuple):
     trace: list[str]
 
 
-def simulate(seed, work="sagas"):
-    world = World(seed, work)
+def simulate(seed, work="sagas", pool="prefork"):
+    world = World(seed, work, pool)
     with _hosting(world):
         try:
             world.run()
@@ -55,10 +57,11 @@ def simulate(seed, work="sagas"):
 class World:
     watcher = None
 
-    def __init__(self, seed, work):
+    def __init__(self, seed, work, pool):
         self.random = Random(seed)
         self.counts, self.failures, self.trace = Counter(), [], []
         self.caches = []
+        self.shares_commits = pool == "threads"
         self.scheduler = Scheduler()
         self.database = SharedDatabase()
         self.faults = Faults(self)
@@ -122,6 +125,8 @@ class World:
 
     def _worker(self, name, down_for=0):
         worker = Process(self, name, down_for)
+        if self.shares_commits:
+            worker.engine.store.share_commits(partial(SimulatedLane, worker))
         worker.spawn(worker.sweep, self.random.randrange(SETTINGS.sweep_interval))
         return worker
 

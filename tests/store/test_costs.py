@@ -66,9 +66,12 @@ def test_an_inline_run(database_url, make_skipper, messages, mode, actions, undo
     # The store sends BEGIN and COMMIT as statements, so they are counted too.
     with statements(skipper.engine.store.database.engine) as seen:
         run = steps.handle("r").start_inline(actions, undoable)
+        assert run.result(0) == sum(range(actions))
     assert len(seen) == expected
     assert messages == []
-    assert run.result(0) == sum(range(actions))
+    skipper.erase("r")
+    with pytest.raises(sk.RunNotFound):
+        run.result(0)
 
 
 def test_a_claim_is_compiled_only_once(store):

@@ -61,7 +61,8 @@ def test_ten_thousand_parked_runs_cost_a_worker_nothing(celery_setup, skipper, r
     after = census(celery_setup.app)
     assert after.runs == 0
     assert len(after.threads) <= len(before.threads) + 1  # The pool starts its two on demand.
-    assert after.objects < before.objects + 1000
+    # Anything that is kept for each run adds 10,000. Caches that fill on first use add up to 1,500.
+    assert after.objects < before.objects + 5000
     assert after.memory < before.memory + 10 * 2**20
     with redis_server.client() as redis:
         eventually(lambda: not redis.exists("celery", "unacked"), 5)
@@ -89,7 +90,7 @@ def test_a_flushed_backlog_drains_after_a_single_sweep(cluster, skipper, redis_s
 
         eventually(drained, 150)
 
-    assert len(journal.read("received", task=WAKE_TASK)) == 2000
+    assert count(skipper, runs.c.epoch != 1) == 0
 
 
 def test_two_workers_share_a_sqlite_file_that_another_process_keeps_locking(cluster, skipper):
@@ -121,3 +122,21 @@ def test_runs_that_share_a_message_do_not_wait_for_a_slow_one(cluster, skipper):
     runs[0].result(60)
     assert len(journal.read("effect")) == 100
     assert [m.subject for m in journal.read("received", task=WAKE_TASK)][:2] == ["run0", "run5"]
+
+
+@pytest.mark.parametrize("pool", ["threads", "gevent"])
+def test_free_slots_take_the_runs_of_a_shared_message(cluster, skipper, pool):
+    ids, settings = [f"run{n}" for n in range(8)], {"skipper_sweep_interval": 3600}
+    for id in ids:
+        journal.hold(id, "a")
+    started = shop.steps.start_many(dict.fromkeys(ids, ("a", "b")), queue="shared")
+    cluster.start_worker(pool=pool, concurrency=8, settings=settings)
+    cluster.app.send_task(WAKE_TASK, (ids[0], 0, ids[1:], "shared"))
+
+    for id in ids:
+        journal.wait_until_held(id, "a")
+    for id in ids:
+        journal.release(id, "a")
+    assert [len(run.result(60)) for run in started] == [2] * 8
+    assert len(journal.read("effect")) == 16 and len(journal.read("received", task=WAKE_TASK)) == 1
+    assert {"skipper-claims", "skipper-commits"} <= {*census(cluster.app).threads}

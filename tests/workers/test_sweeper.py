@@ -16,6 +16,11 @@ from tests.workers import shop
 INTERVAL = 2
 
 
+def ids_in(wake_up):
+    id, _, *more = wake_up.args
+    return [id, *(more[0] if more else ())]
+
+
 class World(Clock):
     """The clock, the broker and the workers."""
 
@@ -29,6 +34,9 @@ class World(Clock):
 
     def now(self):
         return self.time
+
+    def sleep(self, duration):
+        self.time += duration
 
     def send(self, messages):
         self.sent += messages
@@ -48,12 +56,13 @@ class World(Clock):
         """Take messages until only ETA tasks are left. Returns the most that were ever waiting."""
         waiting, most = self.queues[queue], 0
         while message := next((m for m in waiting if m.eta <= self.time), None):
-            most = max(most, len(waiting))
+            most = max(most, sum(len(ids_in(m)) if m.task == WAKE_TASK else 1 for m in waiting))
             waiting.remove(message)
             if message.task == PROBE_TASK:
                 self.sweeper.probe_arrived(*message.args)
             else:
-                execute(self.engine, message.args[0])
+                for id in ids_in(message):
+                    execute(self.engine, id)
         return most
 
     def flush(self):
@@ -61,7 +70,9 @@ class World(Clock):
         self.sent.clear()
 
     def count(self, task):
-        return sum(message.task == task for message in self.sent)
+        """A wake-up counts for each of its runs."""
+        sent = [message for message in self.sent if message.task == task]
+        return len(sent) if task == PROBE_TASK else sum(len(ids_in(one)) for one in sent)
 
     def unfinished(self, queue="celery"):
         return sum(run.queue == queue for run in self.engine.store.schedule.earliest(10_000))
@@ -99,7 +110,7 @@ def test_a_flushed_backlog_drains_as_fast_as_workers_take_it(world, idle):
 
     assert world.unfinished() == 0
     assert most_waiting <= WINDOW + LATEST_WINDOW + 1
-    assert world.count(WAKE_TASK) == 2000
+    assert world.count(WAKE_TASK) == 2000 and len(world.sent) < 500
 
 
 @pytest.mark.slow

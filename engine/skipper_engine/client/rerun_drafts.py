@@ -59,8 +59,7 @@ class RerunDraft:
             ],
             from_step=from_step.position if from_step else None,
         )
-        self.redo = Redo()
-        self.redo.kept_signals |= ended.signals_sent(cut.kept)
+        self.redo = Redo(ended.signals_sent(cut.kept))
         again = [step for step in cut.open if not cut.stays_ended(step)]
         self.first_redone = next(iter([*again, *cut.dropped]), None)
         self._history = self._kept_history(again)

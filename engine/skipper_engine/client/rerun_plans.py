@@ -1,6 +1,6 @@
 """What a rerun would do, for a person to read before it is made."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -54,10 +54,10 @@ class FamilySignals(NamedTuple):
 class Redo:
     """The steps of an ended run that are not kept, with those of the children among them."""
 
-    def __init__(self) -> None:
+    def __init__(self, kept_signals: Iterable[SentSignal] = ()) -> None:
         self.again: list[RerunStep] = []
         self.cleanup: list[RerunStep] = []
-        self.kept_signals, self.dropped_signals = set[SentSignal](), set[SentSignal]()
+        self.kept_signals, self.dropped_signals = set(kept_signals), set[SentSignal]()
 
     def add_the_rest(
         self, ended: EndedRun, steps: list[Step]

@@ -65,13 +65,13 @@ def start_many(
 
 def start_inline(
     engine: Engine, definition: Definition, id: str, options: StartOptions, input: bytes
-) -> bool:
-    """Gives whether the run is new. It is inserted with its lease, and so needs no claim."""
+) -> Run | None:
+    """Gives the run as its turn has left it, if it is new. It is inserted with its lease."""
     new = run_of(engine, definition, id, options, input)
     new.begin_leased(engine.policy.lease)
     if run := _insert(engine, engine.store, definition, new, options, input):
         execute_leased(engine, run, inline=True)
-    return run is not None
+    return run
 
 
 def _insert(

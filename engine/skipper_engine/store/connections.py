@@ -69,6 +69,9 @@ class Connections:
         """Surrounds a call that would hang if the connection were silent."""
         return nullcontext()
 
+    def expect_many_turns(self) -> None:
+        """Keeps as many open as a worker may use, so that its turns don't keep connecting anew."""
+
     def note_unreachable(self) -> None:
         """Notes that a call has waited long for the database, in vain."""
 
@@ -135,6 +138,9 @@ class ServerConnections(Connections):
 
     def watching(self, connection: sa.Connection, **options: bool) -> AbstractContextManager[Any]:
         return self.watchdog.watching(connection.connection.dbapi_connection, **options)
+
+    def expect_many_turns(self) -> None:
+        self._kept = self._kept and _FOR_WORKERS
 
     def note_unreachable(self) -> None:
         """Makes a worker's calls fail at once, and so hold up no task, until the server answers."""

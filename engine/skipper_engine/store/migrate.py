@@ -9,7 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 
 VERSION_TABLE = "skipper_version"
-HEAD = "0004"
+HEAD = "0005"
 
 # Alembic keeps the migration at work in a module global.
 _alembic_lock = threading.Lock()

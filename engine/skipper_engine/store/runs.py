@@ -1,15 +1,17 @@
 """Reads, claims and writes the row of one run."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import sqlalchemy as sa
 
 from skipper_engine.errors import RunConflict
-from skipper_engine.status import Status
 from skipper_engine.store import agenda, audit, placeholders
+from skipper_engine.store.batch_updates import Update
 from skipper_engine.store.children import Report
 from skipper_engine.store.cipher import Cipher, as_stored
+from skipper_engine.store.claims import CLAIM, Claim
 from skipper_engine.store.compiled import Compiled
 from skipper_engine.store.database import Database, Joined
 from skipper_engine.store.feeds import Feed
@@ -21,42 +23,14 @@ from skipper_engine.store.queries import COLUMNS, GET, Queries
 from skipper_engine.store.rows import EARLY, Columns, Output, Run, RunHeader, WakeUp, Write
 from skipper_engine.store.schema import PAUSES, PROGRESS, THIS_RUN, inbox, runs, segments
 from skipper_engine.store.segments import Segments
+from skipper_engine.store.shared_commits import SharedCommits
 
 _HEADER = sa.select(*(runs.c[name] for name in RunHeader._fields[:-1]), PAUSES).where(THIS_RUN)
 
 _GET_WITH_PROGRESS = GET.add_columns(PROGRESS)
 
-_IS_AT_REST = ~runs.c.leased & (runs.c.lost == 0)
-_LOST = runs.c.lost + sa.case((runs.c.leased, 1), else_=0)
 _ANY_NUMBER = 2**31 - 1
-
-# A lease is taken over only once a sweeper has armed its safety net, which gives an owner that
-# was merely locked out of the row a moment to renew it.
-_CLAIM = (
-    runs.update()
-    # Plus zero, or a planner that thinks nothing is due would search the index of due runs.
-    .where(THIS_RUN, runs.c.due_at + sa.literal_column("0") <= sa.bindparam("_now"))
-    .where(~runs.c.leased | runs.c.sent_at.is_not(None), WithinAMoment())
-    .where(sa.bindparam("_most_lost", type_=sa.Integer) >= _LOST)
-    # In order, because MySQL's assignments see the ones to their left.
-    .ordered_values(
-        (runs.c.heeded, runs.c.heeded | (_IS_AT_REST & runs.c.cancel.is_not(None))),
-        (runs.c.lost, _LOST),
-        (runs.c.leased, True),
-        (runs.c.epoch, runs.c.epoch + 1),
-        (runs.c.due_at, sa.bindparam("_until")),
-        (runs.c.claimed_at, sa.bindparam("_now")),
-        (runs.c.sent_at, None),
-        (
-            runs.c.status,
-            sa.case(
-                (runs.c.status == Status.BLOCKED.value, runs.c.status),
-                (runs.c.status == Status.COMPENSATING.value, runs.c.status),
-                else_=Status.RUNNING.value,
-            ),
-        ),
-    )
-)
+_CLAIM = CLAIM.where(THIS_RUN)
 _CLAIM_AND_GET = _CLAIM.returning(*COLUMNS, PAUSES)
 
 _OWNED = runs.update().where(
@@ -98,6 +72,10 @@ class Runs(Queries[Database | Joined]):
         self._segments = Segments(database, namespace, cipher)
         self.segments, self.outlines = self._segments.read, self._segments.outlines
         self.insert, self.insert_many = self._inserts.insert, self._inserts.insert_many
+        self._shared: SharedCommits | None = None
+
+    def share(self, commits: Callable[[], SharedCommits]) -> None:
+        self._shared = self._shared or commits()
 
     def get(self, id: str, with_progress: bool = False) -> Run | None:
         query = _GET_WITH_PROGRESS if with_progress else GET
@@ -148,8 +126,11 @@ class Runs(Queries[Database | Joined]):
 
         A run is passed over if it has lost more leases in a row than `most_lost`.
         """
-        key, most = self._key(id), _ANY_NUMBER if most_lost is None else most_lost
-        values = {**key, "_now": now, "_until": until, "_most_lost": most}
+        claim = Claim(id, now, until, _ANY_NUMBER if most_lost is None else most_lost)
+        if self._shared and (run := self._shared.claims.ask(claim)):
+            return run
+        key = self._key(id)
+        values = key | claim.terms
         if self._database.expects_held_rows:
             self.refuse_if_held(id)
 
@@ -172,7 +153,11 @@ class Runs(Queries[Database | Joined]):
         if write.report and self._database.expects_held_rows:
             self.refuse_if_held(run.parent_id)
         conditional = _WRITE_IF_ONLY_SIGNALS if but_signals else _WRITE_IF_NO_NEWS
-        row = self._parcel(run.uid, {**write.columns})
+        row = self._row(run, write)
+        if self._shared and if_no_news and not (but_signals or row.held_back):
+            update = Update.of(run, write, row.values)
+            if update and self._shared.updates.ask(update):
+                return True
         work = partial(self._write, run, write, row, conditional if if_no_news else _WRITE)
         if row.held_back or write.touches_other_rows:
             return self._database.transaction(work)
@@ -188,8 +173,7 @@ class Runs(Queries[Database | Joined]):
 
         def work(connection: sa.Connection) -> bool:
             with self._database.dialect.impatiently(connection):
-                row = self._parcel(run.uid, {**write.columns})
-                return self._write(run, write, row, _WRITE, connection)
+                return self._write(run, write, self._row(run, write), _WRITE, connection)
 
         return self._database.statement(work)
 
@@ -199,6 +183,12 @@ class Runs(Queries[Database | Joined]):
         values = self._fence(run) | self._cipher.encrypted(run.uid, {**columns})
         self._database.statement(lambda c: c.execute(update, values))
 
+    def _row(self, run: Run, write: Write) -> Parcel:
+        values = {**write.columns, "revision": run.revision + 1}
+        if write.heeds and run.cancel:
+            values["heeded"] = True
+        return self._parcel(run.uid, values)
+
     def _write(
         self,
         run: Run,
@@ -207,9 +197,7 @@ class Runs(Queries[Database | Joined]):
         updates: tuple[Compiled, Compiled],
         connection: sa.Connection,
     ) -> bool:
-        values = {**row.values, "revision": run.revision + 1}
-        if write.heeds and run.cancel:
-            values["heeded"] = True
+        values = {**row.values}
         report = Report(connection, self._namespace, run, write.report) if write.report else None
         if report:
             values["report"] = report.number

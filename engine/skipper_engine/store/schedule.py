@@ -1,5 +1,6 @@
 """Finds and moves the times at which runs are due. It skips locked rows, and so never waits."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
@@ -13,7 +14,7 @@ from skipper_engine.store.database import Database
 from skipper_engine.store.lock_waits import impatient
 from skipper_engine.store.queries import COLUMNS, Queries
 from skipper_engine.store.rows import BRIEF_STALLS, EARLY, Fence, Run, WakeUp
-from skipper_engine.store.schema import PAUSES, THIS_RUN, agenda, buckets, runs
+from skipper_engine.store.schema import PAUSES, agenda, buckets, runs
 
 _HERE = runs.c.namespace == sa.bindparam("namespace")
 _IS_STALLED = sa.and_(
@@ -26,7 +27,10 @@ _LOCK_FREE = (
     .where(_HERE, runs.c.id.in_(sa.bindparam("ids", expanding=True)))
     .with_for_update(skip_locked=True)
 )
-_UPDATE = runs.update().where(THIS_RUN)
+_UPDATE = runs.update().where(
+    runs.c.namespace == sa.bindparam("_namespace"),
+    runs.c.id.in_(sa.bindparam("ids", expanding=True)),
+)
 _IS_OPEN = runs.c.status.not_in([*sorted(status.value for status in FINAL), EARLY])
 _BATCH = 500
 
@@ -198,12 +202,12 @@ class Schedule(Queries[Database]):
         def work(connection: sa.Connection) -> list[sa.Row[Any]]:
             rows = connection.execute(_LOCK_FREE, {"namespace": self._namespace, "ids": batch})
             changes = [(row, times) for row in rows.all() if (times := change(row))]
-            values = [
-                {**self._key(row.id), "due_at": due, "sent_at": sent}
-                for row, (due, sent) in changes
-            ]
-            if values:
-                connection.execute(_UPDATE, values)
+            alike = defaultdict(list)
+            for row, (due, sent) in changes:
+                alike[None if due == row.due_at else due, sent].append(row.id)
+            for (moved_to, sent), those in alike.items():
+                values = {"_namespace": self._namespace, "ids": those, "sent_at": sent}
+                connection.execute(_UPDATE, values | ({"due_at": moved_to} if moved_to else {}))
             return [row for row, _ in changes]
 
         changed = []

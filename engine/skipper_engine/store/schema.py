@@ -75,6 +75,7 @@ runs = sa.Table(
     # For lists and purges. No checkpoint changes these columns, so none has to write to it.
     # The status leads, so that no planner takes it for a way to find one run by its id.
     sa.Index("skipper_runs_listed", "status", "namespace", "created_at", "workflow"),
+    sa.Index("skipper_runs_by_workflow", "workflow", "status", "namespace", "created_at"),
     sa.Index(
         "skipper_runs_timing",
         "namespace",

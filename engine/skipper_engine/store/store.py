@@ -1,6 +1,8 @@
 """The store, through which the rest of the engine reaches the database."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 from skipper_engine.store.agenda import Agenda
 from skipper_engine.store.buckets import Buckets
@@ -11,6 +13,7 @@ from skipper_engine.store.deleting import Deleting
 from skipper_engine.store.erasures import Erasures
 from skipper_engine.store.feeds import Feeds
 from skipper_engine.store.inboxes import Inboxes
+from skipper_engine.store.lanes import Lane
 from skipper_engine.store.limit_rules import LimitRules
 from skipper_engine.store.listing import Listing
 from skipper_engine.store.pauses import Pauses
@@ -19,6 +22,7 @@ from skipper_engine.store.rekeying import Rekeying
 from skipper_engine.store.reruns import Reruns
 from skipper_engine.store.runs import Runs
 from skipper_engine.store.schedule import Schedule
+from skipper_engine.store.shared_commits import SharedCommits
 
 
 class Tables:
@@ -54,3 +58,7 @@ class Store(Tables):
         self.queues = Queues(*place)
         self.limits = LimitRules(*place)
         self.buckets = Buckets(*place)
+
+    def share_commits(self, lane: Callable[..., Any] = Lane) -> None:
+        """From now on, let claims and writes go together. It pays where many threads take turns."""
+        self.runs.share(partial(SharedCommits, self.database, self.namespace, self.cipher, lane))

@@ -11,6 +11,11 @@ Blob = sa.LargeBinary().with_variant(mysql.LONGBLOB(), *MYSQL)
 Uid = sa.LargeBinary().with_variant(mysql.BINARY(16), *MYSQL)
 
 
+def escaped(text: str) -> str:
+    """Gives the text as an `Exact` column holds it."""
+    return text.replace("\1", "\1\3").replace("\0", "\1\2")
+
+
 class Exact(sa.TypeDecorator[str]):
     """Text that equals only itself.
 
@@ -33,11 +38,10 @@ class Exact(sa.TypeDecorator[str]):
     def process_bind_param(self, value: str | None, dialect: sa.Dialect) -> Any:
         if value is None:
             return None
-        escaped = value.replace("\1", "\1\3").replace("\0", "\1\2")
-        return escaped.encode() if dialect.name in MYSQL else escaped
+        return escaped(value).encode() if dialect.name in MYSQL else escaped(value)
 
     def process_result_value(self, value: Any, dialect: sa.Dialect) -> str | None:
         if value is None:
             return None
-        escaped: str = value if isinstance(value, str) else value.decode()
-        return escaped.replace("\1\2", "\0").replace("\1\3", "\1")
+        stored: str = value if isinstance(value, str) else value.decode()
+        return stored.replace("\1\2", "\0").replace("\1\3", "\1")

@@ -22,30 +22,30 @@ def skipper():
     return sk.Skipper(app, encryption_keys=["the-key-of-a-saved-format-and-of-nothing-else"])
 
 
-@sk.action
+@sk.action(name="formats.book")
 def book(room: str) -> str:
     effects.append(["book", room, sk.idempotency_key()])
     return f"booking of {room}"
 
 
 @book.compensate
-def unbook(booking: str, room: str) -> None:
+def give_up_the_room(booking: str, room: str) -> None:
     effects.append(["unbook", booking, sk.original_key()])
 
 
-@sk.action(retry=sk.Retry(attempts=1))
+@sk.action(name="formats.unlock", retry=sk.Retry(attempts=1))
 def unlock(code: SecretStr, ticket: str) -> None:
     effects.append(["unlock", code.get_secret_value(), ticket, sk.idempotency_key()])
     if is_down:
         raise ConnectionResetError
 
 
-@sk.action
+@sk.action(name="formats.count")
 def count(number: int) -> str:
     return f"{number:0100}"
 
 
-class Stay(sk.Workflow):
+class Stay(sk.Workflow, name="formats.Stay"):
     left: bool = sk.state_field(False)
 
     def run(self, code: SecretStr, nights: int) -> str:
