@@ -95,6 +95,7 @@ def test_a_cancel_undoes_first_and_a_stuck_undo_keeps_the_run(h, ledger, skipper
         skipper.erase(status="WAITING", cancel=True)
     ledger.mend()
     run.retry()
+    assert skipper.erase(status="RETRYING", cancel=True).runs == 0  # it is another request
     assert skipper.erase(status="WAITING", cancel=True).runs == 1 and ledger.standing == {}
 
 

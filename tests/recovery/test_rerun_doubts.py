@@ -134,3 +134,75 @@ def test_what_a_crash_left_unrecorded_is_not_repeated_by_default(h, ledger, faul
     with pytest.raises(sk.RunConflict, match="would make its later calls again"):
         old.rerun()
     assert old.rerun("send", dry_run=True).again[-1].effect == "unrecorded"
+
+
+def test_the_key_still_goes_to_its_call_after_another_has_had_its_place(h, ledger, payroll):
+    old, due = payroll
+    due[:] = ["cy", "di", "bob"]
+    new = old.rerun()
+    h.drain()
+    new.retry()
+    new.result()
+    assert ledger.standing == {"funds": 1, "ann": 1, "bob": 1, "cy": 1, "di": 1}
+
+
+def test_a_rerun_that_is_given_up_at_the_question_passes_it_on(h, ledger, payroll):
+    old, due = payroll
+    due[:] = ["cy", "bob, by another name"]
+    first = old.rerun()
+    h.drain()
+    first.cancel(compensate=False)
+    h.drain()
+    second = first.rerun()
+    h.drain()
+    assert status(second) == "BLOCKED" and "bob, by another name" not in ledger.calls
+
+
+@pytest.mark.parametrize("is_delayed", [False, True])
+def test_a_call_that_is_resolved_as_the_earlier_one_is_undone_by_that_key(h, is_delayed):
+    amounts, keys = [10], []
+
+    @sk.action(retry=sk.Retry(attempts=1))
+    def pay(cents: int) -> str:
+        keys.append(sk.idempotency_key())
+        raise ConnectionResetError
+
+    @pay.compensate
+    def take_back(payment: str, cents: int) -> None:
+        keys.append(sk.original_key())
+
+    @sk.action
+    def quote() -> int:
+        return amounts[0]
+
+    @sk.workflow
+    def doomed() -> None:
+        pay.delay(quote()).result() if is_delayed else pay(quote())
+        raise sk.NonRetryableError("no stock")
+
+    old = doomed.handle().start()
+    h.drain()
+    old.cancel(force=True)
+    h.drain()
+    amounts[0] = 11
+    new = old.rerun("quote")
+    h.drain()
+    keys[1:] = []
+    new.resolve("payment-1")
+    h.drain()
+    assert (status(new), keys) == ("FAILED", [keys[0]] * 2)
+
+
+def test_the_key_waits_for_its_call_in_a_later_generation(h, ledger, code):
+    @sk.workflow
+    def rounds(number: int) -> None:
+        if code.new and not number:
+            sk.continue_as_new(1)
+        ledger.send("bob")
+
+    ledger.unanswered = {"bob"}
+    old = rounds.handle().start_inline(0)
+    ledger.mend()
+    code.new = True
+    old.rerun().result()
+    assert (ledger.calls, ledger.standing) == (["bob"], {"bob": 1})

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from hashlib import blake2b
 from itertools import chain
 
 from skipper_engine.batching import batches
@@ -28,7 +29,6 @@ from skipper_engine.store.store import Store
 
 # For rows that another transaction holds just then.
 _TRIES, _PAUSE = 25, SECOND // 5
-_WHY = "It is being erased."
 _AFTER_A_CANCEL = [one.value for one in Status if one not in FINAL or one == Status.CANCELLED]
 
 
@@ -54,6 +54,17 @@ class Choice:
     ids: Collection[str] = ()
     wanted: Filter | None = None
     reason: str | None = None
+
+    @property
+    def why(self) -> str:
+        """The reason for its cancels, by which the same request knows them again."""
+        # With no times, which a request may give as how long ago.
+        wanted = self.wanted or Filter()
+        asked = sorted(wanted.statuses), sorted(wanted.equal.items()), sorted(wanted.tags.items())
+        text = repr((*asked, wanted.search, self.reason, sorted(self.ids)))
+        return (
+            f"It is being erased, by request {blake2b(text.encode(), digest_size=6).hexdigest()}."
+        )
 
 
 def erasures(store: Store, most: int) -> list[Erasure]:
@@ -122,7 +133,8 @@ class Erase:
             # An erasure that ran out of time has changed these by its own cancels.
             equal = {name: value for name, value in wanted.equal.items() if name != "action"}
             lasting = replace(wanted, statuses=_AFTER_A_CANCEL, equal=equal)
-            yield from filter(_was_being_erased, RunList(self._store, lasting).outlines())
+            found, why = RunList(self._store, lasting).outlines(), self._choice.why
+            yield from (run for run in found if _cancel_reason(run) == why and not run.rerun)
 
     def _under(self, id: str) -> list[Run]:
         """Gives the runs that have or have had the id, and those of a schedule that has it."""
@@ -205,7 +217,7 @@ class Erase:
         for run in open.values():
             if run.parent not in open and not run.cancel:
                 with suppress(RunFinished, RunNotFound):
-                    how = _WHY, True, False, who
+                    how = self._choice.why, True, False, who
                     due = cancelling.cancel(self._store, run.id, None, engine.clock.now(), *how)
                     engine.waker.wake([due] if due else [])
         return not open
@@ -231,10 +243,10 @@ class Erase:
         return deleted
 
 
-def _was_being_erased(run: Run) -> bool:
+def _cancel_reason(run: Run) -> str | None:
     with suppress(CodecError):
-        return run.cancel is not None and CancelNotice.read(run.cancel).reason == _WHY
-    return False
+        return CancelNotice.read(run.cancel).reason if run.cancel else None
+    return None
 
 
 def _suits_the_agenda(choice: Choice) -> bool:

@@ -146,9 +146,10 @@ class RerunDraft:
         if (old := ended.child(step)) is None:
             raise RunConflict(f"Run {step.child!r} has been deleted meanwhile. Try again.")
         was, key = Start.read(old.start), self._key_of_the_delayed(step)
-        # If it was never tried, it still has to reckon with what it was given.
-        untried = (Lineage.in_(was) or Lineage()).unknown_calls if not step.tried else []
-        unknown = [call] if (call := self.redo.add_call(ended, step)) else untried
+        # It still has to reckon with what it was given, unless it has repeated that.
+        repeated = [step.given_key] if step.given_key and step.tried else []
+        unknown = (Lineage.in_(was) or Lineage()).not_among(repeated)
+        unknown += filter(None, [self.redo.add_call(ended, step)])
         lineage = Lineage(alias=self._lineage.alias).with_unknown(unknown).seal()
         start = replace(was, at=self._now, key=key, lineage=lineage)
         start = replace(start, holder=self._holder, has_stakes=self._has_stakes, trace=None)

@@ -67,8 +67,8 @@ class Redo:
         A call also stays unknown if an earlier run has made it, and this one never got to it.
         """
         steps = [*filter(is_a_call, steps), *ended.after_the_end]
-        met = {s.given_key for s in ended.history.steps.values() if s.tried or s.is_workflow}
-        unknown, first = [call for call in ended.lineage.unknown_calls if call.key not in met], None
+        made = (step for step in ended.history.steps.values() if step.tried or step.is_workflow)
+        unknown, first = ended.lineage.not_among(s.given_key for s in made if s.given_key), None
         for step in steps:
             known = len(self.again)
             call = self._add_child(ended, step) if step.is_workflow else self.add_call(ended, step)

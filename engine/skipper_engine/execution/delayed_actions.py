@@ -53,6 +53,8 @@ def finish(turn: Turn) -> None:
     is_in_flight = turn.in_flight.is_possible
     undos = list(step.undos) if step and step.undos else None
     detail = Detail(tried=is_in_flight or bool(step and step.tried), undos=undos)
+    if step and step.last.outcome == StepOutcome.RESOLVED:
+        detail = replace(detail, given_key=step.given_key)
     if ending.status != Status.COMPLETED:
         detail = replace(
             detail,

@@ -180,10 +180,11 @@ def _advance(turn: Turn, entry: CacheEntry) -> None:
 def _conclude(turn: Turn, definition: Definition, main: Execution, outcome: Ending | None) -> None:
     if outcome is None and main.branch.next_generation:
         input, at = main.branch.next_generation
+        lineage = turn.lineage and turn.lineage.for_a_new_generation(turn.history.given_keys)
         start = definition.new_start(
             input,
             at or turn.now(),
-            lineage=turn.lineage and turn.lineage.for_a_new_generation().seal(),
+            lineage=lineage and lineage.seal(),
             first_input=turn.start.first_input or turn.start.input,
             **{name: getattr(turn.start, name) for name in (*_KEPT, *_KEPT_FOR_THE_AGENDA)},
         )

@@ -127,6 +127,8 @@ class Detail(Document):
     undoable: bool | None = None
     # And whether a cancel came too late for it.
     too_late: bool | None = None
+    # The key of an earlier run's call, if a person has said that this delayed action was that one.
+    given_key: str | None = None
     # For any child: the undos that it has called for actions that aren't its own.
     undos: list | None = None  # type: ignore[type-arg]
     # For an action that is backing off: when its first failed attempt began.

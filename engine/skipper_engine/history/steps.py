@@ -69,6 +69,8 @@ class Step:
     tried = False
     undoable = False
     given_key: str | None = None
+    # It may be an earlier run's call again. A person who resolves it says that it is.
+    _key_if_resolved: str | None = None
     follows_a_gap = False
     doubt: int = Doubt.NONE
     # An attempt has ended in a doubt that was for a person to settle.
@@ -101,8 +103,13 @@ class Step:
         if record.arguments:
             self.arguments, self.form = record.arguments, record.form or Step.form
             self.digests = record.digests
-        if record.given_key:
+        if record.given_key and outcome == StepOutcome.STUCK:
+            self._key_if_resolved = record.given_key
+        elif record.given_key:
             self.given_key = record.given_key
+        elif self._key_if_resolved:
+            self.given_key = self._key_if_resolved if outcome == StepOutcome.RESOLVED else None
+            self._key_if_resolved = None
         if record.follows_a_gap:
             self.follows_a_gap = True
         if record.undos:

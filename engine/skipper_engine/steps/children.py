@@ -11,7 +11,7 @@ from skipper_engine.definitions.action import Action
 from skipper_engine.definitions.workflow import Definition
 from skipper_engine.errors import DefinitionError, RunCancelled, RunConflict, RunFinished
 from skipper_engine.history.documents import Detail, Start
-from skipper_engine.history.lineage import Lineage
+from skipper_engine.history.lineage import IN_ITS_PLACE, Lineage
 from skipper_engine.history.log import History
 from skipper_engine.history.records import FORMAT, START, Attempt, Floor, Key, StepOutcome
 from skipper_engine.history.steps import RAISED, Step, label
@@ -129,7 +129,8 @@ class StartChild(Command):
         if lineage and (found := unknown_calls.forerunner(turn, made.action, key, given)):
             # Its input may well differ, as by a new payment's id. Its own calls are compared.
             lineage = lineage.with_unknown(found.call.below)
-            made = made._replace(given_key=found.call.key)
+            mark = IN_ITS_PLACE if found.differences else ""
+            made = made._replace(given_key=f"{found.call.key}{mark}")
         more = {"holder": turn.holder, "lineage": lineage and lineage.seal()}
         run = creating.run_of(engine, self.definition, own, options, input, **more)
         if lineage and lineage.doubts:  # an older worker would give those calls new keys
@@ -297,4 +298,5 @@ def end_of(step: Step, child: Child | Run) -> Attempt:
         overrun=detail.overrun,
         undos=detail.undos,
         too_late=bool(detail.too_late),
+        given_key=detail.given_key,
     )

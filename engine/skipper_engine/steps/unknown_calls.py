@@ -40,7 +40,7 @@ class Forerunner(NamedTuple):
             f"{', '.join(self.differences)}, and that call may have had its effect. Its key was "
             f"{was.given_key}."
         )
-        return StepOutcome.STUCK, failures.encode(error), {"doubt": 0}
+        return StepOutcome.STUCK, failures.encode(error), {"given_key": was.given_key, "doubt": 0}
 
 
 def forerunner(turn: Turn, action: str, key: Key, arguments: Arguments) -> Forerunner | None:
@@ -56,6 +56,6 @@ def forerunner(turn: Turn, action: str, key: Key, arguments: Arguments) -> Forer
             if not found.differences:
                 return found
             # The run of a delayed action has one call, and is only given what is in its place.
-            if not call.is_cleanup and (step.key == key or turn.start.key):
+            if not call.has_no_place and (step.key == key or turn.start.key):
                 unclear = found
     return unclear

@@ -4,7 +4,7 @@ Each run is fenced by itself, and a locked row is passed over. Whatever a shared
 for whichever reason, its turn then tries with a statement of its own.
 
 A claim is only asked for by a thread that is about to begin the run. So no lease is held for a run
-that waits its turn, and a crash counts against none that never began.
+that still waits for a slot, and a crash can't count against such a run.
 """
 
 from collections.abc import Callable, Collection, Sequence
@@ -13,7 +13,6 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from skipper_engine import forks
 from skipper_engine.store import batch_updates
 from skipper_engine.store.batch_updates import Update, as_json, given_rows
 from skipper_engine.store.cipher import Cipher
@@ -73,5 +72,5 @@ class SharedCommits(Queries[Database]):
 
     def _commit(self, work: Callable[[sa.Connection], T]) -> T:
         database = self._database
-        with impatient(), forks.held_off(firmly=not database.dialect.has_row_locks):
+        with impatient():
             return (database.statement if self._is_postgresql else database.transaction)(work)
