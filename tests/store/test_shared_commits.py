@@ -20,6 +20,8 @@ from tests.store.helpers import add, race, send, statements
 from tests.store.test_runs import LOOK_ALIKES
 from tests.support import eventually
 
+pytestmark = pytest.mark.filterwarnings("error::sqlalchemy.exc.SAWarning")
+
 EVERY_COLUMN = {
     **dict.fromkeys(("updated_at", "due_at", "sent_at", "awaited", "timing"), 2**63 - 1),
     **dict.fromkeys(("lost", "stalls", "applied"), 3),

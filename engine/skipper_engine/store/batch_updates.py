@@ -54,7 +54,8 @@ def given_rows(*columns: sa.ColumnClause[Any]) -> tuple[Any, sa.ColumnElement[bo
     # While the table is small the planner would rather scan it, and then keep that plan. So each
     # row is found by its address, and this condition makes the planner expect only one.
     is_rare = given.c.number == given.c.number + sa.literal_column("0")
-    return given, (address == free.correlate(given).scalar_subquery()) & is_rare
+    is_there = address == free.correlate(given).scalar_subquery()
+    return given, is_there & (runs.c.id == given.c["_id"]) & is_rare
 
 
 def as_json(rows: list[dict[str, Any]]) -> str:
