@@ -38,9 +38,16 @@ class Process:
             self._leader.send_signal(signum)
 
     def freeze(self):
-        # Twice, for a child that was forked and left the group during the first pass.
+        """Stop the whole tree, and return once no thread of it can run."""
+
+        # The signal waits for one thread to be scheduled, and meanwhile the others go on. It is
+        # also repeated for a child that was forked and left the group during the last pass.
+        def has_stopped():
+            tree = [self._leader, *self._signal_tree(signal.SIGSTOP)]
+            return not any(map(_has_a_running_thread, tree))
+
         self._signal_tree(signal.SIGSTOP)
-        self._signal_tree(signal.SIGSTOP)
+        eventually(has_stopped, message=f"process {self.pid} to stop")
 
     def thaw(self):
         self._signal_tree(signal.SIGCONT)
@@ -79,3 +86,17 @@ def _alive(process):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def _has_a_running_thread(process):
+    # A parent that is inside vfork() sleeps on, in disk sleep, for as long as its child is stopped.
+    running = psutil.STATUS_RUNNING, psutil.STATUS_SLEEPING
+    try:
+        ids = [thread.id for thread in process.threads()] if psutil.LINUX else [process.pid]
+    except psutil.NoSuchProcess:
+        return False
+    for id in ids:
+        with suppress(psutil.NoSuchProcess):
+            if psutil.Process(id).status() in running:
+                return True
+    return False
