@@ -1,4 +1,4 @@
-"""Cuts a long list into parts that each fit one statement."""
+"""Cuts a long list into parts that each fit one statement or message."""
 
 from collections.abc import Iterator, Sequence
 from typing import TypeVar

@@ -12,6 +12,7 @@ from skipper_celery.operating.flow import FlowOperations, checked_by, name_of
 from skipper_celery.operating.notation import this_user
 from skipper_engine.client import (
     Erasure,
+    ErasureChoice,
     Overview,
     RekeyReport,
     ReplayReport,
@@ -133,9 +134,9 @@ class Operations(FlowOperations):
         if bool(ids) == bool(given) or filters.get("tags") == {}:
             raise ValueError("Say which runs to erase: either their ids, or filters.")
         engine, patience = self._engine_for("erase"), nanos("timeout", timeout)
-        choice = erasing.Choice([checked_name("A run's id", id) for id in named])
+        choice = ErasureChoice([checked_name("A run's id", id) for id in named])
         if given:
-            choice = erasing.Choice((), _filter(engine, filters), filters.get("reason"))
+            choice = ErasureChoice((), _filter(engine, filters), filters.get("reason"))
         erase = erasing.Erase(engine, choice, checked_by(by) or this_user())
         if dry_run:
             return erase.dry_run()

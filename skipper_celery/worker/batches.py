@@ -5,6 +5,8 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from skipper_engine.batching import batches
+
 LARGEST = 50
 # So that a burst is spread over that many workers at least.
 _FEWEST_MESSAGES = 20
@@ -16,8 +18,7 @@ Batch = Sequence[str]
 
 
 def split(ids: Batch, size: int | None = None) -> Iterator[Batch]:
-    size = size or min(max(len(ids) // _FEWEST_MESSAGES, 1), LARGEST)
-    return (ids[start : start + size] for start in range(0, len(ids), size))
+    return batches(ids, size or min(max(len(ids) // _FEWEST_MESSAGES, 1), LARGEST))
 
 
 class Lineup:

@@ -239,3 +239,13 @@ sk.Skipper(celery.Celery(), encryption_keys=[{NEW!r}])
 """
     ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "line 6" in ran.stderr and "[encryption] extra" in ran.stderr
+
+
+def test_a_process_without_the_key_erases_nothing(sqlite_url, with_keys, code):
+    with with_keys(sqlite_url, NEW) as (h, skipper):
+        sk.workflow(lambda: None, name="blank").handle("r").start()
+        h.drain()
+    with with_keys(sqlite_url) as (_, skipper):
+        with pytest.raises(sk.KeyMissing, match="nothing was erased"):
+            skipper.erase("r")
+        assert skipper.runs().count() == 1

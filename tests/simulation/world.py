@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from random import Random
 from typing import NamedTuple
+from zlib import crc32
 
 from skipper_celery import hosts
 from skipper_engine.clock import SECOND
@@ -126,7 +127,8 @@ class World:
     def _worker(self, name, down_for=0):
         worker = Process(self, name, down_for)
         if self.shares_commits:
-            worker.engine.store.share_commits(partial(SimulatedLane, worker))
+            first_mark = crc32(f"{name} {self.scheduler.now}".encode())
+            worker.engine.store.share_commits(partial(SimulatedLane, worker), first_mark)
         worker.spawn(worker.sweep, self.random.randrange(SETTINGS.sweep_interval))
         return worker
 

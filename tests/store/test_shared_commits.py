@@ -84,8 +84,26 @@ def test_claims_go_by_the_rule_for_one(store):
         twin.runs.insert(add(store, id, **columns), {})
     ids = [*runs, "due", "missing"]
     claimed = calls_of(store)[0]([Claim(id, 10, 50, 1) for id in ids])
-    assert claimed == [twin.runs.claim(id, 10, 50, 1) for id in ids]
+    assert claimed == [twin.runs.claim(id, 10, claimed[0].due_at, 1) for id in ids]
+    assert 50 < claimed[0].due_at <= 50 + 1_000_000
     assert [run.id for run in claimed if run] == ["due", "a\0", "armed"]
+
+
+@pytest.mark.parametrize("is_repeated", [False, True])
+def test_a_claim_whose_reply_is_lost_keeps_its_runs_and_no_others(store, monkeypatch, is_repeated):
+    claims = [Claim(add(store, id).id, 10, 50, 1) for id in ("earlier", "alone", "a", "b")]
+    claim, commit = calls_of(store)[0], SharedCommits._commit
+    assert claim(claims[:1])[0] and store.runs.claim(*claims[1])
+
+    def lose_the_reply(self, work):
+        commit(self, work)
+        if is_repeated:
+            return commit(self, work)
+        raise StoreUnavailable("The connection was lost.")
+
+    monkeypatch.setattr(SharedCommits, "_commit", lose_the_reply)
+    assert claim(claims) == [None, None, store.runs.get("a"), store.runs.get("b")]
+    assert (store.runs.get("a").epoch, store.runs.get("a").lost) == (1, 0)
 
 
 def test_a_locked_row_is_passed_over(server_url, open_store, app_engine):

@@ -19,6 +19,7 @@ from skipper_engine.client.agenda_views import EarlySignals, ScheduleInfo
 from skipper_engine.client.checking import Finding, ReplayReport, check
 from skipper_engine.client.earlier_repairs import ambiguity
 from skipper_engine.client.erasing import Erasure
+from skipper_engine.client.erasure_scope import ErasureChoice
 from skipper_engine.client.history_entries import HistoryEntry
 from skipper_engine.client.limit_use import LimitInfo
 from skipper_engine.client.machine_history import MachineHistory

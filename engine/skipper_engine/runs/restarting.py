@@ -9,7 +9,7 @@ from skipper_engine.history.documents import Start
 from skipper_engine.host.engine import Engine
 from skipper_engine.runs.creating import check_workflow
 from skipper_engine.status import FINAL
-from skipper_engine.store.rows import Run, rerun_uid, retired_id
+from skipper_engine.store.rows import Run, rerun_ids, rerun_uid
 from skipper_engine.store.store import Tables
 
 
@@ -51,9 +51,8 @@ def check_restartable(tables: Tables, workflow: str, taken: Run) -> None:
 
 def rerun_of(tables: Tables, run: Run) -> Run | None:
     """Gives the run's rerun, also if a restart has since taken its id."""
-    uid = rerun_uid(run.uid) if run.rerun else b""
-    found = map(tables.runs.get, (run.rerun, retired_id(run.rerun, uid)) if run.rerun else ())
-    return next((one for one in found if one and one.uid == uid), None)
+    found = map(tables.runs.get, rerun_ids(run.uid, run.rerun))
+    return next((one for one in found if one and one.uid == rerun_uid(run.uid)), None)
 
 
 def reruns_of(tables: Tables, run: Run) -> Iterator[Run]:

@@ -2,28 +2,31 @@
 
 import json
 from collections.abc import Collection, Sequence
+from functools import cache
+from operator import attrgetter
 from typing import Any, NamedTuple, Self
 
 import sqlalchemy as sa
 
 from skipper_engine.store.lock_waits import WithinAMoment
 from skipper_engine.store.rows import Columns, Run, Write
-from skipper_engine.store.schema import PAUSES, runs
+from skipper_engine.store.schema import PAUSES, THESE_RUNS, runs
 from skipper_engine.store.types import Exact, escaped
 
 # A larger write would keep the others waiting, and has little to gain.
 _MOST_BYTES = 32 * 1024
 _SETTABLE = [name for name in (*Columns.__annotations__, "revision") if name != "start"]
 _BITS = {name: 1 << number for number, name in enumerate(_SETTABLE)}
-_COMPARED = ("uid", "epoch", "revision", "inbox", "reports")
-_HERE = runs.c.namespace == sa.bindparam("_namespace")
+# With the pauses, these are the fence of a write that must have met no news.
+COMPARED = ("uid", "epoch", "revision", "inbox", "reports")
+_FENCE_OF = attrgetter(*COMPARED, "pauses")
 
 
 class Update(NamedTuple):
     """New values for a run's row, which hold only if nobody has written to it or sent it news."""
 
     id: str
-    # The `_COMPARED` columns as the run's owner knows them, and then the pauses.
+    # The `COMPARED` columns as the run's owner knows them, and then the pauses.
     fence: tuple[Any, ...]
     # As in `Write`.
     withdrawn: int | None
@@ -35,8 +38,7 @@ class Update(NamedTuple):
         size = sum(len(value) for value in values.values() if isinstance(value, bytes))
         if write.touches_other_rows or "start" in values or size > _MOST_BYTES:
             return None
-        fence = run.uid, run.epoch, run.revision, run.inbox, run.reports, run.pauses
-        return cls(run.id, fence, write.withdrawn, values)
+        return cls(run.id, _FENCE_OF(run), write.withdrawn, values)
 
 
 def given_rows(*columns: sa.ColumnClause[Any]) -> tuple[Any, sa.ColumnElement[bool]]:
@@ -62,6 +64,7 @@ def as_json(rows: list[dict[str, Any]]) -> str:
     return json.dumps(rows, default=lambda blob: f"\\x{blob.hex()}")
 
 
+@cache
 def _from_json() -> sa.Executable:
     def like(name: str, alias: str) -> sa.ColumnClause[Any]:
         kind = runs.c[name].type
@@ -69,14 +72,14 @@ def _from_json() -> sa.Executable:
 
     given, is_free = given_rows(
         *(sa.column(name, sa.BigInteger) for name in ("sets", "_pauses")),
-        *(like(name, f"_{name}") for name in ("withdrawn", *_COMPARED)),
+        *(like(name, f"_{name}") for name in ("withdrawn", *COMPARED)),
         *(like(name, name) for name in _SETTABLE),
     )
     is_set = {name: sa.text(f"given.sets & {bit} > 0") for name, bit in _BITS.items()}
     return (
         runs.update()
         .where(is_free, WithinAMoment())
-        .where(*(runs.c[name] == given.c[f"_{name}"] for name in _COMPARED))
+        .where(*(runs.c[name] == given.c[f"_{name}"] for name in COMPARED))
         .where(given.c["_pauses"] == PAUSES)
         .where(runs.c.withdrawn == sa.func.coalesce(given.c["_withdrawn"], runs.c.withdrawn))
         .values({n: sa.case((is_set[n], given.c[n]), else_=runs.c[n]) for n in _SETTABLE})
@@ -84,11 +87,10 @@ def _from_json() -> sa.Executable:
     )
 
 
-_FROM_JSON = _from_json()
-_FENCE_NAMES = [f"_{name}" for name in (*_COMPARED, "pauses")]
+_FENCE_NAMES = [f"_{name}" for name in (*COMPARED, "pauses")]
 _LOCK = (
-    sa.select(*runs.c[("id", "withdrawn", *_COMPARED)], PAUSES)
-    .where(_HERE, runs.c.id.in_(sa.bindparam("_ids", expanding=True)))
+    sa.select(*runs.c[("id", "withdrawn", *COMPARED)], PAUSES)
+    .where(THESE_RUNS)
     .with_for_update(skip_locked=True)
 )
 
@@ -102,7 +104,7 @@ def at_once(namespace: str, updates: Sequence[Update], connection: sa.Connection
         if action := values.get("action"):
             row["action"] = escaped(action)
         rows.append(row)
-    return set(connection.scalars(_FROM_JSON, {"_namespace": namespace, "_rows": as_json(rows)}))
+    return set(connection.scalars(_from_json(), {"_namespace": namespace, "_rows": as_json(rows)}))
 
 
 def in_steps(namespace: str, updates: Sequence[Update], connection: sa.Connection) -> set[int]:

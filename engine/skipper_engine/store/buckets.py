@@ -22,7 +22,7 @@ from skipper_engine.store.lock_waits import impatient
 from skipper_engine.store.permit_requests import Holding, Need, Timing
 from skipper_engine.store.queries import Queries
 from skipper_engine.store.rows import LIMITED, WakeUp
-from skipper_engine.store.schema import THIS_RUN, buckets, permits, runs
+from skipper_engine.store.schema import THESE_RUNS, THIS_RUN, buckets, permits, runs
 
 BATCH = 100
 # An unused bucket is kept for this long, since it is likely to be used again.
@@ -52,10 +52,7 @@ SET_STATE = permits.update().where(THIS_PERMIT)
 _RUNS = sa.select(
     *runs.c["id", "queue", "workflow", "priority", "leased", "due_at", "sent_at"],
     *runs.c["action", "reports", "permits"],
-).where(
-    runs.c.namespace == sa.bindparam("_namespace"),
-    runs.c.id.in_(sa.bindparam("ids", expanding=True)),
-)
+).where(THESE_RUNS)
 _LOCK_FREE_RUNS = _RUNS.with_for_update(skip_locked=True)
 _UPDATE_RUN = runs.update().where(THIS_RUN)
 
@@ -211,7 +208,7 @@ class LockedBuckets:
         if not times:
             return set()
         here = {"_namespace": self._namespace}
-        rows = self._connection.execute(_LOCK_FREE_RUNS, {**here, "ids": list(times)}).all()
+        rows = self._connection.execute(_LOCK_FREE_RUNS, {**here, "_ids": list(times)}).all()
         news, due = [], []
         for run in (row for row in rows if row.permits & (Holding.ATTEMPT | Holding.RUN)):
             at = times[run.id]
@@ -224,7 +221,7 @@ class LockedBuckets:
         for changes in filter(None, (news, due)):
             self._connection.execute(_UPDATE_RUN, changes)
         missed = list(times.keys() - {run.id for run in rows})
-        found = self._connection.execute(_RUNS, {**here, "ids": missed}) if missed else ()
+        found = self._connection.execute(_RUNS, {**here, "_ids": missed}) if missed else ()
         return {run.id for run in found}
 
 

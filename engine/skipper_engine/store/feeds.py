@@ -16,7 +16,7 @@ from skipper_engine.store.database import Database
 from skipper_engine.store.dialects import Dialect
 from skipper_engine.store.queries import Queries
 from skipper_engine.store.rows import Emitted, Item, Output, Pulse, Run
-from skipper_engine.store.schema import THIS_RUN, attempts, feeds, items, runs
+from skipper_engine.store.schema import THESE_RUNS, THIS_RUN, attempts, feeds, items, runs
 
 _AT_ONCE = 500
 # SQLite refuses an expression of a thousand parts.
@@ -45,10 +45,7 @@ _OWNED = sa.select(runs.c.cancel).where(
     THIS_RUN, runs.c.uid == sa.bindparam("_uid"), runs.c.epoch == sa.bindparam("_epoch")
 )
 _LENGTH = sa.select(feeds.c.length).where(feeds.c.uid == runs.c.uid).scalar_subquery()
-_PULSES = sa.select(*runs.c[Pulse._fields[:-1]], sa.func.coalesce(_LENGTH, 0)).where(
-    runs.c.namespace == sa.bindparam("namespace"),
-    runs.c.id.in_(sa.bindparam("ids", expanding=True)),
-)
+_PULSES = sa.select(*runs.c[Pulse._fields[:-1]], sa.func.coalesce(_LENGTH, 0)).where(THESE_RUNS)
 
 
 class Feeds(Queries[Database]):
@@ -75,7 +72,7 @@ class Feeds(Queries[Database]):
         return next((self._cipher.decrypt(uid, "progress", one) for (one,) in found), None)
 
     def pulses(self, ids: Collection[str]) -> dict[str, Pulse]:
-        wanted = ({"namespace": self._namespace, "ids": some} for some in batches([*ids], _AT_ONCE))
+        wanted = map(self._keys, batches([*ids], _AT_ONCE))
         return {row.id: Pulse._make(row) for batch in wanted for row in self._all(_PULSES, batch)}
 
     def items(self, wanted: Mapping[bytes, range]) -> dict[bytes, list[Item]]:

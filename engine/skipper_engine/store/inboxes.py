@@ -20,8 +20,8 @@ from skipper_engine.store.rows import (
     Delivery,
     InboxMessage,
     WakeUp,
+    rerun_ids,
     rerun_uid,
-    retired_id,
 )
 from skipper_engine.store.schema import THIS_RUN, inbox, runs
 
@@ -98,11 +98,8 @@ class Inboxes(Queries[Database | Joined]):
         """
 
         def work(connection: sa.Connection) -> Delivery:
-            return deliver(connection, self._lock(connection, id, workflow, expires_at is not None))
-
-        def deliver(connection: sa.Connection, run: sa.Row[Any]) -> Delivery:
-            if rerun := self._lock_rerun(connection, run):  # which has its `once` keys too
-                return deliver(connection, rerun)
+            named = self._lock(connection, id, workflow, expires_at is not None)
+            run = self._last_rerun(connection, named)  # which has its `once` keys too
             key = {"uid": run.uid, "once": once}
             # Read first: on MySQL, an insert that meets its duplicate locks other runs' keys too.
             if once and (first := connection.scalar(_ONCE, key)):
@@ -157,9 +154,7 @@ class Inboxes(Queries[Database | Joined]):
         """Store the request that `revise` makes of its number, an earlier one and the ending."""
 
         def work(connection: sa.Connection) -> WakeUp | None:
-            run = self._lock(connection, id, workflow)
-            while rerun := self._lock_rerun(connection, run):
-                run = rerun
+            run = self._last_rerun(connection, self._lock(connection, id, workflow))
             if run.status in FINAL:
                 raise RunFinished(f"Run {run.id!r} has already ended as {run.status}.")
             earlier = self._cipher.decrypt(run.uid, "cancel", run.cancel)
@@ -193,13 +188,13 @@ class Inboxes(Queries[Database | Joined]):
             raise not_found(id, workflow, found)
         return run
 
-    def _lock_rerun(self, connection: sa.Connection, run: sa.Row[Any]) -> sa.Row[Any] | None:
-        if run.rerun is None:
-            return None
-        uid = rerun_uid(run.uid)
-        ids = (run.rerun, retired_id(run.rerun, uid))
-        found = (connection.execute(_LOCK, self._key(id)).first() for id in ids)
-        return next((one for one in found if one and one.uid == uid), None)
+    def _last_rerun(self, connection: sa.Connection, run: sa.Row[Any]) -> sa.Row[Any]:
+        """Locks the run's reruns, and gives the last of them, or else the run itself."""
+        for id in rerun_ids(run.uid, run.rerun):
+            found = connection.execute(_LOCK, self._key(id)).first()
+            if found and found.uid == rerun_uid(run.uid):
+                return self._last_rerun(connection, found)
+        return run
 
     def _encrypt(self, run: sa.Row[Any], column: str, plain: bytes) -> bytes:
         """Refuses to write in plain text, or with a key that the run's workers may not have."""

@@ -17,14 +17,11 @@ from skipper_engine.store.dialects import Dialect
 from skipper_engine.store.mysql_chunks import Parcel
 from skipper_engine.store.queries import COLUMNS, GET, Queries
 from skipper_engine.store.rows import EARLY, Run
-from skipper_engine.store.schema import PAUSES, THIS_RUN, pauses, runs, tags
+from skipper_engine.store.schema import PAUSES, THESE_RUNS, THIS_RUN, pauses, runs, tags
 
 _NAMES = [column.name for column in COLUMNS]
 _VALUES = attrgetter(*_NAMES)
-_AMONG = sa.select(*COLUMNS).where(
-    runs.c.namespace == sa.bindparam("_namespace"),
-    runs.c.id.in_(sa.bindparam("ids", expanding=True)),
-)
+_AMONG = sa.select(*COLUMNS).where(THESE_RUNS)
 _UPDATE = runs.update().where(THIS_RUN)
 _BATCH = 500
 
@@ -167,7 +164,7 @@ class Inserts(Queries[Database | Joined]):
     ) -> list[Run]:
         """Gives the runs whose id is free, or was taken by an earlier try of this insert."""
         by_id = {run.id: run for run in new}
-        wanted = {"_namespace": self._namespace, "ids": list(by_id)}
+        wanted = self._keys(by_id)
         row: Any
         for row in connection.execute(query, wanted):
             if row.uid != by_id[row.id].uid or row.status == EARLY:

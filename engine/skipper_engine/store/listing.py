@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from skipper_engine.batching import batches
 from skipper_engine.status import Status
 from skipper_engine.store.database import Database
 from skipper_engine.store.queries import OUTLINE, Queries
 from skipper_engine.store.rows import EARLY, LEFT_OUT, Run
-from skipper_engine.store.schema import PROGRESS, runs, tags
+from skipper_engine.store.schema import PROGRESS, THESE_RUNS, runs, tags
 
 _ORDER = ("created_at", "workflow", "id")
 # A list brings along the payloads that are this small, which spares a query for each run.
@@ -71,9 +72,10 @@ class Listing(Queries[Database]):
 
     def existing(self, ids: Sequence[str]) -> list[str]:
         """Gives those of the ids that a run has."""
-        query = sa.select(runs.c.id).where(self._here(runs))
-        batches = (ids[start : start + _MOST_IDS] for start in range(0, len(ids), _MOST_IDS))
-        return [id for batch in batches for (id,) in self._all(query.where(runs.c.id.in_(batch)))]
+        query = sa.select(runs.c.id).where(THESE_RUNS)
+        return [
+            id for some in batches(ids, _MOST_IDS) for (id,) in self._all(query, self._keys(some))
+        ]
 
     def count(self, wanted: Filter) -> int:
         query = sa.select(sa.func.count()).where(*self._conditions(wanted))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from skipper_engine.batching import batches
 from skipper_engine.status import Status
 from skipper_engine.store.database import Database
 from skipper_engine.store.queries import Queries
@@ -58,9 +59,8 @@ class Pauses(Queries[Database]):
             self._execute(_ADVANCE, self._key(id))
         held = self._ids(workflow, _MAY_BE_HELD, _IS_HELD)
         release = runs.update().where(self._here(runs), _IS_HELD)
-        for start in range(0, len(held), _BATCH):
-            batch = release.where(runs.c.id.in_(held[start : start + _BATCH]))
-            self._execute(batch, {"due_at": now, "sent_at": None})
+        for batch in batches(held, _BATCH):
+            self._execute(release.where(runs.c.id.in_(batch)), {"due_at": now, "sent_at": None})
         return len(held)
 
     def _ids(

@@ -1,6 +1,6 @@
 """Holds what the store's groups of operations share: their base, and the columns of a `Run`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -44,6 +44,10 @@ class Queries(Generic[D]):
     def _key(self, id: str | None) -> dict[str, Any]:
         """Gives the parameters of `THIS_RUN`."""
         return {"_namespace": self._namespace, "_id": id}
+
+    def _keys(self, ids: Collection[str]) -> dict[str, Any]:
+        """Gives the parameters of `THESE_RUNS`."""
+        return {"_namespace": self._namespace, "_ids": list(ids)}
 
     def _here(self, table: sa.Table) -> sa.ColumnElement[bool]:
         """Gives the condition for the table's rows in this namespace."""

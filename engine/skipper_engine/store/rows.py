@@ -336,3 +336,8 @@ class Write:
     def touches_other_rows(self) -> bool:
         own = self.segments or self.outcomes or self.forget or self.feed or self.permits
         return bool(own or self.new_runs or self.report or self.signed or self.awaited_by)
+
+
+def rerun_ids(uid: bytes, rerun: str | None) -> tuple[str, ...]:
+    """Gives the ids that a run's rerun may have: its own, or that to which a restart moved it."""
+    return (rerun, retired_id(rerun, rerun_uid(uid))) if rerun else ()

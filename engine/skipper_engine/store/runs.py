@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from skipper_engine.errors import RunConflict
 from skipper_engine.store import agenda, audit, placeholders
-from skipper_engine.store.batch_updates import Update
+from skipper_engine.store.batch_updates import COMPARED, Update
 from skipper_engine.store.children import Report
 from skipper_engine.store.cipher import Cipher, as_stored
 from skipper_engine.store.claims import CLAIM, Claim
@@ -40,10 +40,11 @@ _OWNED = runs.update().where(
     WithinAMoment(),
 )
 _UNCHANGED = _OWNED.where(runs.c.revision == sa.bindparam("_revision"))
-_WITH_NO_NEWS = _UNCHANGED.where(
-    runs.c.inbox == sa.bindparam("_inbox"),
-    runs.c.reports == sa.bindparam("_reports"),
+_WITH_NO_NEWS = runs.update().where(
+    THIS_RUN,
+    *(runs.c[name] == sa.bindparam(f"_{name}") for name in COMPARED),
     sa.bindparam("_pauses", type_=sa.BigInteger) == PAUSES,
+    WithinAMoment(),
 )
 _WITH_ONLY_SIGNALS = _UNCHANGED.where(
     runs.c.cancel.is_not_distinct_from(sa.bindparam("_cancel", type_=runs.c.cancel.type)),

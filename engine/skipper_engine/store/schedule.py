@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, TypeVar
 
 import sqlalchemy as sa
 
+from skipper_engine.batching import batches
 from skipper_engine.clock import FOREVER
 from skipper_engine.status import FINAL, Status
 from skipper_engine.store.agenda import IS_KNOWN
@@ -14,7 +15,7 @@ from skipper_engine.store.database import Database
 from skipper_engine.store.lock_waits import impatient
 from skipper_engine.store.queries import COLUMNS, Queries
 from skipper_engine.store.rows import BRIEF_STALLS, EARLY, Fence, Run, WakeUp
-from skipper_engine.store.schema import PAUSES, agenda, buckets, runs
+from skipper_engine.store.schema import PAUSES, THESE_RUNS, agenda, buckets, runs
 
 _HERE = runs.c.namespace == sa.bindparam("namespace")
 _IS_STALLED = sa.and_(
@@ -24,13 +25,10 @@ _IS_STALLED = sa.and_(
 _DUE = sa.select(*runs.c[WakeUp._fields[:-1]], _IS_STALLED.label("is_stalled")).where(_HERE)
 _LOCK_FREE = (
     sa.select(*runs.c["id", "uid", "epoch", "leased", "due_at", "sent_at"])
-    .where(_HERE, runs.c.id.in_(sa.bindparam("ids", expanding=True)))
+    .where(THESE_RUNS)
     .with_for_update(skip_locked=True)
 )
-_UPDATE = runs.update().where(
-    runs.c.namespace == sa.bindparam("_namespace"),
-    runs.c.id.in_(sa.bindparam("ids", expanding=True)),
-)
+_UPDATE = runs.update().where(THESE_RUNS)
 _IS_OPEN = runs.c.status.not_in([*sorted(status.value for status in FINAL), EARLY])
 _BATCH = 500
 
@@ -199,20 +197,19 @@ class Schedule(Queries[Database]):
     def _reschedule(
         self, ids: list[str], change: Callable[[sa.Row[Any]], tuple[int, int | None] | None]
     ) -> list[tuple[str, tuple[bytes, int]]]:
-        def work(connection: sa.Connection) -> list[sa.Row[Any]]:
-            rows = connection.execute(_LOCK_FREE, {"namespace": self._namespace, "ids": batch})
+        def work(batch: list[str], connection: sa.Connection) -> list[sa.Row[Any]]:
+            rows = connection.execute(_LOCK_FREE, self._keys(batch))
             changes = [(row, times) for row in rows.all() if (times := change(row))]
             alike = defaultdict(list)
             for row, (due, sent) in changes:
                 alike[None if due == row.due_at else due, sent].append(row.id)
             for (moved_to, sent), those in alike.items():
-                values = {"_namespace": self._namespace, "ids": those, "sent_at": sent}
+                values = self._keys(those) | {"sent_at": sent}
                 connection.execute(_UPDATE, values | ({"due_at": moved_to} if moved_to else {}))
             return [row for row, _ in changes]
 
         changed = []
-        for start in range(0, len(ids), _BATCH):
-            batch = ids[start : start + _BATCH]
+        for batch in batches(ids, _BATCH):
             with impatient():
-                changed += self._database.transaction(work)
+                changed += self._database.transaction(partial(work, batch))
         return [(row.id, (row.uid, row.epoch)) for row in changed]

@@ -95,6 +95,10 @@ runs = sa.Table(
 )
 
 THIS_RUN = sa.and_(runs.c.namespace == sa.bindparam("_namespace"), runs.c.id == sa.bindparam("_id"))
+THESE_RUNS = sa.and_(
+    runs.c.namespace == sa.bindparam("_namespace"),
+    runs.c.id.in_(sa.bindparam("_ids", expanding=True)),
+)
 
 segments = sa.Table(
     "skipper_segments",

@@ -7,12 +7,15 @@ A claim is only asked for by a thread that is about to begin the run. So no leas
 that still waits for a slot, and a crash can't count against such a run.
 """
 
-from collections.abc import Callable, Collection, Sequence
-from functools import partial
+import secrets
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from itertools import count
 from typing import Any
 
 import sqlalchemy as sa
 
+from skipper_engine.errors import RowHeld, StoreUnavailable
 from skipper_engine.store import batch_updates
 from skipper_engine.store.batch_updates import Update, as_json, given_rows
 from skipper_engine.store.cipher import Cipher
@@ -22,48 +25,60 @@ from skipper_engine.store.lanes import Lane
 from skipper_engine.store.lock_waits import impatient
 from skipper_engine.store.queries import COLUMNS, Queries
 from skipper_engine.store.rows import Run
-from skipper_engine.store.schema import PAUSES, runs
+from skipper_engine.store.schema import PAUSES, THESE_RUNS, runs
 from skipper_engine.store.types import escaped
 
-_HERE = runs.c.namespace == sa.bindparam("_namespace")
-_AMONG = _HERE & runs.c.id.in_(sa.bindparam("_ids", expanding=True))
-_CLAIM_THE_FREE = CLAIM.where(given_rows()[1]).returning(*COLUMNS, PAUSES)
-_LOCK = sa.select(runs.c.id).where(_AMONG, MAY_BE_CLAIMED).with_for_update(skip_locked=True)
-_CLAIM, _GET = CLAIM.where(_AMONG), sa.select(*COLUMNS, PAUSES).where(_AMONG)
+_LOCK = sa.select(runs.c.id).where(THESE_RUNS, MAY_BE_CLAIMED).with_for_update(skip_locked=True)
+_CLAIM, _GET = CLAIM.where(THESE_RUNS), sa.select(*COLUMNS, PAUSES).where(THESE_RUNS)
+_CLAIMED = _GET.where(
+    runs.c.leased,
+    runs.c.claimed_at == sa.bindparam("_now"),
+    runs.c.due_at == sa.bindparam("_until"),
+)
+# Each claim's leases are longer by a number of nanoseconds below this, by which it knows them.
+_MARKS = 1_000_000
 
 
 class SharedCommits(Queries[Database]):
     """A lane for claims, and one for writes. The tests have lanes of their own kind."""
 
     def __init__(
-        self, database: Database, namespace: str, cipher: Cipher, lane: Callable[..., Any] = Lane
+        self,
+        database: Database,
+        namespace: str,
+        cipher: Cipher,
+        lane: Callable[..., Any] = Lane,
+        first_mark: int | None = None,
     ) -> None:
         super().__init__(database, namespace, cipher)
         self._is_postgresql = database.engine.name == "postgresql"
+        self._marks = count(secrets.randbelow(_MARKS) if first_mark is None else first_mark)
         self.claims: Lane[Claim, Run] = lane("skipper-claims", self._claim)
         self.updates: Lane[Update, bool] = lane("skipper-commits", self._update)
 
     def _claim(self, claims: list[Claim]) -> list[Run | None]:
         ids, nows, untils, most_lost = zip(*claims, strict=True)
-        terms = Claim("", max(nows), max(untils), min(most_lost)).terms
-        work = self._claim_at_once if self._is_postgresql else self._claim_in_steps
-        rows = self._commit(partial(work, ids, {"_namespace": self._namespace, **terms}))
+        until = max(untils) + 1 + next(self._marks) % _MARKS
+        values = self._keys(ids) | Claim("", max(nows), until, min(most_lost)).terms
+        tries = 0
+
+        def work(connection: sa.Connection) -> Sequence[Any]:
+            nonlocal tries
+            tries += 1
+            return (_claim_at_once if self._is_postgresql else _claim_in_steps)(values, connection)
+
+        rows = None
+        try:
+            rows = self._commit(work)
+        except StoreUnavailable as error:
+            if not tries or isinstance(error, RowHeld):
+                raise
+        # A try may have taken effect and lost its reply. Its runs would then wait out their leases.
+        if rows is None or tries > 1:
+            with impatient():
+                rows = self._all(_CLAIMED, values)
         found = {run.id: run for run in map(self._run, rows)}
         return [found.pop(id, None) for id in ids]  # of two wake-ups for one run, one wins
-
-    def _claim_at_once(
-        self, ids: Collection[str], values: dict[str, Any], connection: sa.Connection
-    ) -> Sequence[Any]:
-        rows = as_json([{"number": 0, "_id": escaped(id)} for id in ids])
-        return connection.execute(_CLAIM_THE_FREE, values | {"_rows": rows}).all()
-
-    def _claim_in_steps(
-        self, ids: Collection[str], values: dict[str, Any], connection: sa.Connection
-    ) -> Sequence[Any]:
-        if not (free := connection.scalars(_LOCK, values | {"_ids": ids}).all()):
-            return []
-        connection.execute(_CLAIM, values | {"_ids": free})
-        return connection.execute(_GET, values | {"_ids": free}).all()
 
     def _update(self, updates: list[Update]) -> list[bool | None]:
         work = batch_updates.at_once if self._is_postgresql else batch_updates.in_steps
@@ -74,3 +89,21 @@ class SharedCommits(Queries[Database]):
         database = self._database
         with impatient():
             return (database.statement if self._is_postgresql else database.transaction)(work)
+
+
+@cache
+def _claim_the_free() -> sa.Executable:
+    return CLAIM.where(given_rows()[1]).returning(*COLUMNS, PAUSES)
+
+
+def _claim_at_once(values: dict[str, Any], connection: sa.Connection) -> Sequence[Any]:
+    rows = [{"number": number, "_id": escaped(id)} for number, id in enumerate(values["_ids"])]
+    given = {name: value for name, value in values.items() if name != "_ids"}
+    return connection.execute(_claim_the_free(), given | {"_rows": as_json(rows)}).all()
+
+
+def _claim_in_steps(values: dict[str, Any], connection: sa.Connection) -> Sequence[Any]:
+    if not (free := connection.scalars(_LOCK, values).all()):
+        return []
+    connection.execute(_CLAIM, values | {"_ids": free})
+    return connection.execute(_GET, values | {"_ids": free}).all()

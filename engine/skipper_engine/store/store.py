@@ -59,6 +59,8 @@ class Store(Tables):
         self.limits = LimitRules(*place)
         self.buckets = Buckets(*place)
 
-    def share_commits(self, lane: Callable[..., Any] = Lane) -> None:
+    def share_commits(self, lane: Callable[..., Any] = Lane, first_mark: int | None = None) -> None:
         """From now on, let claims and writes go together. It pays where many threads take turns."""
-        self.runs.share(partial(SharedCommits, self.database, self.namespace, self.cipher, lane))
+        self.runs.share(
+            partial(SharedCommits, self.database, self.namespace, self.cipher, lane, first_mark)
+        )
