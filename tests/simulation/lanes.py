@@ -1,5 +1,6 @@
 """The store's lanes, with greenlets for their threads and the virtual clock for their waits."""
 
+from collections import defaultdict
 from contextvars import ContextVar
 
 from skipper_engine.clock import FOREVER, SECOND
@@ -16,8 +17,17 @@ class SimulatedLane(Lane):
             if len(batch) > 1:
                 process.world.count(f"shared {name.removeprefix('skipper-')}")
             # For the observer, which otherwise takes a write for that of the thread's own lease.
-            shared_epochs.set({one.id: one.fence[1] for one in batch if isinstance(one, Update)})
-            return call(batch)
+            # A thawed turn and its successor may both be in the batch.
+            epochs = defaultdict(set)
+            updates = [one for one in batch if isinstance(one, Update)]
+            for update in updates:
+                epochs[update.id].add(update.fence[1])
+            shared_epochs.set(epochs)
+            answers = call(batch)
+            for update, is_made in zip(updates, answers, strict=False):
+                if is_made and update.fence[1] not in epochs[update.id]:
+                    process.world.fail("fencing", f"A replaced owner of {update.id} was answered.")
+            return answers
 
         self._process, self._thread = process, None
         super().__init__(name, counted)

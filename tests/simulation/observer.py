@@ -84,9 +84,11 @@ class Observer:
             f"reports {run.reports}/{run.awaited}, cancel {run.cancel is not None}"
         )
         held = held_lease.get()
-        writers = {held.run.id: held.run.epoch} if held else shared_epochs.get() or {}
-        if old and old.revision != run.revision and writers.get(run.id, old.epoch) != old.epoch:
-            world.fail("fencing", f"{run.id} was written by an owner that had been replaced.")
+        writers = {held.run.id: {held.run.epoch}} if held else shared_epochs.get() or {}
+        if old and old.revision != run.revision and run.id in writers:
+            writers[run.id] &= {old.epoch}  # so that the lane can tell whose write this was
+            if not writers[run.id]:
+                world.fail("fencing", f"{run.id} was written by an owner that had been replaced.")
         if run.leased and run.sent_at is None:
             lease = run.id, run.epoch
             self.expiries[lease] = max(self.expiries[lease], run.due_at or 0)
