@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
-from uuid import uuid4
 
 import celery
 from billiard import common, pool
@@ -78,10 +77,12 @@ def as_current_task(task: Any, request: Any) -> Iterator[None]:
         task.request_stack.pop()
 
 
-def start_in_the_pool(task: Any, args: Any, headers: dict[str, Any], pool: Any) -> None:
-    """Have this worker's pool of threads or greenlets run a task, as if a message had come."""
-    message = SimpleNamespace(delivery_info=task.request.delivery_info, properties=None)
-    headers = {**headers, "id": str(uuid4()), "task": task.name}
+def start_in_the_pool(task: Any, id: str, args: Any, pool: Any) -> None:
+    """Have this worker's threads or greenlets run the current task again, with no message."""
+    delivery = task.request.delivery_info or {}
+    properties = {"priority": delivery.get("priority")}
+    message = SimpleNamespace(delivery_info=delivery, properties=properties)
+    headers = {**(task.request.headers or {}), "id": id, "task": task.name}
     own = {"app": task.app, "task": task, "hostname": task.request.hostname}
     request = Request(message, body=(args, {}, {}), headers=headers, decoded=True, **own)
     state.task_reserved(request)
@@ -143,6 +144,10 @@ def is_in_warm_shutdown() -> bool:
 
 def is_in_cold_shutdown() -> bool:
     return _is_set(state.should_terminate)
+
+
+def is_stopping() -> bool:
+    return is_in_warm_shutdown() or is_in_cold_shutdown()
 
 
 def announce_cold_shutdowns_early(worker: Any) -> None:

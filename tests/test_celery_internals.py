@@ -190,11 +190,13 @@ def test_a_task_is_started_in_the_pool_as_one_that_the_worker_knows(app, monkeyp
     @app.task(bind=True, ignore_result=True, shared=False)
     def helper(self, number):
         is_active = self.request.id in (request.id for request in state.active_requests)
-        seen.append((number, self.request.get("own"), self.request.is_eager, is_active))
+        priority = self.request.delivery_info["priority"]
+        seen.append((number, self.request.headers, priority, self.request.is_eager, is_active))
 
     helper.__trace__ = build_tracer(helper.name, helper, app=app)
-    internals.start_in_the_pool(helper, [7], {"own": plain}, pool)
-    assert seen == [(7, plain, False, True)] and internals.reserved_task_count() == 0
+    helper.push_request(headers={"tenant": 3}, delivery_info={"priority": 6})
+    internals.start_in_the_pool(helper, "its id", [7], pool)
+    assert seen == [(7, {"tenant": 3}, 6, False, True)] and internals.reserved_task_count() == 0
 
 
 def test_the_prefetch_is_restored_by_the_consumers_own_loop():

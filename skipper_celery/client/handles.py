@@ -420,10 +420,15 @@ class Handle(Generic[W_co]):
 
     def _started(self, created: bool, run: Run | None = None) -> Self:
         """Return a copy, so that the answer of one start is not changed by the next."""
-        self.created = created
-        other = object.__new__(type(self))
-        vars(other).update(vars(self))
+        self.created, self._completed = created, None
+        other = copy(self)
         other._completed = run if run and run.status == Status.COMPLETED else None
+        return other
+
+    def __copy__(self) -> Self:
+        # The result that an inline start has seen is for one call, since the id may be restarted.
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), _completed=None)
         return other
 
     def _schedule(self, cron: Cron, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

@@ -24,13 +24,16 @@ def split(ids: Batch, size: int | None = None) -> Iterator[Batch]:
 class Lineup:
     """A lineup has the runs of one batch that no thread has taken yet."""
 
-    def __init__(self, ids: Batch, take: Callable[[str], None]) -> None:
+    def __init__(
+        self, ids: Batch, take: Callable[[str], None], is_stopping: Callable[[], bool]
+    ) -> None:
+        """A worker that is stopping takes no more, or it would lose leases that it never used."""
         self._waiting, self._lock = deque(ids), threading.Lock()
-        self._count, self._take = len(ids), take
+        self._count, self._take, self._is_stopping = len(ids), take, is_stopping
 
     def work(self) -> None:
         """Take runs until none is left. Any number of threads may do so at once."""
-        for id in iter(self._next, None):
+        while not self._is_stopping() and (id := self._next()) is not None:
             self._take(id)
 
     @contextmanager

@@ -66,7 +66,7 @@ def install(skipper: housekeeping.Purgeable) -> None:
         engine = app.skipper.engine
         if not others:
             return _wake(engine, id)
-        lineup = batches.Lineup([id, *others], partial(_wake, engine))
+        lineup = batches.Lineup([id, *others], partial(_wake, engine), celery_internals.is_stopping)
         seconds = batches.PATIENCE_IN_A_POOL_SECONDS if _pool else batches.PATIENCE_SECONDS
         with lineup.for_a_moment(seconds, partial(engine.waker.send_on, queue, priority, due_at)):
             if _pool:

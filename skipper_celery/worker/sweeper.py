@@ -90,10 +90,18 @@ class Sweeper:
         for looks_left in reversed(range(_LOOKS)):
             now = self._engine.clock.now()
             first = self._engine.store.schedule.upcoming([queue], *self._bounds(now))
-            if not looks_left or sum(map(is_just_ahead, first)) <= WINDOW - WINDOW // 4:
+            is_early = sum(map(is_just_ahead, first)) > WINDOW - WINDOW // 4
+            if not (is_early and looks_left):
                 break
             self._engine.clock.sleep(_SHORTEST_PAUSE)
         self._serve(queue, first, now, is_lost)
+        # Slow runs are sent on behind the probe, so it follows them until the next sweep is due.
+        if (
+            is_early
+            and len(first) == WINDOW
+            and self._a_moment_before(now) - lost_before < self.interval
+        ):
+            self._send_probe(queue, priority, lost_before, now)
 
     def hurry_stalled(self, queues: Sequence[str]) -> None:
         """Make stalled runs due now, because a new worker may have the code that they wait for."""

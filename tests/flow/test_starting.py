@@ -81,6 +81,14 @@ def test_a_restart_has_new_keys_and_the_old_run_stays_readable(anywhere, ops):
     assert (ops.purge(0), ops.runs().count()) == (3, 0)
 
 
+def test_an_inline_result_is_not_given_for_a_later_start_of_the_id(h):
+    reindex, _ = syncing(h)
+    first = reindex.handle("doc", if_ended="restart").start_inline("one")
+    signed = first.by("ann")
+    first.start_inline("two")
+    assert (first.result(), signed.result()) == ("two", "two")
+
+
 def test_a_restart_leaves_an_open_run_alone(h):
     reindex, _ = syncing(h, takes=10)
     handle = reindex.handle("doc", if_ended="restart")

@@ -32,6 +32,9 @@ class SimulatedLane(Lane):
         self._process, self._thread = process, None
         super().__init__(name, counted)
 
+    def pause(self, seconds):
+        self._process.sleep(int(seconds * SECOND))
+
     def _start(self, name):
         """A thread that waited for work would be most of a seed's steps, so `_wait` starts one."""
 

@@ -3,6 +3,7 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -37,8 +38,12 @@ EVERY_COLUMN = {
 
 def calls_of(store):
     """The calls of the two lanes, to be given whole batches."""
-    shared = SharedCommits(store.database, store.namespace, store.cipher, lambda _, call: call)
-    return shared.claims, shared.updates
+
+    def lane(_, call):
+        return SimpleNamespace(call=call, pause=lambda seconds: None)
+
+    shared = SharedCommits(store.database, store.namespace, store.cipher, lane)
+    return shared.claims.call, shared.updates.call
 
 
 def update(run, withdrawn=None, **columns):
@@ -101,7 +106,14 @@ def test_a_claim_whose_reply_is_lost_keeps_its_runs_and_no_others(store, monkeyp
             return commit(self, work)
         raise StoreUnavailable("The connection was lost.")
 
+    def stay_away_for_a_while(self, *query):
+        if next(refusals, None):
+            raise StoreUnavailable("The connection was refused.")
+        return read(self, *query)
+
+    read, refusals = SharedCommits._all, iter([True] * 3)
     monkeypatch.setattr(SharedCommits, "_commit", lose_the_reply)
+    monkeypatch.setattr(SharedCommits, "_all", stay_away_for_a_while)
     assert claim(claims) == [None, None, store.runs.get("a"), store.runs.get("b")]
     assert (store.runs.get("a").epoch, store.runs.get("a").lost) == (1, 0)
 

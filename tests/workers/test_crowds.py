@@ -140,3 +140,16 @@ def test_free_slots_take_the_runs_of_a_shared_message(cluster, skipper, pool):
     assert [len(run.result(60)) for run in started] == [2] * 8
     assert len(journal.read("effect")) == 16 and len(journal.read("received", task=WAKE_TASK)) == 1
     assert {"skipper-claims", "skipper-commits"} <= {*census(cluster.app).threads}
+
+
+def test_a_cold_shutdown_counts_against_no_run_that_has_not_begun(cluster, skipper):
+    ids = [f"run{n}" for n in range(50)]
+    shop.napper.start_many(dict.fromkeys(ids, (0.2,)), queue="shared")
+    worker = cluster.start_worker(concurrency=2, settings={"skipper_sweep_interval": 3600})
+    cluster.app.send_task(WAKE_TASK, (ids[0], 0, ids[1:], "shared"))
+    eventually(lambda: journal.read("effect"), interval=0.005)
+
+    worker.quit()
+    worker.wait()
+
+    assert count(skipper, (runs.c.lost > 0) | runs.c.leased) <= 2  # one for each slot

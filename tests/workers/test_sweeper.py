@@ -209,3 +209,22 @@ def test_blocked_runs_that_try_again_never_go_ahead_of_healthy_work(world, monke
     # That many at most are ever ahead of a task that comes meanwhile.
     assert most_waiting < 15
     assert world.unfinished() == 0
+
+
+def test_a_probe_follows_runs_that_were_sent_on_behind_it_but_not_for_ever(world):
+    world.start(2 * WINDOW, countdown=3600)
+    world.time += 3600 * SECOND
+    world.sweep(idle=True)
+    waiting = world.queues["celery"]
+    waiting.rotate(-next(n for n, m in enumerate(waiting) if m.task == PROBE_TASK))
+
+    world.work()
+    assert world.engine.store.schedule.count_open() == 0
+
+    world.start(WINDOW, "lossy", countdown=3600)
+    world.time += 3600 * SECOND
+    world.sweep(idle=True, queues=["lossy"])
+    world.queues["lossy"] = deque(m for m in world.queues["lossy"] if m.task == PROBE_TASK)
+    began = world.time
+    world.work("lossy")
+    assert world.time - began < 2 * INTERVAL * SECOND

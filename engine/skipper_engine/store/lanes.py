@@ -3,6 +3,7 @@
 import os
 import queue
 import threading
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
@@ -45,6 +46,10 @@ class Lane(Generic[Request, Answer]):
             answer.cancel()
             raise
         return answer.result()
+
+    def pause(self, seconds: float) -> None:
+        """Lets `call` wait. Requests that come meanwhile are withdrawn, and go alone."""
+        time.sleep(seconds)
 
     def _start(self, name: str) -> None:
         def serve() -> None:

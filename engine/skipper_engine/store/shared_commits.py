@@ -9,6 +9,7 @@ that still waits for a slot, and a crash can't count against such a run.
 
 import secrets
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from itertools import count
 from typing import Any
@@ -37,6 +38,7 @@ _CLAIMED = _GET.where(
 )
 # Each claim's leases are longer by a number of nanoseconds below this, by which it knows them.
 _MARKS = 1_000_000
+_PAUSES = (0.25, 0.5, 1, 2)
 
 
 class SharedCommits(Queries[Database]):
@@ -67,18 +69,28 @@ class SharedCommits(Queries[Database]):
             tries += 1
             return (_claim_at_once if self._is_postgresql else _claim_in_steps)(values, connection)
 
-        rows = None
+        # A try may take effect and lose its reply. Its runs would then wait out their leases.
         try:
             rows = self._commit(work)
         except StoreUnavailable as error:
             if not tries or isinstance(error, RowHeld):
                 raise
-        # A try may have taken effect and lost its reply. Its runs would then wait out their leases.
-        if rows is None or tries > 1:
-            with impatient():
-                rows = self._all(_CLAIMED, values)
+            rows = self._claimed(values)
+        else:
+            if tries > 1:
+                with suppress(StoreUnavailable):
+                    rows = self._claimed(values)
         found = {run.id: run for run in map(self._run, rows)}
         return [found.pop(id, None) for id in ids]  # of two wake-ups for one run, one wins
+
+    def _claimed(self, values: dict[str, Any]) -> Sequence[Any]:
+        """Gives the rows that have the claim's mark, and outlasts a short outage for that."""
+        with impatient():
+            for seconds in _PAUSES:
+                with suppress(StoreUnavailable):
+                    return self._all(_CLAIMED, values)
+                self.claims.pause(seconds)
+            return self._all(_CLAIMED, values)
 
     def _update(self, updates: list[Update]) -> list[bool | None]:
         work = batch_updates.at_once if self._is_postgresql else batch_updates.in_steps
