@@ -10,7 +10,15 @@ from celery.concurrency import prefork, solo
 
 from skipper_celery import celery_internals
 from skipper_celery.hosts import Peer
-from skipper_celery.worker import batches, free_slots, housekeeping, interrupts, retimer, spawning
+from skipper_celery.worker import (
+    acknowledging,
+    batches,
+    free_slots,
+    housekeeping,
+    interrupts,
+    retimer,
+    spawning,
+)
 from skipper_celery.worker.batches import Batch
 from skipper_celery.worker.messages import PROBE_TASK, WAKE_TASK
 from skipper_celery.worker.proxy_heartbeat import ProxyHeartbeat
@@ -47,6 +55,7 @@ def install(skipper: housekeeping.Purgeable) -> None:
         "lazy": True,
         "ignore_result": True,
         "acks_late": False,
+        "Request": acknowledging.OrderlyRequest,
     }
     options |= {"rate_limit": 0, "annotate": classmethod(_annotate_by_name)}
 
@@ -131,6 +140,8 @@ class PoolStep(bootsteps.StartStopStep):  # type: ignore[misc]
         if self._proxy:
             return self._proxy.start()
         celery_internals.announce_cold_shutdowns_early(worker)
+        if worker.pool.is_green:
+            acknowledging.take_turns()
         if not isinstance(worker.pool, solo.TaskPool):
             _quarantine, _pool = _quarantine or Quarantine(), worker.pool
             (store := worker.app.skipper.engine.store).share_commits()

@@ -2,6 +2,7 @@
 
 import os
 import time
+from datetime import UTC, datetime, timedelta
 
 import pytest
 import sqlalchemy as sa
@@ -153,3 +154,13 @@ def test_a_cold_shutdown_counts_against_no_run_that_has_not_begun(cluster, skipp
     worker.wait()
 
     assert count(skipper, (runs.c.lost > 0) | runs.c.leased) <= 2  # one for each slot
+
+
+def test_a_burst_of_timers_leaves_a_gevent_worker_its_connections_to_redis(cluster, skipper):
+    worker = cluster.start_worker(pool="gevent", concurrency=60)
+    eta = datetime.now(UTC) + timedelta(seconds=1)
+    for n in range(120):
+        cluster.app.send_task(WAKE_TASK, (f"run{n}", 0), eta=eta)
+
+    eventually(lambda: worker.logs().count("succeeded") >= 120)
+    assert "MaxConnectionsError" not in worker.logs()
