@@ -8,7 +8,7 @@ from skipper_engine.clock import nanos
 
 
 class SkipperError(Exception):
-    """The base of every error in this library."""
+    """The base class of this library's errors. Only `Cancelled` doesn't derive from it."""
 
 
 class ConfigurationError(SkipperError):
@@ -16,7 +16,7 @@ class ConfigurationError(SkipperError):
 
 
 class DefinitionError(SkipperError):
-    """A workflow or action is defined or used in a way that can't be made durable."""
+    """A workflow or an action is defined wrongly, or a call was made where it isn't allowed."""
 
 
 class CodecError(SkipperError):
@@ -24,19 +24,22 @@ class CodecError(SkipperError):
 
 
 class KeyMissing(CodecError):
-    """Stored data is encrypted, and none of this process's keys opens it."""
+    """Stored data is encrypted, and none of this process's `encryption_keys` opens it."""
 
 
 class ArgumentError(CodecError, TypeError):
-    """Arguments don't fit the signature of what they were sent to."""
+    """Arguments don't fit the workflow, signal, query or action that they were given to."""
 
 
 class LimitExceeded(SkipperError, ValueError):
-    """An id, a name or an inbox is past its documented limit."""
+    """An id or a name is empty or too long, or a run's inbox or a schedule's queue is full.
+
+    It has nothing to do with `Limit`, which makes runs wait.
+    """
 
 
 class StoreError(SkipperError):
-    """The database could not be reached, or refused a statement."""
+    """Skipper's database could not be reached, or refused a statement."""
 
 
 class StoreUnavailable(StoreError):
@@ -48,7 +51,12 @@ class RowHeld(StoreUnavailable):
 
 
 class RetryableError(SkipperError):
-    """Raise it in an action to have the action tried again. `after` sets the next pause."""
+    """An error that an action raises in order to be tried again, as its `Retry` policy allows.
+
+    Args:
+        after: The pause before the next attempt, in seconds or as a `timedelta`. By default the
+            policy sets it.
+    """
 
     after: timedelta | float | None = None
 
@@ -60,39 +68,60 @@ class RetryableError(SkipperError):
 
 
 class NonRetryableError(SkipperError):
-    """Raise it in an action to fail at once."""
+    """An error that an action raises in order to fail at once, with no further attempt.
+
+    Workflow code may catch it. Otherwise the run undoes its actions, and ends as `FAILED`.
+    """
 
 
 class Rejected(SkipperError):
-    """Raise it in a signal handler to refuse the signal. Its receipt raises it too."""
+    """An error that a signal handler raises in order to refuse the signal.
+
+    The state fields stay as they were, and the `result()` of the sender's receipt raises it too.
+    """
 
 
 class RunNotFound(SkipperError):
-    """No run has this id."""
+    """No run or schedule has this id, or a signal or a stream item is no longer stored."""
 
 
 class RunConflict(SkipperError):
-    """The request contradicts the stored run: other input, or nothing to repair."""
+    """The request contradicts what is stored.
+
+    For example, the id was already started with other input, or the run has nothing to repair.
+    """
 
 
 class RunFinished(SkipperError):
-    """The run has ended and takes nothing more."""
+    """The run has ended, so it can't take this signal, event or cancel."""
 
 
 class RunFailed(SkipperError):
-    """The run failed. `__cause__` is the error that left the workflow."""
+    """The run whose result was asked for has failed. `__cause__` is the workflow's error."""
 
 
 class RunCancelled(SkipperError):
-    """The run was cancelled, or passed its timeout."""
+    """The run or the future whose result was asked for was cancelled, or the run timed out."""
 
 
 class RunBlocked(SkipperError):
-    """The run won't go on until a person repairs it."""
+    """The run that the caller waits for is blocked, and won't go on until a person repairs it.
+
+    `handle.describe().reason` gives the cause and the remedy.
+    """
 
 
 class Cancelled(BaseException):
-    """Raised once in workflow code when its run is cancelled or passes its timeout."""
+    """The exception that workflow code gets when its run is cancelled or passes its timeout.
+
+    It is raised once, at the next action or wait, and later calls work, so `finally` can clean up.
+    A cancelled branch gets it too, and an action gets it from `progress`. It is a `BaseException`,
+    so `except Exception` doesn't catch it.
+
+    Attributes:
+        reason: The text that was given to `cancel`, or else the engine's explanation.
+        timed_out: Whether a timeout was the cause.
+    """
 
     def __init__(self, reason: str = "", timed_out: bool = False) -> None:
         super().__init__(reason)

@@ -14,7 +14,11 @@ turn_of: ContextVar[str | None] = ContextVar("skipper_turn_of", default=None)
 
 
 def add_run_id(record: logging.LogRecord) -> bool:
-    """A logging filter that gives each record `run_id`, which outside a run is None."""
+    """Give a log record the attribute `run_id`, which is None outside a run.
+
+    It is a logging filter. After `handler.addFilter(sk.add_run_id)`, the handler's format may use
+    `%(run_id)s`.
+    """
     vars(record).setdefault("run_id", context.current().run_id or turn_of.get())
     return True
 

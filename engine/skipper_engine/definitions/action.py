@@ -42,7 +42,14 @@ WRITES_NEED_A_COMMIT = ContextVar("skipper_writes_need_a_commit", default=False)
 
 
 class Action(Generic[P, R]):
-    """A side effect. Workflow code's calls are checkpointed, and any other is an ordinary call."""
+    """A function with a side effect, as `@sk.action` returns it. Call it like the function.
+
+    A call from workflow code is retried as its policy says, and its result is saved, so that replay
+    doesn't run it again. A call from anywhere else is an ordinary function call.
+
+    Attributes:
+        name: The name under which its calls are stored.
+    """
 
     def __init__(
         self,
@@ -95,11 +102,19 @@ class Action(Generic[P, R]):
         return result
 
     def delay(self, *args: P.args, **kwargs: P.kwargs) -> Future[R]:
-        """Run it on a worker of its queue, under a lease of its own, while the workflow goes on."""
+        """Start the action on any worker of its queue, and return a `Future` without waiting.
+
+        Call it only from workflow code. The action has the same retries, timeout and undo as in a
+        direct call.
+        """
         return Named(self, None).delay(*args, **kwargs)
 
     def named(self, name: str) -> "Named[P, R]":
-        """The same call, known by `name` and not by its order, so that code can move it."""
+        """Give a call a name, as in `charge.named("deposit")(500)`, or with `.delay(500)`.
+
+        A run's history then knows the call by that name and not by its order, so later code may
+        move or remove it while runs are open. Give each call a name of its own.
+        """
         return Named(self, checked_name("A call's name", name))
 
     @overload
@@ -142,11 +157,22 @@ class Action(Generic[P, R]):
         transactional: bool | None = None,
         even_if_failed: bool | None = None,
     ) -> Any:
-        """Declare the undo. It gets the action's result, then the action's arguments.
+        """Declare the function that undoes this action. Use it as a decorator.
 
-        With `even_if_failed=True` it also runs after the action failed, with None for the result.
-        With False it never does. By default an unknown outcome is found out first.
-        It is transactional if the action is, unless told otherwise.
+        When a run fails, is cancelled or times out, the undos of its actions run, newest first. An
+        undo gets the action's result, and then the action's arguments.
+
+        Args:
+            retry: The undo's own retry policy.
+            timeout: How long one attempt of the undo may take, in seconds or as a `timedelta`.
+            transactional: Whether the undo's database writes commit with its checkpoint. By default
+                they do if the action's do.
+            even_if_failed: With True, the undo also runs after the action has failed, and gets None
+                as the result. With False it never does. By default, an action that may have had its
+                effect is first tried again, to find that out.
+
+        Raises:
+            DefinitionError: The action has another undo, or this one can't take those arguments.
         """
 
         def declare(fn: Any) -> Any:
@@ -240,7 +266,7 @@ class Action(Generic[P, R]):
 
 
 class Named(Generic[P, R]):
-    """An action whose next call has a name."""
+    """An action with a name for one call, as `Action.named` returns it. Call it like the action."""
 
     def __init__(self, action: Action[P, R], name: str | None) -> None:
         self._action = action
@@ -251,6 +277,7 @@ class Named(Generic[P, R]):
         return result
 
     def delay(self, *args: P.args, **kwargs: P.kwargs) -> Future[R]:
+        """Start the action as `Action.delay` does, under this name."""
         future: Future[R] = context.current().delay(self._action, self._name, args, kwargs)
         return future
 

@@ -26,10 +26,19 @@ def converter(
     *,
     name: str | None = None,
 ) -> None:
-    """Store instances of a class, and of its subclasses, as the value that `to_stored` gives.
+    """Teach Skipper to store the instances of a class, and of its subclasses.
 
-    It needs no annotation. Both functions run at every replay, so they must do no I/O. Stored
-    values know it by its `name`, which by default is the class's.
+    Call it in a module that every process imports. Both functions run at every replay, so they must
+    do no I/O.
+
+    Args:
+        cls: A class that can't be stored yet.
+        to_stored: Turns an instance into a value that can be stored, such as a tuple.
+        from_stored: Turns that value back into an instance.
+        name: The name by which stored values refer to the converter. By default it is the class's.
+
+    Raises:
+        DefinitionError: The class is one that Skipper has built in, or the name is taken.
     """
     given: Any = cls
     if not isinstance(given, type) or any(issubclass(known, given) for known in BUILT_IN):

@@ -30,10 +30,19 @@ _CLOCK_CHANGE = 3 * 3600 * SECOND
 
 @dataclass(frozen=True, init=False)
 class Cron:
-    """The times of a schedule, as a cron expression in a time zone.
+    """The times at which a schedule starts runs. Each such time is called a tick.
 
-    If a tick comes while the last one's run is open, `overlap` has it wait, be skipped, or start
-    anyway. After downtime only the latest missed tick runs, or with `catch_up` all of them.
+    Give it to a workflow's `schedule=`, or to `handle.schedule()`. A wrong expression, zone or
+    option raises `DefinitionError`.
+
+    Attributes:
+        expression: Five cron fields, such as `"30 2 * * MON-FRI"`, or a nickname such as
+            `"@daily"`. A sixth field may go in front, for the second.
+        tz: The name of the time zone, such as `"Europe/Berlin"`. A `ZoneInfo` may be given too.
+        overlap: What a tick does while the last run is still open. With `"queue"` it waits, up to
+            ten at a time. With `"skip"` it is skipped, and with `"allow"` it starts.
+        catch_up: Whether all the ticks that were missed in an outage or a pause run afterwards. By
+            default only the latest of an outage does.
     """
 
     expression: str

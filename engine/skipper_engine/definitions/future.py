@@ -7,19 +7,34 @@ R_co = TypeVar("R_co", covariant=True)
 
 
 class Future(ABC, Generic[R_co]):
-    """A delayed action or a branch. Only the code of the run that made it can use it."""
+    """The outcome of work that goes on beside workflow code, from `Action.delay` or `spawn`.
+
+    Only the workflow code of the run that made it can use it. To wait for several, see `gather`,
+    `first` and `as_completed`.
+    """
 
     @abstractmethod
     def result(self) -> R_co:
-        """Park until it has ended. Raises its error, or RunCancelled."""
+        """Wait until the work has ended, and return its result or raise its error.
+
+        Raises:
+            RunCancelled: The work was cancelled.
+        """
 
     @abstractmethod
     def done(self) -> bool:
-        """The answer is recorded. In a `wait_until` condition, the run wakes when it changes."""
+        """Return whether the work has ended, without waiting. Replay gets the same answer.
+
+        To wait with a timeout, write `sk.wait_until(future.done, timeout=60)`.
+        """
 
     @abstractmethod
     def cancel(self) -> None:
-        """Raise Cancelled in a branch. Drop an action that is waiting, or ask it to stop."""
+        """Ask the work to stop, without waiting for that.
+
+        A branch gets `Cancelled`. An action that is queued is dropped, and one that is running is
+        asked to stop, as at its next call of `progress`.
+        """
 
     def __skipper_future__(self) -> "Future[R_co]":
         return self

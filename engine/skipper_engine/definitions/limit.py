@@ -24,10 +24,23 @@ _LARGEST = 2**31 - 1
 
 
 class Limit:
-    """A limit that holds across all workers, and across all the definitions that name it.
+    """A cap on concurrency or on a rate, which holds across all workers.
 
-    At most `concurrency` hold it at once, and at most `rate` start in any time of length `per`.
-    `key` gives each key a limit of its own, and `share` has the shares of one limit take turns.
+    Pass it in `limits=` to an action, where it counts attempts, or to a workflow, where it counts
+    runs. All that name the same limit share it. A run that has to wait holds no worker.
+
+    Args:
+        name: Identifies the limit in the database, and to operators.
+        concurrency: How many may be under way at once.
+        rate: How many may start in any span of length `per`.
+        per: That span, in seconds or as a `timedelta`. By default it is one second.
+        key: Gives each key, such as a customer, a limit of its own. It is the name of a parameter,
+            or a function that takes the call's arguments by name, such as
+            `lambda tenant, **_: tenant`. Keys are stored as plain text.
+        share: Divides one limit fairly, by having the shares take turns. It is given like `key`.
+
+    Raises:
+        DefinitionError: There is neither a `concurrency` nor a `rate`, or a `per` has no `rate`.
     """
 
     def __init__(

@@ -54,9 +54,16 @@ def state_field(
     factory: Callable[[], Any] | None = None,
     renamed_from: Names = None,
 ) -> Any:
-    """An attribute that is saved with the run. Signals change it and queries read it.
+    """Declare, in a workflow's class body, an attribute that is saved with the run.
 
-    `renamed_from` gives the names that it had in earlier code, for the runs that began then.
+    Workflow code and signal handlers may change it, and queries may read it. Handlers and queries
+    can't see the other attributes that workflow code sets on `self`.
+
+    Args:
+        default: The initial value, of which each run gets a copy.
+        factory: A function that makes the initial value, such as `list`, in place of `default`.
+        renamed_from: The name or names that the field had in earlier code, for runs that began
+            then.
     """
     if (default is _NO_DEFAULT) == (factory is None):
         raise DefinitionError("state_field takes a default or a factory=, and only one of them.")
@@ -95,9 +102,15 @@ def signal(*, between_actions: bool = False) -> Callable[[F], F]: ...
 
 
 def signal(method: Any = None, /, *, between_actions: bool = False) -> Any:
-    """Mark a method as a signal handler. It may only read and change state fields.
+    """Mark a workflow's method as a signal handler, which callers reach with `handle.signal()`.
 
-    It is applied at waits. With `between_actions`, also before the next action and in a backoff.
+    Signals are applied once and in order, when the run waits or sleeps. A handler may only read and
+    change state fields. What it returns goes to the sender's receipt, and it may raise `Rejected`
+    to refuse the signal. Any other error blocks the run.
+
+    Args:
+        between_actions: Also apply the signal when the run begins, as each action returns, and
+            between attempts, ahead of other signals. That suits a stop flag.
     """
 
     def declare(method: F) -> F:
@@ -108,7 +121,11 @@ def signal(method: Any = None, /, *, between_actions: bool = False) -> Any:
 
 
 def query(method: F) -> F:
-    """Mark a method as a query. It reads the saved state fields, with no worker and no replay."""
+    """Mark a workflow's method as a query, which callers reach with `handle.query()`.
+
+    It runs in the caller's process and reads the saved state fields, so it needs no worker. It
+    saves nothing, and may not call actions.
+    """
     return _mark(method, "query")
 
 

@@ -12,7 +12,15 @@ from skipper_engine.errors import NonRetryableError, RetryableError
 
 
 class CheckpointMode(StrEnum):
-    """When an action's result is saved: at once, or with a later write."""
+    """The choice of when actions' results are saved, for the option `checkpoint_mode`.
+
+    Attributes:
+        IMMEDIATE: Each result is saved before its call returns, so a crash repeats only the action
+            that was running. This is the default.
+        EVENTUAL: Results are saved when the run waits, retries or ends, and every 10 seconds. That
+            takes fewer writes, but a crash repeats all the actions since the last save. It has no
+            effect while the run has anything to undo.
+    """
 
     IMMEDIATE = "IMMEDIATE"
     EVENTUAL = "EVENTUAL"
@@ -28,10 +36,20 @@ def checkpoint_mode_of(mode: object) -> CheckpointMode | None:
 
 @dataclass(frozen=True, kw_only=True)
 class Retry:
-    """How often, and how soon, an action is tried again.
+    """A policy for how often, and how soon, an action is tried again. Pass it as `retry=`.
 
-    `on` is exception classes to retry besides RetryableError and network trouble, or a predicate
-    that decides alone. It only gives up if it is given a number of `attempts`.
+    By default, network trouble and `RetryableError` are retried for as long as it takes. Durations
+    are seconds or a `timedelta`.
+
+    Attributes:
+        attempts: How many attempts to make in all, including the first. None means no limit.
+        delay: The pause after the first failure. Jitter shortens each pause by up to a quarter.
+        backoff: The factor by which each further pause grows.
+        max_delay: The longest that a pause grows to.
+        on: Exception classes to retry besides the default ones, or a function that is given the
+            error and alone decides whether to retry it.
+        then_block: When the attempts run out, block the run for a person to repair, instead of
+            raising the last error in workflow code.
     """
 
     attempts: int | None = None

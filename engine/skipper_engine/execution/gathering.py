@@ -119,9 +119,13 @@ def gather(futures: Iterable[Pending[R]], return_exceptions: bool) -> list[R | E
 
 
 def gather(futures: Iterable[Pending[Any]], return_exceptions: bool = False) -> Any:
-    """All results, in the order given. The first to fail raises at once, unless asked not to.
+    """Wait in workflow code for all the futures, and return their results in the order given.
 
-    A tuple gives a tuple, in which each result keeps its own type. Anything else gives a list.
+    Args:
+        futures: Futures, or handles of child workflows. A tuple gives a tuple, in which each result
+            keeps its own type. Anything else gives a list.
+        return_exceptions: Put each error in the place of its result. By default the first error is
+            raised at once, and the other futures go on.
     """
     here = execution_for("gather")
     listed = list(futures)
@@ -153,7 +157,11 @@ def gather(futures: Iterable[Pending[Any]], return_exceptions: bool = False) -> 
 
 
 def first(futures: Iterable[F]) -> F:
-    """The one that ends first, whether it succeeds or fails. The others go on."""
+    """Wait in workflow code for the first of the futures to end, and return that future.
+
+    It may have succeeded or failed, so call its `result()`. The others go on. Handles of child
+    workflows count as futures. With no futures at all, the run blocks.
+    """
     here = execution_for("first")
     given = list(futures)
     if not given:
@@ -162,7 +170,13 @@ def first(futures: Iterable[F]) -> F:
 
 
 def as_completed(futures: Iterable[F], limit: int | None = None) -> Iterator[F]:
-    """Give each future as it ends. With a generator, `limit` caps how many run at once."""
+    """Iterate in workflow code over the futures as they end, whether they succeed or fail.
+
+    Args:
+        futures: Futures, or handles of child workflows.
+        limit: How many to take from `futures` at a time. If that is a generator which starts the
+            work, this caps how many run at once.
+    """
     here = execution_for("as_completed")
     if limit is not None and (type(limit) is not int or limit < 1):
         here.refuse(f"The limit of as_completed must be 1 or more, not {limit!r}.")

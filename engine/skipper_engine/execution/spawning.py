@@ -29,7 +29,16 @@ R = TypeVar("R")
 
 
 def spawn(fn: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Future[R]:
-    """Run a plain function as a branch of this run, beside the code that goes on from here."""
+    """Run `fn(*args, **kwargs)` as a branch of this run, and return its `Future`.
+
+    A branch is workflow code that goes on beside its caller, and may call actions, wait and spawn.
+    Branches share the run's state and take turns at such calls, so they need no locks. The run
+    waits for them all before it ends. Call it from workflow code, but not from `on_finished`.
+
+    Args:
+        fn: A plain function or method, not an `async def` or a generator. Its arguments and its
+            result aren't stored, so they may be any objects.
+    """
     here = execution_for("spawn")
     if here.branch.scope != MAIN:
         here.refuse("on_finished can't spawn branches. Use act.delay() and sk.gather() there.")
