@@ -43,7 +43,17 @@ class _Handling(Generic[S]):
     ) -> Callable[[EventHandler[E, S]], EventHandler[E, S]]: ...
 
     def on(self, event: Any, handler: Any = _LEFT_OUT, guard: Any = None) -> Any:
-        """Handle the event and its subclasses. Only the earliest handler that matches is asked."""
+        """Declare the handler for an event class and its subclasses.
+
+        Only the earliest handler that matches an event is asked, even if its guard says no.
+
+        Args:
+            event: A subclass of the machine's event family.
+            handler: Is given the event, and returns `transition_to(...)`, `stay()` or `ignore()`.
+                Leave it out to use this method as a decorator.
+            guard: Is given the event first. If it returns false, the handler isn't called, and the
+                machine stays as it is.
+        """
 
         def add(fn: Any) -> None:
             if not (isinstance(event, type) and issubclass(event, Event)):
@@ -76,7 +86,11 @@ class _Handling(Generic[S]):
 
 
 class StateBuilder(_Handling[S]):
-    """Declares one state's handlers, hooks and timers. `m.state(...)` gives it."""
+    """The builder of one state's handlers, hooks and timers, which `Builder.state` returns.
+
+    It may be used in a `with` block, which only groups the lines. Handlers and hooks are workflow
+    code: they may call actions, but not `wait_until`.
+    """
 
     def __init__(self, graph: Graph, node: Node) -> None:
         super().__init__(graph, node.handlers, getattr(node.state, "name", repr(node.state)))
@@ -89,10 +103,18 @@ class StateBuilder(_Handling[S]):
         pass
 
     def on_entry(self, hook: H) -> H:
+        """Add a function to call, with no arguments, each time that the machine enters this state.
+
+        Hooks run in the order in which they were added. This method also works as a decorator.
+        """
         self._taking("An entry hook", hook, self._node.on_entry.append)
         return hook
 
     def on_exit(self, hook: H) -> H:
+        """Add a function to call, with no arguments, each time that the machine leaves this state.
+
+        Hooks run in the order in which they were added. This method also works as a decorator.
+        """
         self._taking("An exit hook", hook, self._node.on_exit.append)
         return hook
 
@@ -105,7 +127,17 @@ class StateBuilder(_Handling[S]):
     def after(self, duration: Duration, *, id: str | None = None) -> Callable[[H], H]: ...
 
     def after(self, duration: Duration, hook: Any = _LEFT_OUT, id: str | None = None) -> Any:
-        """Run a hook that long after the entry hooks. With no `id` it is known by position."""
+        """Add a function to call once the machine has been in this state for a time.
+
+        The machine stays in the state, so this suits a reminder. Declare these hooks from the
+        shortest duration to the longest, and before the state's `timeout`.
+
+        Args:
+            duration: Seconds or a `timedelta`, counted from the end of the entry hooks.
+            hook: A function with no arguments. Leave it out to use this method as a decorator.
+            id: Identifies the hook in open runs, so that later code may add others before it. By
+                default it is known by its position, as `"#0"`, `"#1"` and so on.
+        """
 
         def add(fn: Any) -> None:
             node = self._node
@@ -126,7 +158,14 @@ class StateBuilder(_Handling[S]):
     ) -> Callable[[TimeoutHandler[S]], TimeoutHandler[S]]: ...
 
     def timeout(self, duration: Any, handler: Any = _LEFT_OUT) -> Any:
-        """Call a handler that long after the entry hooks. A function is asked at each entry."""
+        """Declare the state's one timeout: what happens if the machine is still there after a time.
+
+        Args:
+            duration: Seconds or a `timedelta`, counted from the end of the entry hooks; a
+                `datetime`; or a function that returns one of these, and is called at each entry.
+            handler: Takes no arguments, and returns `transition_to(...)`, `stay()` or `ignore()`.
+                Leave it out to use this method as a decorator.
+        """
 
         def add(fn: Any) -> None:
             computed = (lambda: duration) if isinstance(duration, datetime) else duration
@@ -141,12 +180,12 @@ class StateBuilder(_Handling[S]):
         return self._taking("A timeout", handler, add)
 
     def terminal(self) -> Self:
-        """Complete the run after this state's entry hooks."""
+        """Make this a final state: the run completes after its entry hooks."""
         self._node.make_terminal()
         return self
 
     def immediately_transition_to(self, state: S) -> Self:
-        """Move on after this state's entry hooks."""
+        """Have the machine move on to `state` right after this state's entry hooks."""
         if self._node.immediate is not None:
             self._problem("It has two immediate transitions, and may have one.")
         self._node.lead_at_once_to(state)
@@ -161,12 +200,18 @@ class StateBuilder(_Handling[S]):
 
 
 class Builder(_Handling[S]):
-    """Declares a machine's states. `m.on` serves each open state that has no handler of its own."""
+    """The builder that a state machine's `define` method gets, in order to declare the states.
+
+    A handler that is declared with its `on` serves every state that isn't terminal, and has no
+    handler of its own for the event. Mistakes are reported together, in one `DefinitionError` from
+    `start` or `validate`.
+    """
 
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph, graph.handlers, "The machine")
 
     def state(self, state: S) -> StateBuilder[S]:
+        """Declare a state, given as a member of the machine's enum, and return its builder."""
         node = Node(state)
         if not isinstance(state, Enum):
             self._problem(f"{state!r} is not one of its states.")
@@ -175,7 +220,7 @@ class Builder(_Handling[S]):
         return StateBuilder(self._graph, node)
 
     def middleware(self, middleware: Middleware[S, Any, Any]) -> None:
-        """Add middleware, which is called in the order given."""
+        """Add an instance of `Middleware`. Several are called in the order of adding."""
         if isinstance(middleware, Middleware):
             self._graph.middleware.append(middleware)
         else:

@@ -17,10 +17,11 @@ _ALIAS = "__skipper_alias__"
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
 class Event:
-    """The base of events. Each subclass is a frozen dataclass.
+    """The base class of the events that are sent to state machines.
 
-    Subclass it once for a machine's family, and that for each event. `alias=` is the name to store
-    it under: after a rename, the old one.
+    Subclass it once for a machine's family of events, and subclass that for each event. Every
+    subclass is a frozen dataclass, with no decorator. An event is stored under the name of its
+    class, so after a rename keep the old one: `class Settled(InvoiceEvent, alias="Paid")`.
     """
 
     def __init_subclass__(cls, *, alias: str | None = None, **others: Any) -> None:

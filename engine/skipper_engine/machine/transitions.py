@@ -9,14 +9,22 @@ S_co = TypeVar("S_co", bound=Enum, covariant=True)
 
 
 class Outcome(StrEnum):
-    """What a handler, or the lack of one, made of an event."""
+    """The way in which a state machine has dealt with an event or a timeout.
+
+    Attributes:
+        TRANSITION: The machine moved to a state, as `transition_to` asks.
+        STAY: The handler returned `stay()`, so the machine left its state and entered it again.
+        IGNORED: The handler returned `ignore()`.
+        GUARD_REJECTED: The handler's guard said no.
+        NO_HANDLER: The state had no handler for the event.
+        UNKNOWN: A newer release has recorded an outcome that this one doesn't know.
+    """
 
     TRANSITION = "TRANSITION"
     STAY = "STAY"
     IGNORED = "IGNORED"
     GUARD_REJECTED = "GUARD_REJECTED"
     NO_HANDLER = "NO_HANDLER"
-    # Recorded by a newer release.
     UNKNOWN = "UNKNOWN"
 
     @property
@@ -26,7 +34,16 @@ class Outcome(StrEnum):
 
 
 class Trigger(StrEnum):
-    """What has caused a transition."""
+    """The kind of thing that has made a state machine act.
+
+    Attributes:
+        INITIAL: The run began, and entered its first state.
+        EVENT: An event was sent.
+        TIMEOUT: The state's timeout passed.
+        AUTOMATIC: The state has an `immediately_transition_to`.
+        AFTER: An `after` hook was due, which causes no transition.
+        UNKNOWN: A newer release has recorded a trigger that this one doesn't know.
+    """
 
     INITIAL = "INITIAL"
     EVENT = "EVENT"
@@ -37,7 +54,14 @@ class Trigger(StrEnum):
 
 
 class InvalidTransitionPolicy(StrEnum):
-    """What a machine does with an event that its state has no handler for."""
+    """The choice of what a machine does with an event that its state has no handler for.
+
+    Set it as the class attribute `invalid_transition_policy`.
+
+    Attributes:
+        LOG_AND_IGNORE: The machine logs a warning, and goes on. This is the default.
+        THROW: The run fails with a `NonRetryableError`, and its actions are undone.
+    """
 
     LOG_AND_IGNORE = "LOG_AND_IGNORE"
     THROW = "THROW"
@@ -45,7 +69,12 @@ class InvalidTransitionPolicy(StrEnum):
 
 @dataclass(frozen=True)
 class Transition(Generic[S_co]):
-    """A handler's answer, which `transition_to`, `stay` and `ignore` make."""
+    """The answer of a machine's handler. Make one with `transition_to`, `stay` or `ignore`.
+
+    Attributes:
+        outcome: `Outcome.TRANSITION`, `STAY` or `IGNORED`.
+        target: The state that was given to `transition_to`, or else None.
+    """
 
     outcome: Outcome
     target: S_co | None = None
@@ -53,21 +82,33 @@ class Transition(Generic[S_co]):
 
 @dataclass(frozen=True)
 class EventResult(Generic[S_co]):
-    """What an event did, and the state that the machine then came to rest in."""
+    """The result of an event, which `handle.send(event).result()` returns.
+
+    Attributes:
+        outcome: How the machine dealt with the event.
+        state: The state that it then came to rest in, after any immediate transitions.
+    """
 
     outcome: Outcome
     state: S_co
 
 
 def transition_to(state: S) -> Transition[S]:
+    """Return this from a machine's handler to move to `state`.
+
+    The exit hooks of the present state run, and then the entry hooks of the new one.
+    """
     return Transition(Outcome.TRANSITION, state)
 
 
 def stay() -> Transition[Never]:
-    """Leave the state and enter it again: hooks run, and timers start afresh."""
+    """Return this from a machine's handler to leave the present state and enter it again.
+
+    Its exit and entry hooks run, and its timers start afresh. To avoid that, return `ignore()`.
+    """
     return Transition(Outcome.STAY)
 
 
 def ignore() -> Transition[Never]:
-    """Carry on as before: no hook runs, and timers go on."""
+    """Return this from a machine's handler to change nothing: no hook runs, and timers go on."""
     return Transition(Outcome.IGNORED)
