@@ -22,18 +22,43 @@ _NAMED = 20
 
 @dataclass(frozen=True)
 class Skip:
-    """A stretch of ticks that were skipped for one cause."""
+    """A stretch of a schedule's ticks that were skipped for one cause.
+
+    Attributes:
+        first: The time of the first of them.
+        last: The time of the last.
+        count: How many there were.
+        cause: `"missed"`, `"overlap"`, `"queue full"` or `"paused"`.
+    """
 
     first: datetime
     last: datetime
     count: int
-    # It is "missed", "overlap", "queue full" or "paused".
     cause: str
 
 
 @dataclass(frozen=True)
 class ScheduleInfo:
-    """A description of one schedule, as it was when it was read."""
+    """A description of one schedule, from `skipper.schedules()` or `skipper.describe_schedule()`.
+
+    Attributes:
+        id: The schedule's id. For one that code declares, it is the workflow's name.
+        workflow: The name of the workflow that it starts.
+        cron: Its cron expression.
+        tz: The name of its time zone.
+        overlap: `"queue"`, `"skip"` or `"allow"`, as in `Cron`.
+        catch_up: Whether all missed ticks run, as in `Cron`.
+        input: The arguments that each run gets, by name.
+        in_code: Whether a workflow's `schedule=` declares it, and not `handle.schedule()`.
+        next_at: The time of its next tick. It is None while the schedule is paused.
+        latest: The id of the run that it started last, if any.
+        queued: How many ticks are waiting to start.
+        skipped: How many ticks it has ever skipped.
+        skips: The last 20 stretches of skipped ticks, oldest first.
+        paused_at: When it was paused, if it is.
+        paused_by: Who paused it, if that was given.
+        problem: Why its tick can't be started, if it can't.
+    """
 
     id: str
     workflow: str
@@ -44,28 +69,31 @@ class ScheduleInfo:
     input: Mapping[str, Any]
     in_code: bool
     next_at: datetime | None
-    # The id of the run that it started last.
     latest: str | None
-    # How many ticks wait for that run to end.
     queued: int
-    # How many it has ever skipped, and the latest stretches of them.
     skipped: int
     skips: list[Skip]
     paused_at: datetime | None
     paused_by: str | None
-    # Why its tick can't be started.
     problem: str | None
 
 
 @dataclass(frozen=True)
 class EarlySignals:
-    """The signals that wait for a run with this id."""
+    """The signals that wait for a run that hasn't been started, from `skipper.early_signals()`.
+
+    Attributes:
+        id: The id of the run that they were sent to.
+        workflow: The name of the workflow that they are for.
+        names: The names of the first 20 signals or events, oldest first.
+        since: When the oldest was sent.
+        expires_at: When the first of them is dropped, unless the run has been started by then.
+    """
 
     id: str
     workflow: str
     names: list[str]
     since: datetime
-    # When the first of them is dropped.
     expires_at: datetime | None
 
 

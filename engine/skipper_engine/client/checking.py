@@ -44,7 +44,14 @@ _PAGE = 100
 
 @dataclass(frozen=True)
 class Finding:
-    """One cause, and the ids of all the runs that have it."""
+    """One thing that a `ReplayReport` has found, with all the runs that it applies to.
+
+    Attributes:
+        kind: `"blocks"`, `"new call"` or `"timer"`.
+        workflow: The name of their workflow.
+        cause: What would happen, in words.
+        runs: The ids of the runs, or of the schedules whose ticks could not run.
+    """
 
     kind: Kind
     workflow: str
@@ -54,7 +61,14 @@ class Finding:
 
 @dataclass(frozen=True)
 class ReplayReport:
-    """What a check of all open runs has found."""
+    """What this process's code would do to the open runs, from `skipper.check_replay()`.
+
+    Attributes:
+        checked: How many open runs were checked.
+        would_block: The causes for which runs would block, or schedules could not start their runs.
+        new_calls: The named calls that were added at a point that runs have passed, and would run.
+        moved_timers: The timers of state machines that would be moved, added or dropped.
+    """
 
     checked: int
     would_block: list[Finding]
@@ -63,6 +77,7 @@ class ReplayReport:
 
     @property
     def ok(self) -> bool:
+        """Whether `would_block` is empty."""
         return not self.would_block
 
 

@@ -34,18 +34,25 @@ _RECEIPT = ValueCodec("result")
 
 
 class Effect(StrEnum):
-    """What is left of a step."""
+    """What is left of the effect of a call in an ended run. Each member is a string.
+
+    Attributes:
+        NONE: The call failed, and left nothing.
+        UNKNOWN: It may have had its effect, so a rerun uses the same idempotency key.
+        UNDONE: It was undone.
+        MAYBE_UNDONE: Its undo was begun, and then given up.
+        DONE: It took effect, and has no undo.
+        STANDS: It took effect and wasn't undone, though it has an undo or came before
+            `clear_compensations()`.
+        UNRECORDED: It was made under `EVENTUAL`, and a crash has lost its record.
+    """
 
     NONE = "none"
     UNKNOWN = "unknown"
     UNDONE = "undone"
-    # Its undo was begun, and then given up.
     MAYBE_UNDONE = "maybe undone"
-    # It took effect, and has no undo.
     DONE = "done"
-    # It took effect and wasn't undone, though it has an undo or is before a point of no return.
     STANDS = "stands"
-    # A crash has lost the records of calls whose results were to be saved later.
     UNRECORDED = "unrecorded"
 
 

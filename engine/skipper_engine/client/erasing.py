@@ -26,16 +26,26 @@ _TRIES, _PAUSE = 25, SECOND // 5
 
 @dataclass(frozen=True)
 class Erasure:
-    """Who erased how much, and when. In a dry run, how much would be."""
+    """The record of one call of `skipper.erase()`. After a dry run, it tells what would be erased.
+
+    Attributes:
+        at: When the erasure was made.
+        by: Who made it.
+        runs: How many runs were erased, including children and delayed actions.
+        early_signals: How many signals were erased that were waiting for their run to be started.
+        schedules: How many schedules were erased.
+        open: The ids of the runs among them that had not ended. No id is stored, so this is empty
+            in what `skipper.erasures()` returns.
+        not_found: The ids that were asked for, and under which there was nothing. It is empty there
+            too.
+    """
 
     at: datetime
     by: str
     runs: int
     early_signals: int
     schedules: int
-    # The ids of the runs among them that were open. The record doesn't keep them.
     open: list[str] = field(default_factory=list)
-    # The ids that were asked for, and under which there was nothing.
     not_found: list[str] = field(default_factory=list)
 
 

@@ -34,38 +34,56 @@ _PAGE = 1000
 
 @dataclass(frozen=True)
 class HistoryEntry:
-    """One thing that happened to a run, such as an attempt of an action, a wait or a signal."""
+    """One thing that happened to a run, such as an attempt of an action, a wait or a signal.
 
-    # action, undo, checkpoint, middleware, child, branch, call (on a future or a handle), wait,
-    # sleep, signal, event, cancel, repair, version, clear or unknown
+    `handle.history()` returns these. An attribute that doesn't apply to the kind is None or empty.
+
+    Attributes:
+        kind: `action`, `undo`, `checkpoint`, `middleware`, `child`, `branch`, `call` (on a future
+            or a handle), `wait`, `sleep`, `signal`, `event`, `cancel`, `repair`, `version`, `clear`
+            (for `clear_compensations`) or `unknown`.
+        name: The name of the action, signal, wait and so on. For a cancel, it is the reason.
+        outcome: How it went. For a call, that is a word such as `ok`, `failed`, `retry`, `stuck`,
+            `lost` or `resolved`. For a wait, it is one such as `open`, `met` or `elapsed`, and for
+            a signal one such as `pending`, `applied` or `rejected`.
+        at: When it began, or was sent.
+        ended_at: When it ended.
+        until: A wait's deadline, or when the next attempt is due.
+        attempt: The number of the attempt, from 1.
+        signal: The number of a signal or an event, for `handle.discard()`.
+        label: The name that the call was given with `Action.named`.
+        child: The id of the run of a delayed action or a child workflow. For an undo, it is that of
+            the child workflow whose work is undone.
+        arguments: The arguments of the call or the signal, by name.
+        result: What the call or the signal's handler returned.
+        error: What it raised.
+        by: Who made the repair or sent the signal, if that was given with `handle.by()`.
+        is_inquiry: Whether the run was ending, and made this call again only to learn whether it
+            had had its effect.
+        branch: The branch that it happened in. `"2.1"` is the first that branch 2 has spawned.
+        step: The name of its step, such as `"charge@1"`, for `handle.rerun(from_step=...)`.
+        undoes: For an undo, the name of the step that it reverses.
+        in_doubt: Whether the attempt gave no result, but may have had its effect all the same.
+    """
+
     kind: str
     name: str | None
     outcome: str | None = None
     at: datetime | None = None
     ended_at: datetime | None = None
-    # A wait's deadline, or when the next attempt is due.
     until: datetime | None = None
     attempt: int | None = None
-    # A signal's number, for discard().
     signal: int | None = None
-    # The name given with `named`.
     label: str | None = None
-    # The id of the run that a delayed action or a child workflow is. For an undo, the child
-    # workflow whose work it undoes.
     child: str | None = None
     arguments: Mapping[str, Any] = field(default_factory=dict)
     result: Any = None
     error: Failure | None = None
-    # Who made the repair or sent the signal, if the handle was told.
     by: str | None = None
-    # The run is ending, and makes this action again only to learn whether it had its effect.
     is_inquiry: bool = False
-    # The branch that it happened in. "2.1" is the first that the method's second one has spawned.
     branch: str | None = None
-    # The name of its step, for `rerun(from_step=)`. For an undo, also that of the step it reverses.
     step: str | None = None
     undoes: str | None = None
-    # It gave no result, and may have had its effect all the same.
     in_doubt: bool = False
 
 

@@ -17,7 +17,13 @@ _KEYS_SHOWN = 20
 
 @dataclass(frozen=True)
 class KeyUse:
-    """How many hold a limit for one key, and how many wait."""
+    """The use of a limit for one key.
+
+    Attributes:
+        key: The key, as text.
+        holding: How many attempts or runs hold a place in the limit for this key.
+        waiting: How many wait for one.
+    """
 
     key: str
     holding: int
@@ -26,21 +32,32 @@ class KeyUse:
 
 @dataclass(frozen=True)
 class LimitInfo:
-    """A limit, with the numbers that are in force, and its use over all keys."""
+    """A limit's numbers and its present use, from `skipper.limits()`.
+
+    Attributes:
+        name: The limit's name.
+        concurrency: The concurrency that is in force, if it has one.
+        rate: The rate that is in force, if it has one.
+        per: The span of time that the rate is for.
+        rule: Those numbers in words.
+        declared: The numbers that the code declares, in words. An operator may have changed them.
+        changed_at: When an operator changed the numbers. It is None while the code's are in force.
+        changed_by: Who changed them, if that was given.
+        holding: How many attempts or runs hold a place in it, over all keys.
+        waiting: How many wait for one, over all keys.
+        keys: Up to 20 keys that are in use, those with the most waiters first.
+    """
 
     name: str
     concurrency: int | None
     rate: int | None
     per: timedelta | None
-    # Those numbers in words, and the ones that the code has.
     rule: str
     declared: str
-    # When an operator changed them, and who.
     changed_at: datetime | None
     changed_by: str | None
     holding: int
     waiting: int
-    # The keys with the most waiters.
     keys: list[KeyUse]
 
 

@@ -18,7 +18,13 @@ E = TypeVar("E")
 
 @dataclass(frozen=True)
 class StateVisit(Generic[S]):
-    """One stay in a state."""
+    """One stay of a machine in a state.
+
+    Attributes:
+        state: The state.
+        entered_at: When the event that led into it was sent, or the timer was due.
+        exited_at: The same for what led out of it. It is None for the present state.
+    """
 
     state: S
     entered_at: datetime
@@ -27,19 +33,41 @@ class StateVisit(Generic[S]):
 
 @dataclass(frozen=True)
 class EventRecord(Generic[S, E]):
-    """An event that the machine has taken, and what came of it."""
+    """An event that a machine has taken, and what came of it.
+
+    Attributes:
+        event: The event itself.
+        name: The name of its class.
+        at: When it was sent.
+        state: The state that the machine was in when it took the event.
+        outcome: How the machine dealt with it. It is None until the handler has returned.
+    """
 
     event: E
     name: str
     at: datetime
-    # The state that it met. The outcome is None until the handler has returned.
     state: S
     outcome: Outcome | None
 
 
 @dataclass(frozen=True)
 class TransitionRecord(Generic[S, E]):
-    """One transition, however often it was retried. It is timed from its first attempt."""
+    """One transition of a machine, however often its actions were retried.
+
+    The entry into the first state counts as one, and so does an event that moved nothing.
+
+    Attributes:
+        trigger: The kind of thing that caused it.
+        event: The event, if one caused it.
+        from_state: The state that the machine was in. It is None for the first entry.
+        to_state: The state that it moved to, if any.
+        outcome: What the handler decided. It is None until the handler has returned.
+        started_at: When a worker first began it.
+        ended_at: When it ended. It is None while it is under way.
+        spans: How long each finished part took, under the keys `handler`, `middleware`, `exit` and
+            `entry`.
+        actions: Every attempt of the actions and the middleware that it called.
+    """
 
     trigger: Trigger
     event: E | None
@@ -48,15 +76,21 @@ class TransitionRecord(Generic[S, E]):
     outcome: Outcome | None
     started_at: datetime
     ended_at: datetime | None
-    # For each of handler, middleware, exit and entry that has finished.
     spans: Mapping[str, timedelta]
-    # Every attempt of every action under it, and of middleware.
     actions: list[HistoryEntry]
 
 
 @dataclass(frozen=True)
 class HookFiring(Generic[S]):
-    """One firing of an after hook, with the actions that it called."""
+    """One firing of a state's `after` hook.
+
+    Attributes:
+        id: The hook's id, or its position, such as `"#0"`.
+        state: The state that the machine was in.
+        due_at: When the hook was due.
+        started_at: When a worker began it.
+        actions: Every attempt of the actions that it called.
+    """
 
     id: str
     state: S
@@ -67,16 +101,33 @@ class HookFiring(Generic[S]):
 
 @dataclass(frozen=True)
 class PendingTimer:
-    """An after hook or a timeout of the present state that is still to fire."""
+    """An `after` hook or a timeout of a machine's present state that is still to fire.
 
-    kind: str  # "after" or "timeout"
+    Attributes:
+        kind: `"after"` or `"timeout"`.
+        id: The hook's id. It is None for a timeout.
+        due_at: When it is to fire.
+    """
+
+    kind: str
     id: str | None
     due_at: datetime
 
 
 @dataclass(frozen=True)
 class Snapshot(Generic[S, E]):
-    """A machine's state, all that it has been through, and the timers that are still to fire."""
+    """A state machine's state and all that it has been through, from `handle.snapshot()`.
+
+    Each history is in order, oldest first.
+
+    Attributes:
+        current_state: The state that it is in.
+        state_history: Each stay in a state.
+        event_history: Each event that it has taken.
+        transition_history: Each transition, with its times and its actions.
+        hook_history: Each firing of an `after` hook.
+        pending_timers: The timers of the present state that are still to fire.
+    """
 
     current_state: S
     state_history: list[StateVisit[S]]

@@ -29,7 +29,17 @@ _MOST_MESSAGES = 5
 
 @dataclass(frozen=True)
 class Group:
-    """The runs that share one trouble, which `runs(workflow=, action=, reason=cause)` finds."""
+    """The runs in an `Overview` that share one cause of trouble.
+
+    `skipper.runs(workflow=..., action=..., reason=group.cause)` finds them.
+
+    Attributes:
+        workflow: The name of their workflow.
+        action: The name of the action that they are stuck at, if any.
+        cause: The error or the reason, without the ids and numbers that differ between runs.
+        count: How many runs there are.
+        example: One of them.
+    """
 
     workflow: str
     action: str | None
@@ -40,17 +50,27 @@ class Group:
 
 @dataclass(frozen=True)
 class Overview:
-    """The state of all runs at one moment, for an operator."""
+    """A summary of all runs at one moment, from `skipper.overview()`.
 
-    # By workflow, then by status.
+    Each list of groups has the largest first, and covers the newest 10,000 such runs.
+
+    Attributes:
+        counts: The number of runs by the name of their workflow, and then by status.
+        blocked: The blocked runs, by cause. A parent that only waits for a blocked child is left
+            out.
+        retrying: The runs whose action or undo has been failing for ten minutes or more, by cause.
+            Each example is the run that has been retrying for longest.
+        failed: The runs that have failed in the last 24 hours and have no rerun, by cause. Delayed
+            actions are left out.
+        oldest_overdue: The run that has been due for longest, if that is 30 seconds or more.
+        overdue_since: When that run became due.
+        paused: The workflows that are paused.
+        at: When the summary was made.
+    """
+
     counts: dict[str, dict[Status, int]]
-    # The commonest first, among the newest 10,000 blocked runs. A parent that only waits
-    # for a blocked child is left out.
     blocked: list[Group]
-    # Likewise the runs whose action or undo has been retrying for long. Each example is the run
-    # that has been at it for longest.
     retrying: list[Group]
-    # Likewise the runs that have failed within a day and have no rerun, less delayed actions.
     failed: list[Group]
     oldest_overdue: RunInfo | None
     overdue_since: datetime | None

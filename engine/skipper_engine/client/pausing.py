@@ -14,7 +14,13 @@ from skipper_engine.store.rows import DELAYED
 
 @dataclass(frozen=True)
 class Pause:
-    """A paused workflow, and who paused it when."""
+    """The pause of a workflow, from `skipper.paused()` or `Overview.paused`.
+
+    Attributes:
+        workflow: The name of the workflow.
+        since: When it was paused.
+        by: Who paused it, if that was given.
+    """
 
     workflow: str
     since: datetime

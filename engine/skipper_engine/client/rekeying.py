@@ -13,17 +13,22 @@ _TRIES, _PAUSE = 10, SECOND // 2
 
 @dataclass(frozen=True)
 class RekeyReport:
-    """What one pass has done. Once nothing is left, the older keys can go."""
+    """The result of `skipper.rekey()`, which encrypts stored data with the newest key.
 
-    # How many rows it has rewritten, or in a dry run would.
+    Attributes:
+        rewritten: How many rows it has rewritten, or in a dry run would rewrite.
+        busy: The ids of the runs and schedules that are left because another transaction held a row
+            of theirs. Call `rekey()` again for these.
+        unreadable: The ids of those that are left because none of the keys opens a row of theirs.
+    """
+
     rewritten: int
-    # The ids of the runs and schedules that are left: another transaction held a row of theirs, or
-    # none of the keys opens one.
     busy: list[str]
     unreadable: list[str]
 
     @property
     def ok(self) -> bool:
+        """Whether nothing was busy or unreadable. A dry run doesn't find that out."""
         return not (self.busy or self.unreadable)
 
 

@@ -13,33 +13,45 @@ from skipper_engine.runs.reading import step_name
 
 @dataclass(frozen=True)
 class RerunStep:
-    """A call of the ended run, or of a run below it, that the rerun doesn't keep."""
+    """A call of an ended run that its rerun would not keep, as a `RerunPlan` lists it.
+
+    Attributes:
+        run: The id of the run that made the call, which may be a child of the one to be rerun.
+        step: The name of the step, such as `"charge@1"`.
+        action: The name of the action, or of the child's workflow.
+        effect: What is left of the call's effect. It is a string such as `"undone"`.
+    """
 
     run: str
     step: str
     action: str
-    # What is left of it. One that is "unknown" keeps its idempotency key.
     effect: Effect
 
     @property
     def repeats_an_effect(self) -> bool:
+        """Whether making the call again may have its effect twice."""
         return self.effect not in (Effect.NONE, Effect.UNKNOWN, Effect.UNDONE)
 
 
 @dataclass(frozen=True)
 class RerunPlan:
-    """The answer of a dry run."""
+    """A description of what a rerun would do, from `handle.rerun(dry_run=True)`.
 
-    # The id that the rerun would have, and how many steps it would keep.
+    Attributes:
+        id: The id that the new run would have.
+        kept: How many steps of the ended run it would keep.
+        again: The calls that would be made again, if the code takes the same path.
+        cleanup: The calls that the run made on its way out, in `except` and `finally` blocks or in
+            `on_finished`. They stay done, and are made again if the code gets there again.
+        resent: The names of the signals and events that the new run would be given again.
+        left_out: The names of those that it would not be given, because they may be answers to a
+            call that is made again.
+    """
+
     id: str
     kept: int
-    # The calls that would be made again, if the code takes the same way.
     again: list[RerunStep]
-    # Those that it made on its way out: in `except` and `finally` blocks, and in `on_finished`.
-    # They stay done, and are made again if the code gets there again.
     cleanup: list[RerunStep]
-    # The names of the signals and events that it would be given again, and of those that it
-    # wouldn't, because they may be answers to a call that is made again.
     resent: list[str]
     left_out: list[str]
 

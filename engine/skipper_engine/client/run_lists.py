@@ -25,15 +25,23 @@ _SHOWN = ("start", "state", "detail")
 
 @dataclass(frozen=True)
 class RunPage:
-    """One page of a list of runs, and the way to the next."""
+    """One page of runs, from `RunList.page`.
+
+    Attributes:
+        runs: The runs on this page, newest first.
+        next: The value to pass as `after` for the next page. It is None on the last page.
+    """
 
     runs: list[RunInfo]
-    # To pass as `after` for the next page. None on the last.
     next: str | None
 
 
 class RunList:
-    """The runs that match, newest first. It reads them as it is iterated, a batch at a time."""
+    """The runs that match the filters of `skipper.runs()`, newest first.
+
+    Iterate over it to get a `RunInfo` for each, or ask `id in runs`. It keeps nothing: each use
+    reads the database anew, a batch at a time.
+    """
 
     def __init__(self, store: Store, wanted: Filter, reason: str | None = None) -> None:
         self._store = store
@@ -49,6 +57,7 @@ class RunList:
         return isinstance(id, str) and any(RunList(self._store, only, self._reason)._rows())
 
     def ids(self) -> Iterator[str]:
+        """Iterate over the ids of the runs, which reads less than iterating over the runs does."""
         return (run.id for run in self._rows())
 
     def outlines(self) -> Iterator[Run]:
@@ -56,11 +65,21 @@ class RunList:
         return self._rows()
 
     def count(self) -> int:
+        """Return how many runs match now."""
         if self._reason or not self._wanted.statuses:
             return sum(1 for _ in self._rows())
         return self._store.listing.count(self._wanted)
 
     def page(self, limit: int = 50, after: str | None = None) -> RunPage:
+        """Return one page of the runs.
+
+        Args:
+            limit: The most runs on the page, from 1 to 1,000.
+            after: The `next` of the page before. Leave it out for the first page.
+
+        Raises:
+            ValueError: `limit` is out of range, or `after` is not from a page.
+        """
         if type(limit) is not int or not 1 <= limit <= _LONGEST_PAGE:
             raise ValueError(f"A page has 1 to {_LONGEST_PAGE} runs, not {limit!r}.")
         batch = max(limit + 1, _BATCH if self._reason else 0)

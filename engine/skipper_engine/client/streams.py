@@ -20,13 +20,19 @@ _PAGE = 100
 
 @dataclass(frozen=True)
 class StreamItem:
-    """One value that a run has emitted."""
+    """One value that a run has given to `emit`, as `handle.stream()` yields it.
 
-    # From 1, with no gaps. `stream(after=number)` goes on from here.
+    Attributes:
+        number: Its place in the stream, from 1 and with no gaps. `stream(after=number)` goes on
+            from there.
+        value: The value that was emitted.
+        call: A name for the call of the action that emitted it. It is None for workflow code.
+        attempt: A number that rises with each attempt of that call, or None for workflow code. An
+            item with a higher one replaces all that the same call has emitted before.
+    """
+
     number: int
     value: Any
-    # For an action's item: a name for the call, and a number that rises with each new attempt at
-    # it. An item with a higher one replaces all that the call has emitted before.
     call: str | None
     attempt: int | None
 

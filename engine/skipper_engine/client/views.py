@@ -26,7 +26,14 @@ _MAY_BE_LARGE = ("state", "input", "result", "tags", "schedule", "previous", "re
 
 @dataclass(frozen=True)
 class PendingCancel:
-    """A cancel that was accepted, of a run that has yet to end."""
+    """A cancel that was accepted for a run that has yet to end, as in `RunInfo.pending_cancel`.
+
+    Attributes:
+        reason: The text that was given to `cancel`.
+        at: When it was asked for.
+        compensate: Whether the run's actions are to be undone.
+        force: Whether it goes straight to the undos, without waiting for any action's outcome.
+    """
 
     reason: str
     at: datetime
@@ -36,26 +43,59 @@ class PendingCancel:
 
 @dataclass(frozen=True)
 class RunInfo:
-    """A description of one run, as it was when its row was read."""
+    """A description of one run when it was read, from `handle.describe()` or `skipper.runs()`.
+
+    Times are in UTC. An attribute that doesn't apply to the run is None.
+
+    Attributes:
+        id: The run's id.
+        workflow: The name of its workflow.
+        queue: The Celery queue whose workers run it.
+        parent: The id of the run that started it as a child or a delayed action.
+        status: Where it stands.
+        state: For a state machine, the name of its state.
+        reason: Why it is held up or has ended, in words. For a blocked run it includes the remedy.
+        waiting_for: What it waits for, in words.
+        wake_at: When it is next due by itself, as at the end of a sleep.
+        action: The name of the action that it is blocked at, or is retrying.
+        signal: The number of the signal that it is blocked at, for `handle.discard()`.
+        step: The name of the stuck call. Pass it to `handle.retry()` or `handle.resolve()`, so that
+            they repair only that call.
+        retrying_since: When the action that it is retrying first failed.
+        blocked_by: The id of a blocked child, if only that holds up this run.
+        input: The arguments that it was started with, by name.
+        result: What the workflow returned, once the run has completed.
+        error: The error that has failed it, blocked it, or made it retry.
+        tags: The tags that it was started with.
+        generation: How many times it has called `continue_as_new`.
+        created_at: When it was stored.
+        updated_at: When it last changed.
+        finished_at: When it ended.
+        schedule: The id of the schedule that started it.
+        previous: If it has restarted an ended id, the id that the earlier run now has.
+        rerun_of: If it is a rerun, the id of the run that it goes on from.
+        deadline: When its timeout passes.
+        progress: The latest value that any of its actions has given to `sk.progress`.
+        pending_cancel: A cancel that was accepted, until the run has ended.
+        limit: The name of the limit that it waits for.
+        priority: Its priority, from -100 to 100.
+        rerun: If it has been rerun, the id of the new run.
+        ending: The status that it is to end with, while its undos or `on_finished` are under way.
+    """
 
     id: str
     workflow: str
     queue: str
     parent: str | None
     status: Status
-    # For a machine, the name of its state.
     state: str | None
     reason: str | None
     waiting_for: str | None
     wake_at: datetime | None
-    # The action, or the number of the signal, that a stuck run is stuck at.
     action: str | None
     signal: int | None
-    # Names the stuck call, for `retry` and `resolve` to check that it is still the stuck one.
     step: str | None
-    # When the action that is backing off first failed.
     retrying_since: datetime | None
-    # The blocked child that is all that blocks this run.
     blocked_by: str | None
     input: Mapping[str, Any] | None
     result: Any
@@ -65,22 +105,15 @@ class RunInfo:
     created_at: datetime
     updated_at: datetime
     finished_at: datetime | None
-    # For a tick, the id of its schedule. After a restart, the id that the run before it now has.
     schedule: str | None
     previous: str | None
-    # For a rerun, the id of the run that it goes on from.
     rerun_of: str | None
-    # When its timeout passes.
     deadline: datetime | None
-    # The latest value that any of its actions has given to `progress`.
     progress: Any = None
     pending_cancel: PendingCancel | None = None
-    # The name of the limit that it waits for.
     limit: str | None = None
     priority: int = 0
-    # The id of its rerun.
     rerun: str | None = None
-    # The status that it is to end with, while its undos or its `on_finished` are under way.
     ending: Status | None = None
 
     def completed_by(self, load: Callable[[], "RunInfo"]) -> Self:

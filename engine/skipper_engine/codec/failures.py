@@ -19,7 +19,13 @@ from skipper_engine.limits import VALUE_BYTES
 
 @dataclass(frozen=True)
 class Failure:
-    """What an exception said, readable without its class."""
+    """A stored exception as text, which can be read without its class. Credentials are masked.
+
+    Attributes:
+        type: The name of the exception's class, such as `"ValueError"`.
+        message: What `str()` of the exception gave.
+        traceback: The formatted traceback. Of a long one, only the end is kept.
+    """
 
     type: str
     message: str
