@@ -44,6 +44,11 @@ def describe(error: BaseException) -> Failure:
     return Failure(type(error).__name__, text_of(str, error), trace[-TEXT_LENGTH:])
 
 
+def in_words(error: BaseException) -> str:
+    """Gives the error's class and message with no full stop, to be quoted in a sentence."""
+    return str(describe(error)).rstrip(".")
+
+
 def encode(error: BaseException) -> bytes:
     """Packs any error. Of a part that can't be stored, it keeps what it can."""
     described = vars(describe(error))

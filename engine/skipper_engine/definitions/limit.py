@@ -166,7 +166,7 @@ class _Chooser:
             given = {name: arguments[name] for name in names if name in arguments}
             value = given[choice] if isinstance(choice, str) else choice(**given)
         except Exception as error:
-            problem = str(failures.describe(error)).rstrip(".")
+            problem = failures.in_words(error)
             raise DefinitionError(f"{self._what} raised {problem}.") from error
         text = self._text(value)
         whole = text.encode(errors="backslashreplace")

@@ -155,7 +155,7 @@ class End(Command):
         outcome = StepOutcome.FAILED if error else StepOutcome.OK
         outcome = StepOutcome.CANCELLED if isinstance(error, Cancelled) else outcome
         if step and error and step.last.outcome == StepOutcome.OK and not step.optional:
-            problem = str(failures.describe(error)).rstrip(".")
+            problem = failures.in_words(error)
             raise misfit(f"its {self.own} raises {problem} where it had returned.")
         is_repaired = step and step.last.outcome != outcome and branch.mode is Mode.LIVE
         if step is None or is_repaired:

@@ -216,7 +216,7 @@ class Standstill:
         if step := next(
             (s for s in self._main.program.branches.uncollected() if not s.is_waived), None
         ):
-            error = str(failures.describe(step.raised or Exception())).rstrip(".")
+            error = failures.in_words(step.raised or Exception())
             reasons.append(f"Its {step} has raised {error}, and no code has collected that yet.")
         return " ".join(reasons + [THE_CANCEL_WAITS] * bool(self._cancels)) or None
 

@@ -38,7 +38,7 @@ def judge(turn: Turn, branch: Branch, error: BaseException | None, is_final: boo
         if step := step or _overtaken_by_the_cancel(turn, branch):
             raise _unexpected(turn, branch, step)
         return None
-    problem = str(failures.describe(error)).rstrip(".")
+    problem = failures.in_words(error)
     if (step := program.errors.source_of(error)) and step.late:
         raise Block(
             f"{step}, which was added at a point that the run had passed, raised {problem}. "
@@ -126,7 +126,7 @@ def _unexpected(turn: Turn, branch: Branch, step: Step) -> Block:
 
 def bug(turn: Turn, branch: Branch, error: BaseException) -> Block:
     branch.save_fields_if_possible(turn)
-    problem, stored = str(failures.describe(error)).rstrip("."), failures.encode(error)
+    problem, stored = failures.in_words(error), failures.encode(error)
     turn.note_error(error, stored)
     if branch.scope == FINISHED:
         return Block(f"on_finished raised {problem}. {FIX_OR_ROLL_BACK}", error=stored)

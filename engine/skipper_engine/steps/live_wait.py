@@ -32,7 +32,7 @@ def holds(
     except Exception as error:
         if turn.engine.interrupts.caused(error):
             raise
-        problem, stored = str(failures.describe(error)).rstrip("."), failures.encode(error)
+        problem, stored = failures.in_words(error), failures.encode(error)
         turn.note_error(error, stored)
         raise Block(
             f"The condition of {label(WAIT, key)} raised {problem}. {FIX_OR_ROLL_BACK}",

@@ -45,7 +45,7 @@ class _GiveBack(Transition):
 def abandon(turn: Turn, error: BaseException) -> None:
     """Give the run back at once after an interruption. If even that fails, its lease runs out."""
     engine, run, now = turn.engine, turn.run, turn.now()
-    failure = str(failures.describe(error)).rstrip(".")
+    failure = failures.in_words(error)
     expected = not isinstance(error, Exception) or isinstance(error, StoreError)
     trace = None if expected or engine.interrupts.caused(error) else error
     log.warning("Run %r was interrupted by %s.", run.id, failure, exc_info=trace)
