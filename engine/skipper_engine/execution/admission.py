@@ -9,6 +9,7 @@ from skipper_engine.steps import limited
 from skipper_engine.steps.branch import Parked
 from skipper_engine.store.permit_requests import Holding, Need
 from skipper_engine.store.rows import LIMITED
+from skipper_engine.turn.halts import PASSED_ITS_TIMEOUT
 from skipper_engine.turn.transitions import Park
 from skipper_engine.turn.turn import Turn
 
@@ -53,5 +54,5 @@ def _stop(turn: Turn) -> Ending | None:
     if turn.in_flight.is_possible and not turn.is_forced:
         return None
     if deadline is not None and deadline <= (notice.at if notice else now):
-        return Ending(Status.TIMED_OUT.value, now, reason="The run passed its timeout.")
+        return Ending(Status.TIMED_OUT.value, now, reason=PASSED_ITS_TIMEOUT)
     return Ending(Status.CANCELLED.value, now, reason=notice.reason) if notice else None

@@ -131,7 +131,7 @@ class CacheEntry:
         self.history, self.kept, self.has_parked, self._growth = None, {}, False, 0
 
 
-class Cache:
+class Cache(forks.Forkable):
     """The parked executions of one process. The least recently woken make room."""
 
     def __init__(
@@ -169,9 +169,6 @@ class Cache:
             for key in list(self._entries):
                 self._drop(self._take(key))
         self._unwind_evicted()
-
-    def before_fork(self) -> None:
-        pass
 
     def after_fork(self) -> None:
         self._lock = threading.Lock()

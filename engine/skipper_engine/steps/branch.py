@@ -21,7 +21,7 @@ from skipper_engine.steps.branches import BranchStep
 from skipper_engine.steps.cursor import Cursor
 from skipper_engine.steps.fields import Draft
 from skipper_engine.steps.program import Program
-from skipper_engine.turn.halts import Block, HistoryEnded
+from skipper_engine.turn.halts import PASSED_ITS_TIMEOUT, Block, HistoryEnded
 from skipper_engine.turn.transitions import Checkpoint, Park, StepAside
 from skipper_engine.turn.turn import Turn
 
@@ -279,7 +279,7 @@ class Branch:
             # Time running out on a child that has hit a bug must not undo anything.
             self._timeout_is_held = notice is None and turn.has_a_blocked_child()
             if not self._timeout_is_held:
-                return Cancellation("The run passed its timeout.", deadline, None)
+                return Cancellation(PASSED_ITS_TIMEOUT, deadline, None)
         return Cancellation(notice.reason, notice.at, notice.seq) if notice else None
 
     def cancelled_at(self, step: Step) -> Cancelled:

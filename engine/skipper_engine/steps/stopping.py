@@ -18,6 +18,7 @@ from skipper_engine.history.records import Doubt
 from skipper_engine.history.steps import Step
 from skipper_engine.steps.branch import Branch
 from skipper_engine.steps.live_call import Call
+from skipper_engine.turn.halts import PASSED_ITS_TIMEOUT
 from skipper_engine.turn.output import Stop, StopCause
 from skipper_engine.turn.turn import Turn
 
@@ -38,7 +39,7 @@ def stop_for(
     is_overdue = deadline is not None and deadline <= turn.now() and not turn.history.open_children
     if notice is None and not is_overdue:
         return None
-    error = Cancelled(notice.reason) if notice else Cancelled("The run passed its timeout.", True)
+    error = Cancelled(notice.reason) if notice else Cancelled(PASSED_ITS_TIMEOUT, True)
     if notice and (notice.force or not notice.compensate):
         return Stop(StopCause.CANCEL, error, cuts_a_coroutine=True)
     if call.undoable:

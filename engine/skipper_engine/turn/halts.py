@@ -122,6 +122,7 @@ RETRY_OR_RESOLVE = "Call retry() to run it again with the same key, or resolve()
 IF_IT_IS_A_FAILURE = (
     "If this error is to be expected, catch it, or name it in fail_on= to have it fail the run."
 )
+PASSED_ITS_TIMEOUT = "The run passed its timeout."
 THE_CANCEL_WAITS = (
     "The cancel waits, because an action may have had an effect that could not be undone yet. "
     "cancel(force=True) ends the run without it."

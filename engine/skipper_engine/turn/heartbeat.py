@@ -28,7 +28,7 @@ def wait_for_handovers(**_: object) -> None:
         heartbeat.wait_for_the_background()
 
 
-class Heartbeat:
+class Heartbeat(forks.Forkable):
     """Renews the leases of turns that are under way, and of those still to be handed over."""
 
     _thread: threading.Thread | None
@@ -96,9 +96,6 @@ class Heartbeat:
 
     def spawn(self, name: str, work: Callable[[], None]) -> None:
         threading.Thread(target=work, name=name, daemon=True).start()
-
-    def before_fork(self) -> None:
-        pass
 
     def after_fork(self) -> None:
         self._lock = threading.Lock()
