@@ -204,18 +204,16 @@ class Standstill:
         deadline = self._turn.start.deadline
         if deadline is None or deadline > self._looked_at:
             return deadline
-        return (
-            None
-            if self._cancels or self._main.program.branches.cancelled
-            else self._looked_at + LOOK_AGAIN
-        )
+        is_cancelled = self._cancels or self._main.program.branches.cancelled
+        return None if is_cancelled else self._looked_at + LOOK_AGAIN
 
     def _reason(self, stuck: list[Child], pending: dict[str | None, Step]) -> str | None:
-        reasons = [f"It waits for {pending[c.id]} (run {c.id!r}), which is blocked." for c in stuck]
-        del reasons[1:]
-        if step := next(
-            (s for s in self._main.program.branches.uncollected() if not s.is_waived), None
-        ):
+        reasons = []
+        if stuck:
+            id = stuck[0].id
+            reasons.append(f"It waits for {pending[id]} (run {id!r}), which is blocked.")
+        failed = self._main.program.branches.uncollected()
+        if step := next((s for s in failed if not s.is_waived), None):
             error = failures.in_words(step.raised or Exception())
             reasons.append(f"Its {step} has raised {error}, and no code has collected that yet.")
         return " ".join(reasons + [THE_CANCEL_WAITS] * bool(self._cancels)) or None

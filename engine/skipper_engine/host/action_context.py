@@ -47,7 +47,7 @@ class InAction(Context):
     is_undone: bool
     # In a run that began under format 1, providers already hold its key for the actions it calls.
     lends_its_key: bool
-    output: "Reporter"
+    output: Reporter
     transaction: Caller | None = None
     # These block the run, whatever the action does with them.
     refusals: list[DefinitionError] = field(default_factory=list)

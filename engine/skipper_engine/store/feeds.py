@@ -101,11 +101,11 @@ class Feed:
         self._changes: dict[str, Any] = {}
 
     def append(self, entries: Sequence[Emitted | Output]) -> None:
-        for _, alike in groupby(entries, type):
-            run_of_them = list(alike)
-            for some in batches([one for one in run_of_them if isinstance(one, Emitted)], _AT_ONCE):
+        for _, group in groupby(entries, type):
+            alike = list(group)
+            for some in batches([one for one in alike if isinstance(one, Emitted)], _AT_ONCE):
                 self._add_emitted(some)
-            for output in (one for one in run_of_them if isinstance(one, Output)):
+            for output in (one for one in alike if isinstance(one, Output)):
                 self._add_output(output)
         if self._changes:
             self._connection.execute(_UPDATE, {"_uid": self._uid, **self._changes})

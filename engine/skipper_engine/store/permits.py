@@ -80,9 +80,8 @@ class Permits:
             answer = self._in_line(request, answer.lacks)
         holding = self._save_holding(is_admitted=answer.lacks is None)
         behind = [id for id, bucket in locked.by_id.items() if bucket.state.unwoken]
-        return replace(
-            answer, holding=holding, outdated=locked.outdated, behind=behind
-        ), locked.woken
+        answer = replace(answer, holding=holding, outdated=locked.outdated, behind=behind)
+        return answer, locked.woken
 
     def _lock(self) -> dict[bytes, Need]:
         change, request = self._change, self._change.request
