@@ -20,7 +20,7 @@ from skipper_engine.store.store import Tables
 
 
 def declare_all(engine: Engine, vouches_for: int) -> None:
-    """A worker does this now and then. If its code has neither, that costs no statement."""
+    """Store the code's schedules and limits. A worker repeats this, at no cost if it has none."""
     with impatient():
         declare_schedules(engine, WORKFLOWS.unless_free(), vouches_for)
         if rules := {limit.name: limit.rule for limit, _ in known_limits()}:
@@ -37,6 +37,8 @@ def declare_schedules(engine: Engine, definitions: Iterable[Definition], vouches
 
 
 class _Offer:
+    """This process's version of one schedule, which may replace the stored one."""
+
     def __init__(
         self, engine: Engine, definition: Definition, cron: Cron, vouches_for: int
     ) -> None:

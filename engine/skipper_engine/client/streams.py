@@ -79,7 +79,7 @@ class Reader:
 
 
 def decoded(item: Item) -> StreamItem:
-    """A value whose class this process lacks comes as plain data."""
+    """Reads a stored item. A value whose class this process lacks comes as plain data."""
     value = for_display(FeedValue.read(item.body).value, ITEM.decode)
     return StreamItem(
         item.number, value, item.caller[:6].hex() if item.caller else None, item.attempt
@@ -87,7 +87,7 @@ def decoded(item: Item) -> StreamItem:
 
 
 def _number(after: object) -> int:
-    """A browser sends its last number as text, and at first none."""
+    """Reads `after`. A browser's `Last-Event-ID` is text, and is missing on the first request."""
     text = "" if after is None else str(after).strip()
     if text and not (text.isascii() and text.isdigit() and len(text) < 19):
         raise ValueError(f"after must be the number of an item, or 0 for all, not {after!r}.")

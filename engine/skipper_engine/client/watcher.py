@@ -46,7 +46,7 @@ def poll_pause(waited: float) -> float:
 def look(store: Store, interests: Collection[Interest]) -> dict[Interest, Sighting]:
     """Gives a sighting to each that has news, with one query for runs and one for items."""
     pulses = store.feeds.pulses({interest.id for interest in interests})
-    # The readers of one run share the range from that of the hindmost, as far as a page reaches.
+    # The readers of one run share one page of items, which begins where the furthest behind is.
     firsts: dict[Pulse, int] = {}
     for interest in interests:
         pulse = pulses.get(interest.id)
@@ -110,7 +110,7 @@ class Watcher(forks.Forkable):
                 self._crowd_rests_until = time.monotonic() + min(2 * (time.monotonic() - began), 1)
 
     def _due(self) -> dict[Interest, Future[Sighting]]:
-        """Wait until any is due. Those that soon would be go along, which keeps them in step."""
+        """Wait until an interest is due. Gives the nearly due too, so that they share queries."""
         with self._changed:
             while True:
                 self._waiting = {i: w for i, w in self._waiting.items() if not w[0].done()}

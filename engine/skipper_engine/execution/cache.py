@@ -5,8 +5,8 @@ what other processes have recorded since is replayed on top. These runs replay f
 
 | The run                                   | Because                                              |
 | ----------------------------------------- | ---------------------------------------------------- |
-| Has a short history                       | That is quick, and exposes nondeterministic code     |
-| Has doubled its history since it last did | So does this, at a cost per turn that doesn't grow   |
+| Has a short history                       | Replay is quick, and exposes nondeterministic code   |
+| Has doubled its history since its replay  | That exposes such code too, at a fixed cost per turn |
 | Is traced, by a debugger or for coverage  | Those lose track of frames that outlive their caller |
 | May hold a lock, or its thread's state    | See `Execution.can_stay_parked`                      |
 | Might now take another way on replay      | See `Branch.can_resume`, `Variables.fit_the_caller`  |
@@ -70,7 +70,7 @@ class CacheEntry:
     """What the cache has of one run. A turn has it alone, and it is dropped unless that parks."""
 
     def __init__(self, shortest: int | None = None, replays_at_growth: int = 2) -> None:
-        """An entry with no `shortest` history belongs to no cache, and keeps nothing."""
+        """`shortest` is the fewest records that are worth keeping. With None, nothing is kept."""
         self.history: History | None = None
         self.kept: dict[Greenlet, Kept] = {}
         # The executions that are of no more use, for the cache to unwind.
@@ -78,7 +78,7 @@ class CacheEntry:
         self.has_parked = False
         self._shortest, self._replays_at_growth = shortest, replays_at_growth
         self._segments = self._replays_at = 0
-        # How much the process has grown in its turns. That shows what the frames may hide.
+        # How much the process has grown in this run's turns, for memory that weighing can't see.
         self._growth = 0
         self._memory: int | None = None
 
@@ -108,7 +108,7 @@ class CacheEntry:
         return None
 
     def keep(self, turn: Turn, execution: Execution) -> bool:
-        """Whether the code, whose run has just parked, is to stay as it is."""
+        """Keep the code of a run that has just parked. False if the caller has to unwind it."""
         length = len(turn.history.records)
         if not self._shortest or length < self._shortest:
             return False
@@ -208,7 +208,7 @@ class Cache(forks.Forkable):
             entry.evicted = []
 
     def _unwind_evicted(self) -> None:
-        """This runs users' `finally` blocks, so the lock is free meanwhile."""
+        """Unwind this thread's evicted code, outside the lock: it runs users' `finally` blocks."""
         while self._evicted:
             with self._lock:
                 thread, evicted = this_thread(), self._evicted

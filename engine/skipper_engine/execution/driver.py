@@ -130,7 +130,10 @@ class Driver:
         return code
 
     def _answer(self, execution: Execution, request: Request) -> Any:
-        """Actions see the code's context and the error that it handles, as if on its own stack."""
+        """Issue the command in the code's context, and while handling the error that it handles.
+
+        An action then sees both, as it would if it ran on the code's own stack.
+        """
         if request.context is not None or request.in_its_thread:
             plain = replace(request, context=None, in_its_thread=None)
             entered = copy_context() if request.context is None else request.context
@@ -203,7 +206,8 @@ class Driver:
             count = count if applied == turn.inbox.applied else 0
             self._overtaken = count + 1, turn.inbox.applied
             if count >= _OVERTAKEN_PARKS:
-                # Signals that it doesn't apply here keep coming. Other news can wait a little.
+                # A stream of signals that this wait doesn't apply would keep it from ever parking.
+                # So it parks in spite of news, and looks again within a second.
                 soon = min(transition.until or FOREVER, turn.now() + SECOND)
                 transition = replace(transition, until=soon, if_no_news=False)
         if turn.commit(transition):

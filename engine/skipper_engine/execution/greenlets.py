@@ -21,7 +21,10 @@ _spare = threading.local()
 
 
 def take(context: Context) -> Greenlet:
-    """Switch to it with a function, and it switches to its parent with None once that returns."""
+    """Gives an idle greenlet in that context.
+
+    Switch to it with a function. Once that returns, it switches to its parent with None.
+    """
     # A tracer needs each call to return, and under gevent a spare would pass on its thread-locals.
     if sys.gettrace() or is_green():
         taken = greenlet.greenlet(operator.call)

@@ -46,7 +46,10 @@ class Scheduler:
         return self._recall() or self._choose(turn)
 
     def fail_if_abandoned(self, turn: Turn, running: Branch | None) -> None:
-        """An error whose future is gone is the run's now, before any further call is made."""
+        """Fail the run, before any further call, if the code has dropped a failed branch's future.
+
+        No code could collect that branch's error any more.
+        """
         for step in self._branches.uncollected():
             if self._is_failing or not (step.is_abandoned and step.raised):
                 continue

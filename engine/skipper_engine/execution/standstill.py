@@ -1,4 +1,4 @@
-"""What happens when all branches wait, and history has no more to say. It is the first of these:
+"""Decides what happens once all branches wait and replay is over. The first row that fits holds:
 
 | If                                            | Then                                           |
 | --------------------------------------------- | ---------------------------------------------- |
@@ -53,6 +53,7 @@ class Standstill:
         # `_look` finds these anew after each piece of news.
         self._cancels: dict[Branch, Cancellation] = {}
         self._signal: InboxMessage | None = None
+        # The branches whose waits must take that signal before their deadline or their cancel.
         self._beaten: set[Branch] = set()
         self._decisive: list[Step] = []
         self._looked_at = 0
@@ -138,7 +139,7 @@ class Standstill:
         listeners = [branch for branch, wait in self._waits.items() if wait.takes_signals]
         try:
             if listeners and self._signal:
-                # It waits for a deadline that it has missed, and that our clock has yet to reach.
+                # A signal that was sent after a wait's deadline is held until our clock gets there.
                 has_missed = any(
                     b not in self._beaten and b not in self._cancels for b in listeners
                 )
@@ -158,7 +159,7 @@ class Standstill:
         draft = Draft(fields, None)
         outcome = signals.apply(turn, main, draft, signal)
         draft.close()
-        # It waits for an action whose result is about to overwrite what it would change.
+        # The signal is put off if an action's result is about to overwrite what it would change.
         if changed := fields.read(draft.changes):
             callers = (branch for branch, wait in self._waits.items() if wait.is_a_call)
             if any(not half_assigned(branch.frame()).isdisjoint(changed) for branch in callers):

@@ -16,6 +16,7 @@ class Variables:
 
     def __init__(self) -> None:
         self.context = Context()
+        # The context of the present turn, whose values are lent to the code.
         self._turns = Context()
         self._borrowed: dict[ContextVar[Any], tuple[Any, Token[Any]]] = {}
         # Those that the code had set over a borrowed value when it parked. It may yet reset them.
@@ -24,7 +25,7 @@ class Variables:
         self._unclear: dict[ContextVar[Any], Any] = {}
 
     def for_a_branch(self) -> "Variables":
-        """Those that the calling code has set, for a branch to begin with."""
+        """Gives a new branch's variables: those that its spawner has set, and none borrowed."""
         own, lent = Variables(), self._unclear | {v: held[0] for v, held in self._borrowed.items()}
         for variable, value in copy_context().items():
             if lent.get(variable, self) is not value:
@@ -70,7 +71,7 @@ class Variables:
 
 
 def _copy(value: Any) -> Any:
-    """A copy of a text or a number can be told from an equal one that the code sets."""
+    """Gives a new object for a text or a number, so `is` tells it from one that the code sets."""
     if type(value) is str:
         return (value + " ")[:-1]
     return value + 1 - 1 if type(value) is int else value

@@ -22,7 +22,7 @@ class Declaration(Document):
     what = "declaration"
     version: bytes
     earlier: list = field(default_factory=list)  # type: ignore[type-arg]
-    # A worker with this version has promised to say so again by then.
+    # Until then a live worker is taken to have this version. Each renews that as it runs.
     vouched_until: int = 0
 
     def yields_to(self, version: bytes, now: int) -> bool:

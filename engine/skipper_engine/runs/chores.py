@@ -15,7 +15,7 @@ from skipper_engine.store.store import Tables
 
 _BATCH = 50
 _AFTER_A_FAULT = 60 * SECOND
-# Each gets a locked entry, and whether the runs that it starts are woken at once. It gives those.
+# Each is given a locked entry, and whether to wake new runs at once. It gives the runs it started.
 _VISITS: dict[str, Callable[[Engine, Tables, Entry, bool], list[Run]]] = {
     EntryKind.SCHEDULE: ticking.visit,
     EntryKind.DEBOUNCE: debouncing.follow_up,

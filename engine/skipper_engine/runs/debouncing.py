@@ -16,7 +16,8 @@ from skipper_engine.store.agenda import Entry, EntryKind
 from skipper_engine.store.rows import LIMITED, Run
 from skipper_engine.store.store import Tables
 
-# The end of a debounced run makes the entry due, unless that is locked. No other run's end does.
+# How often to look whether the run before has ended. A debounced run's end makes the entry due,
+# unless that is locked, so a rare look will do. Any other run has to be polled.
 _LOOK_AGAIN, _LOOK_SOON = 60 * SECOND, 5 * SECOND
 
 
@@ -33,10 +34,14 @@ class FollowUp(Document):
 def start(
     engine: Engine, tables: Tables, run: Run, options: StartOptions
 ) -> tuple[Run | None, bool]:
-    """Gives the run if it has a new time, and whether it is new. It belongs in a transaction."""
+    """Make one debounced start, inside `Tables.atomically`.
+
+    Gives the run if it needs a wake-up for a new time, and whether this call has created it.
+    """
     call = Start.read(run.start)
 
     def timed(first: Start) -> Run:
+        """The run with this call's input, due after the quiet time or `max_wait` from `first`."""
         since = first.debounced_since or call.at
         latest = after(since, options.max_wait) if options.max_wait else FOREVER
         at = max(call.at, min(after(call.at, options.debounce or 0), latest))
@@ -54,6 +59,7 @@ def start(
     restarting.check_restartable(tables, run.workflow, taken)
     its_own = Start.read(taken.start)
     if its_own.debounced_since and not (taken.epoch or taken.cancel):
+        # No worker has claimed it yet, so it takes the input and the later time.
         later = replace(timed(its_own), queue=taken.queue, priority=taken.priority)
         tables.runs.restate(taken, later)
         return later, False
@@ -64,6 +70,7 @@ def start(
         tables.runs.restate(taken, replace(taken, start=newer.seal()))
         tables.agenda.delete(entry)
         return None, False
+    # The run is under way, so this start is kept until it has ended.
     earlier = FollowUp.read(entry.body) if entry.body else None
     first = Start.read(earlier.start) if earlier and earlier.follows == taken.uid else call
     body = FollowUp(follows=taken.uid, start=timed(first).start, priority=run.priority).seal()
@@ -101,7 +108,7 @@ def _is_queued(run: Run) -> bool:
 
 
 def _moved(start: Start, at: int) -> Start:
-    """The run's timeout counts from its beginning."""
+    """Gives the start at another time. The deadline moves too, since it counts from then."""
     return replace(start, at=at, deadline=start.deadline and after(start.deadline, at - start.at))
 
 

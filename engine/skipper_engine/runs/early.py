@@ -51,6 +51,7 @@ def _keep(
 
 
 def expire(engine: Engine, tables: Tables, entry: Entry, sends: bool) -> list[Run]:
+    """Drop the entry's expired signals, and the entry once none is left. It starts no run."""
     now, due_at = engine.clock.now(), None
     # Senders lock the placeholder first, so waiting for it here could deadlock.
     run = tables.runs.lock(entry.id, if_free=True)

@@ -52,6 +52,7 @@ class Plan(Document):
     # The ticks that wait for the run before them, and those that a person asked for in a pause.
     waiting: list = field(default_factory=list)  # type: ignore[type-arg]
     asked: list = field(default_factory=list)  # type: ignore[type-arg]
+    # The tick whose run was started last.
     latest: int | None = None
     skipped: int = 0
     # The last stretches of skipped ticks: the first, the last, how many, and the cause.
@@ -85,7 +86,7 @@ class Plan(Document):
         return self.asked or ([] if self.paused_at else self.waiting)
 
     def set(self, cron: Cron, input: bytes, options: StartOptions, now: int) -> None:
-        """Other times count from now on. A tick that is overdue still comes."""
+        """Change the schedule. New times apply from now on, but an overdue tick still comes."""
         if (cron.expression, cron.tz) != (self.expression, self.zone):
             if self.next_tick is None or self.next_tick > now:
                 self.next_tick = next(cron.ticks_after(now), None)
@@ -110,7 +111,7 @@ class Plan(Document):
         self.paused_at = self.paused_by = None
 
     def ask_for(self, ticks: list[int]) -> list[int]:
-        """Queue a person's ticks. Gives those that were not queued already."""
+        """Queue these ticks. Gives those that were not queued already."""
         new = sorted({*ticks} - {*self.waiting, *self.asked})
         (self.asked if self.paused_at else self.waiting).extend(new)
         return new

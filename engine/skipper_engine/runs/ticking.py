@@ -56,7 +56,10 @@ class Visit:
         return self._started
 
     def _is_withdrawn(self, definition: Definition | None) -> bool:
-        """A worker whose code lacks the schedule may only be an old one, while others vouch."""
+        """Whether the code has dropped its `schedule=`.
+
+        This worker may just have older code, so no other may be vouching for the schedule.
+        """
         declared = self._plan.declaration
         if declared is None or definition is None or definition.options.schedule:
             return False

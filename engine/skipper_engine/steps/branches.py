@@ -54,7 +54,7 @@ class Branches:
     def __init__(self, history: History) -> None:
         self._history = history
         self._passed = 0
-        # By their scopes, those that have not ended. And the others, as they ended.
+        # The open branches by their scopes, and the others in the order in which they ended.
         self.open: dict[str, BranchStep] = {}
         self.ended: list[BranchStep] = []
         self._failed: list[BranchStep] = []

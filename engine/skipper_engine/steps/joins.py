@@ -155,4 +155,5 @@ def under_way(turn: Turn, steps: Iterable[Step]) -> list[Step]:
 
 
 def is_stopped(step: Step) -> bool:
+    """Whether a child was dropped or has failed. Unlike `yields.was_stopped`, for any cause."""
     return step.last.outcome in (StepOutcome.DROPPED, StepOutcome.FAILED)

@@ -27,7 +27,7 @@ class InLine(NamedTuple):
     is_deadlocked: bool
 
     def detail(self, reason: str | None = None) -> Detail:
-        """What the parked run is to say. Raises if it is to block instead."""
+        """Gives the detail to park the run with. In a deadlock it raises, to block the run."""
         if self.is_deadlocked:
             raise BlockedByLimit(self.need)
         return Detail(reason=reason, waiting_for=str(self.need), limit=self.need.name)

@@ -27,6 +27,7 @@ from skipper_engine.store.schema import THESE_RUNS, THIS_RUN, buckets, permits, 
 BATCH = 100
 # An unused bucket is kept for this long, since it is likely to be used again.
 _IDLE = 60 * SECOND
+# A waiter that could not be woken, because its row was locked, is tried again this soon.
 _WHILE_LOCKED = SECOND // 2
 
 _ROWS = sa.select(*buckets.c["id", "name", "waiting", "granted", "used", "state"])
@@ -103,11 +104,14 @@ class LockedBuckets:
         return self.now + self._timing.lead
 
     def local(self, shared: int) -> int:
-        """The instant by this process's clock."""
+        """Converts an instant from the shared clock to this process's."""
         return after(self._local_now, shared - self.now)
 
     def steady_span(self, first: int, last: int) -> tuple[int, int]:
-        """The part of the span that is sure to be in it, by this process's steady clock."""
+        """Converts a span from the shared clock to this process's steady one.
+
+        Reading the shared clock took time, so the span is narrowed to what is sure to be inside it.
+        """
         return first - self.now + self._read_until, last - self.now + self._read_from
 
     def grant(self, bucket: Bucket) -> None:

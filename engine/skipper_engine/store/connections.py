@@ -17,9 +17,10 @@ from skipper_engine.store.compiled import OWN_CURSOR
 from skipper_engine.store.dialects import CONNECT_SECONDS, dialect_of, in_memory
 from skipper_engine.store.watchdog import Watchdog
 
+# How many idle connections stay open.
 _KEPT = 5
-# How many may be in use at once: for the app's calls, which may wait long for a locked row, and
-# apart from those for a worker's own work.
+# How many connections may be in use at once. The app's calls may wait long for a locked row, so a
+# worker's own work has a separate allowance.
 _FOR_CALLERS, _FOR_WORKERS = 15, 10
 _QUEUE_SECONDS = 15
 

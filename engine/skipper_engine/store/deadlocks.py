@@ -21,6 +21,8 @@ def is_stuck(connection: sa.Connection, namespace: str, bucket: bytes) -> bool:
 
 
 class _Search:
+    """A walk from a bucket to its holders, and on to the buckets that those are waiting for."""
+
     def __init__(self, connection: sa.Connection, namespace: str) -> None:
         self._connection, self._namespace = connection, namespace
         # A bucket that is met again while it is being looked at closes a circle.
@@ -48,6 +50,7 @@ class _Search:
         return all(self._is_held_up(uid, kind) for uid, kind in found)
 
     def _is_held_up(self, uid: bytes, kind: int) -> bool:
+        """Whether this holder, or a run below it, waits for a bucket that is stuck."""
         waited_for = sa.select(permits.c.bucket).where(_WAITS).distinct()
         if any(map(self.is_stuck, self._all(waited_for.filter_by(uid=uid, kind=kind)))):
             return True

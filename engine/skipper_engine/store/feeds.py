@@ -52,7 +52,7 @@ class Feeds(Queries[Database]):
     """The operations of an action that is under way, and of those who follow a run."""
 
     def report(self, run: Run, output: Output | None) -> tuple[bool, bytes | None]:
-        """Store the output if the lease is still the current one. Gives that, and any cancel."""
+        """Store the output unless the lease is lost. Gives whether it is held, and any cancel."""
         fence = {**self._key(run.id), "_uid": run.uid, "_epoch": run.epoch}
 
         def work(connection: sa.Connection) -> tuple[bool, bytes | None]:

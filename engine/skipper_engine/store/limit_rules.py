@@ -18,6 +18,7 @@ _ALL = sa.select(*limits.c["name", "precedence", "declared", "override"]).where(
 _NAMED = _ALL.where(limits.c.name.in_(sa.bindparam("names", expanding=True)))
 _IS_BUSY = buckets.c.waiting + buckets.c.granted + buckets.c.used > 0
 _HURRY = buckets.update().where(buckets.c.id == sa.bindparam("_id"))
+# The precedences of rates begin here, above those of all concurrencies.
 _FIRST_RATE = 2**32
 
 
@@ -121,7 +122,7 @@ class LimitRules(Queries[Database]):
             return new.rule != old.rule
 
         if self._database.transaction(work):
-            # Only now, so that whoever has a bucket locked is followed by one who sees the rule.
+            # The buckets are made due after the commit, so whoever serves them sees the new rule.
             its_own = sa.select(buckets.c.id).where(self._here(buckets), buckets.c.name == name)
             waited_for = self._all(its_own.where(buckets.c.waiting > 0).order_by(buckets.c.id))
             if rows := [{"_id": id, "due_at": now} for (id,) in waited_for]:

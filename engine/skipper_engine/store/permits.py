@@ -36,7 +36,7 @@ _LAST_ROUND = sa.select(sa.func.max(permits.c.place)).where(
     permits.c.share == sa.bindparam("share"), permits.c.tier == sa.bindparam("tier")
 )
 _UPDATE_RUN = runs.update().where(THIS_RUN)
-# A start is counted as this part of a window late, so that it surely falls before that instant.
+# A start is counted as late by a thirtieth of the window, so the real one surely comes no later.
 _SLACK, _MOST_SLACK = 30, SECOND
 _LOOK_AGAIN = 600 * SECOND
 
@@ -118,6 +118,7 @@ class Permits:
         return self._start(request, [locked.by_id[id] for id in ids])
 
     def _obtain(self, request: PermitRequest, bucket: Bucket, need: Need) -> bool:
+        """Take a permit of the bucket, or else a place in its line. True if it has the permit."""
         slot, horizon = (request.kind.value, bucket.id), self._locked.horizon
         is_repeated = bucket.uncount_start(request.unused.get(bucket.id, -1))
         if self._states.get(slot) is PermitState.USED:  # as after a crash: the start counts anew
@@ -154,6 +155,7 @@ class Permits:
         self._move(slot, PermitState.GRANTED if has_room else PermitState.WAITING)
 
     def _start(self, request: PermitRequest, buckets: list[Bucket]) -> PermitAnswer:
+        """Use the granted permits. A rate counts the start, and a concurrency keeps its permit."""
         locked, counted = self._locked, dict[bytes, int]()
         begins = max(locked.now, *(bucket.next_start() or 0 for bucket in buckets), 0)
         slacks = []
@@ -200,9 +202,10 @@ class Permits:
         return holding
 
     def _in_line(self, request: PermitRequest, need: Need) -> PermitAnswer:
+        """The answer for a run that has to wait, which says when it is to ask again."""
         locked = self._locked
         bucket = locked.by_id[self._bucket_of(need)]
-        if (request.kind, bucket.id) in locked.own_grants:  # it was more than a batch back
+        if (request.kind, bucket.id) in locked.own_grants:  # `finish` granted it, in a later batch
             return PermitAnswer(lacks=need, ask_at=locked.local(locked.now))
         if bucket.state.timed == self._run.id and bucket.state.timer is not None:
             return PermitAnswer(lacks=need, ask_at=locked.local(bucket.state.timer))

@@ -21,7 +21,8 @@ from skipper_engine.store.outages import SILENT
 from skipper_engine.store.sessions import IDLE_SECONDS, Activity, Sessions
 
 _TICK_SECONDS = 0.5
-# One of Skipper's own calls is cut by then unless the server is seen to work. A user's never is.
+# One of Skipper's own calls is cut after this long, unless the server is seen to work on it.
+# A user's call is only cut if the server answers, and says that it is idle.
 _UNANSWERED_SECONDS = 12
 # A user's statement gets longer, because the driver may be slow to convert a large result.
 _USERS_SECONDS = 3 * IDLE_SECONDS
@@ -130,14 +131,14 @@ class Watchdog(forks.Forkable):
             return self._is_running
 
     def _ask(self, calls: list[Call]) -> None:
-        # With no answer, nothing is known.
+        """Ask the server about these calls, and cut the dead ones. With no answer, none is cut."""
         with (
             suppress(Exception),
             forks.held_off(),
             self._connect() as connection,
             self.watching(connection.connection.dbapi_connection) as probe,
         ):
-            # So that it is cut before anyone asks about it.
+            # A silent probe is then cut before it would itself be probed.
             probe.quiet = _UNANSWERED_SECONDS - IDLE_SECONDS
             sessions, now = Sessions(connection), time.monotonic()
             for call in self.calls.intersection(calls):

@@ -31,7 +31,7 @@ PROGRESS = ValueCodec("The progress", is_open=True)
 _ITEMS_EVERY, _PROGRESS_EVERY = SECOND // 20, SECOND
 # An action that emits more than the database takes waits for it.
 _MOST_UNSAVED_BYTES, _ITEM_BYTES = 16 * limits.MIB, 50
-# With no thread each call writes, which a long loop can only afford now and then.
+# With no thread, each of the first 1,000 calls writes. After that only every 100th does.
 _EACH_OF_THE_FIRST, _THEN_EVERY = 1000, 100
 
 
@@ -44,7 +44,7 @@ class StopCause(Enum):
 
 
 class Stop(NamedTuple):
-    """The word to stop. `progress` raises its error."""
+    """An order for an attempt to stop. The next call of `progress` raises its error."""
 
     cause: StopCause
     error: Cancelled
@@ -57,7 +57,7 @@ _REPLACED = Stop(StopCause.LOST_LEASE, Cancelled("The run has a new owner."), Tr
 
 
 class Terms(NamedTuple):
-    """Whose output it is, and what may stop the attempt."""
+    """What `ActionOutput` knows of its attempt: whose it is, and what may stop it."""
 
     # The run that makes the attempt, and the uid of the run that it acts for.
     run: Run
@@ -68,7 +68,7 @@ class Terms(NamedTuple):
     is_transactional: bool
     # An earlier attempt may have left progress.
     may_be_a_repeat: bool
-    # It is given the run's stored cancel request, if there is one.
+    # Says whether to stop, given the run's stored cancel request or None.
     stop_for: Callable[[bytes | None], Stop | None]
 
 
@@ -163,7 +163,8 @@ class ActionOutput:
     def before_its_commit(self) -> list[Output]:
         """Gives what a transactional action's own commit has to store.
 
-        That takes nothing that a thread could store, whose earlier writes it would conflict with.
+        If a thread has been storing the output, the rest is stored now and outside the action's
+        transaction, which would conflict with that thread's earlier writes.
         """
         if self._has_thread and self._backlog.unsaved(self._terms):
             self._exchange()
@@ -214,7 +215,7 @@ class ActionOutput:
     def _follow(self) -> None:
         clock, is_failing = self._engine.clock, False
         on_sqlite = not self._engine.store.database.dialect.has_row_locks
-        # Under gevent an async action gets this before it has anything to say.
+        # Under gevent an async action has this thread from its start, with nothing to store yet.
         due = clock.now() + _PROGRESS_EVERY * (self._is_async and event_loop.is_green())
         while self._is_open:
             began = clock.now()
@@ -273,5 +274,5 @@ class ActionOutput:
 
 
 def _caller(terms: Terms) -> bytes:
-    """Readers see it, so it must not give away the key that a provider would accept."""
+    """The call's name in the stream. It is a hash, so readers don't learn the idempotency key."""
     return blake2b(terms.key().encode(), digest_size=16).digest()

@@ -19,11 +19,11 @@ from skipper_engine.store.rows import LIMITED, Columns, Run, WakeUp
 
 
 class TurnPermits:
-    """One turn's knowledge of that."""
+    """Works out the change to a run's permits that goes with each commit of one turn."""
 
     # The answer to the latest request.
     answer = PermitAnswer()
-    # The attempt that they were for is over, or will not be made.
+    # The attempt that the run holds permits for is over, or will not be made.
     are_spent = False
     _heir: Run | None = None
 
@@ -31,6 +31,7 @@ class TurnPermits:
         self._engine, self._run = engine, run
 
     def spend(self) -> None:
+        """Have the next commit give back the attempt's permits."""
         self.are_spent = bool(self._run.permits & Holding.ATTEMPT)
 
     def bequeath(self, heir: Run) -> None:
@@ -42,7 +43,7 @@ class TurnPermits:
     def change(
         self, columns: Columns, request: PermitRequest | None, stops: bool
     ) -> PermitChange | None:
-        """`stops` says that no attempt follows at once."""
+        """The change that goes with a commit, if any. With `stops`, no attempt follows at once."""
         returns = 0
         if columns.get("status") in FINAL:
             returns = Holding.ATTEMPT | Holding.RUN
@@ -57,7 +58,10 @@ class TurnPermits:
         return PermitChange(self._engine.timing, returns, request, to)
 
     def note_commit(self, answer: PermitAnswer) -> list[WakeUp]:
-        """Do what the commit has left undone. If that fails, a sweeper does it."""
+        """Store newer rules, and wake the waiters that the commit found locked.
+
+        If that fails, a sweeper does it.
+        """
         engine, self.answer = self._engine, answer
         self.are_spent, self._heir = False, None
         with suppress(StoreError), impatient():
