@@ -51,11 +51,16 @@ class AsTask:
 
     @classmethod
     def delay(cls: type[Runs[P, object]], /, *args: P.args, **kwargs: P.kwargs) -> Any:
+        """Start a run with these arguments and a generated id, as you would call a Celery task.
+
+        The run is stored at once. This returns an `AsyncResult` with the run's id, which needs no
+        result backend.
+        """
         return cast(type[AsTask], cls).apply_async(args, kwargs)
 
     @classmethod
     def delay_on_commit(cls: type[Runs[P, object]], /, *args: P.args, **kwargs: P.kwargs) -> Any:
-        """Call `delay`, which under Django already joins the open transaction."""
+        """Do the same as `delay`, which under Django already joins the open transaction."""
         return cast(type[AsTask], cls).apply_async(args, kwargs)
 
     @classmethod
@@ -74,7 +79,16 @@ class AsTask:
         ignore_result: bool | None = None,
         **others: Any,
     ) -> Any:
-        """Store the run at once, as `start` does. Return an AsyncResult with the run's id."""
+        """Start a run with Celery's options, and return an `AsyncResult` with the run's id.
+
+        The run is stored at once, as by `Handle.start`, and `task_id` is its id. `link` and
+        `link_error` are called when the run ends. Options about publishing a message, such as
+        `retry` and `serializer`, are ignored.
+
+        Raises:
+            TypeError: An option doesn't apply to a run, such as `expires` or `priority`.
+            RunConflict: A run with that id has other arguments or other links.
+        """
         definition, args, kwargs = cls.__skipper_startable__(), args or (), kwargs or {}
         guard.check(task_name(definition))
         skipper = hosts.skipper()
@@ -103,7 +117,14 @@ class AsTask:
 
     @classmethod
     def signature(cls, args: Any = None, kwargs: Any = None, **options: Any) -> Any:
-        """Return a signature for Celery's canvas. The run is stored when a worker takes it."""
+        """Return a Celery signature of this workflow, for a chain, a group or a chord.
+
+        It is sent as a message, and the run is only stored when a worker takes that. The task ends
+        when the run does.
+
+        Raises:
+            ArgumentError: An argument doesn't fit its annotation, or would change on the way.
+        """
         app = skipper.app if (skipper := hosts.skipper()) else None
         definition = cls.__skipper_startable__()
         if args or kwargs:
@@ -115,10 +136,12 @@ class AsTask:
 
     @classmethod
     def s(cls, /, *args: Any, **kwargs: Any) -> Any:
+        """Return a Celery signature with these arguments. This is short for `signature`."""
         return cls.signature(args, kwargs)
 
     @classmethod
     def si(cls, /, *args: Any, **kwargs: Any) -> Any:
+        """Return an immutable signature, to which a chain doesn't pass the previous result."""
         return cls.signature(args, kwargs, immutable=True)
 
 

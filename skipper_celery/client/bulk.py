@@ -92,7 +92,26 @@ class StartMany(Generic[W_co]):
         priority: int | None = None,
         using: Any = None,
     ) -> list[Any]:
-        """Store all these runs or none. `inputs` has a tuple of arguments for each, by its id."""
+        """Start many runs in one transaction, and return their handles in the order given.
+
+        An id that was already started with equal arguments is passed over. Durations are seconds
+        or a `timedelta`.
+
+        Args:
+            inputs: A tuple of arguments for each run. Give a mapping from each id to its tuple, as
+                in `{"order-1": (order,)}`, or an iterable of tuples for random ids.
+            queue: The Celery queue for these runs, in place of the workflow's.
+            countdown: How long to wait before they begin.
+            eta: When they begin, as a `datetime` with a time zone. Give this or `countdown`.
+            timeout: How long each may take once it is due, in place of the workflow's timeout.
+            tags: Names and values, all strings, by which `Skipper.runs` can find them.
+            priority: A whole number from -100 to 100. Higher goes first, and the default is 0.
+            using: A SQLAlchemy session or connection, in whose transaction they are stored.
+
+        Raises:
+            ArgumentError: The arguments of a run don't fit the workflow. None is started.
+            RunConflict: An id is taken by another workflow or other arguments. None is started.
+        """
         when = {"countdown": countdown, "eta": eta, "timeout": timeout}
         options = start_options(queue=queue, tags=tags, priority=priority, **when)
         definition = self._definition()

@@ -69,7 +69,30 @@ def action(
     may_change: str | Iterable[str] = (),
     limits: Limits = None,
 ) -> Any:
-    """Make a function, an `async def` or a Celery task a side effect that workflows checkpoint."""
+    """Declare an action: a function with a side effect, whose result a workflow saves.
+
+    Write `@sk.action` or `@sk.action(...)` over a function, an `async def` or a Celery task. Once
+    a call's result is saved, the run never makes that call again. A crash before then repeats it,
+    with the same `sk.idempotency_key()`. Outside a run it is an ordinary function or task.
+
+    Args:
+        name: The name under which its calls are stored. The default is the function's own name.
+        retry: Which errors are retried, and how often. The default is the Skipper's policy.
+        checkpoint_mode: When its result is saved. The default is the workflow's mode.
+        timeout: How long one attempt may take, in seconds or as a `timedelta`. A slower attempt
+            counts as a `TimeoutError`.
+        queue: The Celery queue on which its `delay` calls run.
+        transactional: Whether its database writes commit together with its result, and so happen
+            exactly once.
+        fail_on: Exception classes that fail the run, and undo its actions, if nothing catches them.
+            Otherwise an error from Python or a library blocks the run until it is repaired.
+        may_change: The names of parameters whose values may differ when the workflow is replayed.
+            A difference in any other can block the run.
+        limits: The `Limit` objects that cap how many attempts run at once, or how often they start.
+
+    Raises:
+        DefinitionError: Another function already has that name.
+    """
 
     def declare(fn: Any) -> Any:
         kind = task_actions.TaskAction if task_actions.is_task(fn) else Action

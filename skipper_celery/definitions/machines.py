@@ -18,9 +18,21 @@ I = TypeVar("I")  # noqa: E741
 
 
 class StateMachine(Workflow, Machine[S, E, I]):
-    """A machine subclasses `StateMachine[States, Events, Input]`, with `initial` and `define`.
+    """A state machine is a workflow that moves between states as events arrive and timers fire.
 
-    It may also have state fields, signals, queries and `on_finished`, like any workflow.
+    Subclass `StateMachine[States, Events, Input]`, where `States` is an `Enum` and `Events` is a
+    subclass of `Event`. Set `initial`, and write `define` in place of `run`. A run's result is the
+    terminal state that it reaches. A machine takes the class keywords of `Workflow`, and may have
+    state fields, signals, queries and `on_finished` too.
+
+    Attributes:
+        initial: The state in which each run begins.
+        invalid_transition_policy: What an event with no handler does. The default,
+            `LOG_AND_IGNORE`, logs a warning, and `THROW` fails the run.
+        state_renames: A map from the old name of a state, which runs have stored, to its new one.
+        event_renames: The same for events.
+        input: The value with which the run was started.
+        current_state: The state that the run is in, for handlers and hooks to read.
     """
 
     def run(self, input: I) -> S:
@@ -33,6 +45,7 @@ class StateMachine(Workflow, Machine[S, E, I]):
         id: str | None = None,
         **options: Unpack[HandleOptions],
     ) -> MachineHandle[Self, S, E, I]:
+        """Return a handle on one run, with no I/O. It takes the options of `Workflow.handle`."""
         return MachineHandle(cls._machine(), id, start_options(**options))
 
     if TYPE_CHECKING:
@@ -44,12 +57,16 @@ class StateMachine(Workflow, Machine[S, E, I]):
 
     @classmethod
     def validate(cls, input: I) -> None:
-        """Raise one DefinitionError with all that is wrong with the machine for this input."""
+        """Check the machine that `define` describes for this input, as every start does.
+
+        Raises:
+            DefinitionError: The machine has problems, such as a dead end. The error lists them all.
+        """
         cls._machine().check_start(cls._new_start(input))
 
     @classmethod
     def mermaid(cls, input: I) -> str:
-        """Return a diagram of the machine that `define` describes for this input."""
+        """Return a Mermaid diagram of the machine that `define` describes for this input."""
         definition = cls._machine()
         graph = definition.graph_for(cls._new_start(input))
         return diagrams.of_definition(definition, graph).mermaid()

@@ -28,7 +28,27 @@ R = TypeVar("R")
 class Workflow(AsTask):
     """A workflow is a subclass of this with a `run` method. One without it is only a base.
 
-    `def on_finished(self, status)`, if there is one, runs durably after any ending.
+    A run is one instance of a workflow. Start it with `X.handle(id).start(...)`, which takes the
+    arguments of `run`. That method is replayed from the top after a wait or a crash, so it must
+    make the same calls each time, and leave all I/O to actions.
+
+    The class may also have state fields, signals and queries. If it defines
+    `on_finished(self, status)`, that runs after any ending, and may call actions.
+
+    The options are class keywords, as in `class Order(sk.Workflow, queue="sales")`. A subclass
+    inherits all but `name` and `schedule`.
+
+    Args:
+        name: The name under which its runs are stored. The default is the class's own name.
+        queue: The Celery queue on which its runs execute.
+        checkpoint_mode: When its actions' results are saved. The default is the Skipper's mode.
+        timeout: How long a whole run may take, in seconds or as a `timedelta`. After that its
+            actions are undone, and it ends as `TIMED_OUT`.
+        fail_on: Exception classes that fail the run, and undo its actions, if nothing catches them.
+            Otherwise an error from Python or a library blocks the run until it is repaired.
+        limits: The `Limit` objects that cap how many runs are under way, or how often they begin.
+        schedule: A `Cron`, or a cron expression in UTC. Workers start a run, with no arguments, at
+            each time that it names.
     """
 
     __skipper_options__: ClassVar[Options] = Options()
@@ -64,9 +84,31 @@ class Workflow(AsTask):
         id: str | None = None,
         **options: Unpack[HandleOptions],
     ) -> Handle[Self]:
-        """Name a run, with no I/O. With no id it gets a random one. Options apply at start."""
+        """Return a handle on one run of this workflow, to start it or to reach it later.
+
+        This does no I/O. The options take effect when the handle starts its run. Durations are
+        seconds or a `timedelta`. Give at most one of `countdown`, `eta` and `debounce`.
+
+        Args:
+            id: The run's id, which is unique across all workflows. The default is a random one.
+            queue: The Celery queue for this run, in place of the workflow's.
+            countdown: How long to wait before the run begins.
+            eta: When the run begins, as a `datetime` with a time zone.
+            timeout: How long the run may take once it is due, in place of the workflow's timeout.
+            tags: Names and values, all strings, by which `Skipper.runs` can find the run.
+            priority: A whole number from -100 to 100. Higher goes first, and the default is 0.
+            undo_with_parent: For a run that another workflow starts, whether its actions are undone
+                with that parent's even after it has completed. The default is true.
+            if_ended: What a start does if the run with this id has ended. The default, `"keep"`,
+                leaves that run in place, and `"restart"` starts a new one under the id.
+            debounce: Begin the run only after this long with no further start of its id, and with
+                the latest arguments. It needs an `id`, and restarts a run that has ended.
+            max_wait: The longest that `debounce` may put the run off, from the first start.
+        """
         return Handle(cls.__skipper_startable__(), id, start_options(**options))
 
+    #: Call `X.start_many(inputs, **options)` to start many runs in one transaction. It returns
+    #: their handles. `StartMany.__call__` describes the arguments.
     start_many = bulk.StartManyOfAClass()
 
 
@@ -75,7 +117,20 @@ class _Stateless:
 
 
 class FunctionWorkflow(Generic[P, R]):
-    """This is a function under `@workflow`. A plain call runs it as part of the caller."""
+    """A function workflow is what `@sk.workflow` makes of a function.
+
+    Start a run with `handle(id).start(...)`. A plain call starts none, and only runs the function
+    as a part of its caller.
+
+    Attributes:
+        start_many: Starts many runs in one transaction, like `Workflow.start_many`.
+        delay: Starts a run and returns an `AsyncResult`, like `Workflow.delay`.
+        delay_on_commit: Is the same as `delay`.
+        apply_async: Starts a run with Celery's options, like `Workflow.apply_async`.
+        signature: Returns a Celery signature, like `Workflow.signature`.
+        s: Returns a signature for these arguments, like `Workflow.s`.
+        si: Returns an immutable signature, like `Workflow.si`.
+    """
 
     def __init__(self, fn: Callable[P, R], name: str | None, options: Options) -> None:
         check_plain_function("A workflow", fn)
@@ -101,6 +156,7 @@ class FunctionWorkflow(Generic[P, R]):
         id: str | None = None,
         **options: Unpack[HandleOptions],
     ) -> Handle[Runs[P, R]]:
+        """Return a handle on one run, with no I/O. It takes the options of `Workflow.handle`."""
         return Handle(self.__skipper_definition__, id, start_options(**options))
 
 
@@ -133,7 +189,24 @@ def workflow(
     limits: Limits = None,
     schedule: Cron | str | None = None,
 ) -> Any:
-    """Make a function a workflow. It has no state fields, signals or queries."""
+    """Declare a function as a workflow, with `@sk.workflow` or `@sk.workflow(...)`.
+
+    Start a run of it with `fn.handle(id).start(...)`. The function is replayed from the top after
+    a wait or a crash, so it must make the same calls each time, and leave all I/O to actions. For
+    state fields, signals or queries, subclass `Workflow` instead.
+
+    Args:
+        name: The name under which its runs are stored. The default is the function's own name.
+        queue: The Celery queue on which its runs execute.
+        checkpoint_mode: When its actions' results are saved. The default is the Skipper's mode.
+        timeout: How long a whole run may take, in seconds or as a `timedelta`. After that its
+            actions are undone, and it ends as `TIMED_OUT`.
+        fail_on: Exception classes that fail the run, and undo its actions, if nothing catches them.
+            Otherwise an error from Python or a library blocks the run until it is repaired.
+        limits: The `Limit` objects that cap how many runs are under way, or how often they begin.
+        schedule: A `Cron`, or a cron expression in UTC. Workers start a run, with no arguments, at
+            each time that it names.
+    """
     options = Options().override(queue, checkpoint_mode, timeout, fail_on, limits, schedule)
 
     def declare(fn: Callable[P, R]) -> FunctionWorkflow[P, R]:

@@ -42,9 +42,11 @@ _blocks: ContextVar[tuple[_Block, ...]] = ContextVar("skipper_unchecked", defaul
 
 @contextmanager
 def unchecked() -> Iterator[None]:
-    """Let workflow code use threads, plain tasks, queries, the clock and chance in this block.
+    """Let workflow code in a `with` block do what would otherwise block its run, or be warned of.
 
-    Every replay runs the block again, so it must be safe to repeat, and must steer nothing.
+    That means using threads, plain Celery tasks, database queries, the clock and random values.
+    Every replay runs the block again, so it must be safe to repeat, and must not affect which calls
+    the workflow makes.
     """
     block = _Block(context.current(), _generator_around(sys._getframe()))
     _blocks.set((*(other for other in _blocks.get() if other.opened_in), block))
