@@ -61,10 +61,17 @@ W_co = TypeVar("W_co", covariant=True)
 
 
 class Handle(Generic[W_co]):
-    """A handle starts, signals, reads, cancels and repairs one run.
+    """A handle starts, signals, reads, cancels and repairs one run of a workflow.
 
-    Making one does no I/O. In workflow code its calls are recorded, so that a replay doesn't repeat
-    them.
+    Get one from `X.handle(id)` or `skipper.handle(id)`, which do no I/O. A call that needs the run
+    raises `RunNotFound` if there is none. Durations are seconds or a `timedelta`.
+
+    Workflow code may call `start`, `result`, `signal`, `query` and `cancel`. Those calls are
+    recorded, so that a replay doesn't repeat them, and a run that it starts is its child.
+
+    Attributes:
+        id: The run's id.
+        created: On the handle that a start or a rerun returns, whether that call made the run.
     """
 
     _workflow_type: W_co
@@ -94,33 +101,69 @@ class Handle(Generic[W_co]):
 
     @property
     def aio(self) -> AsyncHandle[W_co]:
-        """This handle has the same calls as coroutines."""
+        """This is the same handle with coroutines for its calls, for async views."""
         return AsyncHandle(self)
 
     def start(self: Starts[V, P], *args: P.args, **kwargs: P.kwargs) -> "Handle[V]":
-        """Store the run for a worker. The same id and input again does nothing."""
+        """Store the run for a worker to execute, and return its handle without waiting.
+
+        The arguments are those of the workflow. Starting the same id again with equal arguments
+        does nothing, so a request is safe to repeat.
+
+        Raises:
+            ArgumentError: The arguments don't fit the workflow.
+            RunConflict: The id is taken by another workflow, or by a run with other arguments.
+        """
         return cast("Handle[V]", self)._start(args, kwargs, inline=False)
 
     def start_inline(self: Starts[V, P], *args: P.args, **kwargs: P.kwargs) -> "Handle[V]":
-        """Store the run, and execute it in this process until it ends or first parks."""
+        """Start the run like `start`, but execute it in this process until it ends or has to wait.
+
+        Workers take it on from there. A run with a `countdown`, an `eta` or a `debounce` is only
+        stored.
+
+        Raises:
+            DefinitionError: The start would be a part of your open transaction.
+        """
         return cast("Handle[V]", self)._start(args, kwargs, inline=True)
 
     def schedule(
         self: Starts[V, P], cron: Cron | str, /, *args: P.args, **kwargs: P.kwargs
     ) -> None:
-        """Start a run with these arguments at each tick. The handle's id names the schedule.
+        """Make a schedule that starts a run with these arguments at each time that `cron` names.
 
-        Calling it again changes that schedule.
+        The handle's id names the schedule, and calling this again changes it. Its runs get the
+        handle's `queue`, `timeout`, `tags` and `priority`.
+
+        Args:
+            cron: A `Cron`, or a cron expression in UTC.
+
+        Raises:
+            RunConflict: The id is that of another workflow's schedule, or of one declared in code.
         """
         cast("Handle[V]", self)._schedule(cron_of(cron), args, kwargs)
 
     def unschedule(self) -> bool:
-        """Delete the schedule with this id, and return whether there was one. Its runs go on."""
+        """Delete the schedule with this id, and return whether there was one. Its runs go on.
+
+        Raises:
+            RunConflict: A workflow's `schedule=` still declares it, or it is another workflow's.
+        """
         engine = self._host("unschedule").engine
         return scheduling.unschedule(engine, self._sender.open(engine)[0], self.id, self._workflow)
 
     def result(self: "Handle[Runs[..., R]]", timeout: Duration | None = None) -> R:
-        """Wait for the end. Raises RunFailed, RunCancelled, RunBlocked or TimeoutError."""
+        """Wait for the run to end, and return what the workflow returned.
+
+        Args:
+            timeout: How long to wait. The default is no limit, and workflow code can't give one.
+
+        Raises:
+            RunFailed: The run failed. Its error is the `__cause__`.
+            RunCancelled: The run was cancelled, or passed its own timeout.
+            RunBlocked: The run can't go on until a person repairs it.
+            TimeoutError: The run is still open after `timeout`. It goes on.
+        """
         if here := current_execution():
             if timeout is not None:
                 here.refuse("In workflow code result() takes no timeout. Give the child timeout=.")
@@ -150,9 +193,14 @@ class Handle(Generic[W_co]):
     def stream(
         self, after: int | str | None = 0, *, timeout: Duration | None = None
     ) -> Iterator[StreamItem]:
-        """Give the items after that number as the run emits them, until it has ended.
+        """Iterate over what the run emits with `sk.emit`, as it comes, until the run has ended.
 
-        Raises TimeoutError if it has waited that long for the next one.
+        Args:
+            after: The `number` of the last item that you have, or a `Last-Event-ID` header's text.
+            timeout: How long to wait for each item. The default is no limit.
+
+        Raises:
+            TimeoutError: No item came within `timeout`.
         """
         return waiting.stream(*self._reader(after), timeout)
 
@@ -169,7 +217,17 @@ class Handle(Generic[W_co]):
     def signal(self, method: str, /, *args: Any, **kwargs: Any) -> Receipt[Any]: ...
 
     def signal(self, method: Any, /, *args: Any, **kwargs: Any) -> Receipt[Any]:
-        """Store a signal, for the run to apply at a wait. Raises RunNotFound or RunFinished."""
+        """Send the run a signal, and return a receipt as soon as that is stored.
+
+        The run calls the signal's handler with these arguments, usually at its next wait.
+
+        Args:
+            method: The `@sk.signal` method, as in `Order.approve`, or its name.
+
+        Raises:
+            ArgumentError: The arguments don't fit the method.
+            RunFinished: The run has ended.
+        """
         definition = self._known_definition("signal")
 
         def mail() -> tuple[str, bytes]:
@@ -191,7 +249,13 @@ class Handle(Generic[W_co]):
     def query(self, method: str, /, *args: Any, **kwargs: Any) -> Any: ...
 
     def query(self, method: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """Call a query on the saved state fields, in this process."""
+        """Call a query on the run's saved state fields, and return its value.
+
+        The query runs in this process. It needs no worker, and changes nothing.
+
+        Args:
+            method: The `@sk.query` method, as in `Order.total`, or its name.
+        """
         definition = self._known_definition("query")
         name, signature = definition.method("query", method)
         return self._read(
@@ -199,9 +263,17 @@ class Handle(Generic[W_co]):
         )
 
     def cancel(self, reason: str = "", compensate: bool = True, *, force: bool = False) -> None:
-        """Have the run raise Cancelled at its next durable call, and then undo its actions.
+        """Ask the run to stop and to undo its actions. This doesn't wait for it to do so.
 
-        `force` goes straight to the undos, even if the outcome of an action is unknown.
+        The workflow's code gets `Cancelled` at its next action or wait.
+
+        Args:
+            reason: Why, for the run's history and for whoever waits for its result.
+            compensate: Whether to run the undos of the actions that it has done.
+            force: Go straight to the undos, even if it is unknown whether an action had its effect.
+
+        Raises:
+            RunFinished: The run has already ended.
         """
         request = (str(reason), bool(compensate), bool(force))
         if here := current_execution():
@@ -215,13 +287,19 @@ class Handle(Generic[W_co]):
         wake(cancelling.cancel(store, self.id, self._workflow, now, *request, self._by))
 
     def once(self, key: str) -> Self:
-        """Return a handle whose signal does nothing if the run, even an ended one, saw this key."""
+        """Return a handle whose signal is delivered only once for `key`, such as a webhook's id.
+
+        A repeat does nothing and returns the first one's receipt, even after the run has ended.
+        """
         other = copy(self)
         other._once = checked_name("A once key", key)
         return other
 
     def early(self, keep_for: Duration) -> Self:
-        """Return a handle whose signal, if the run is not there yet, waits that long for it."""
+        """Return a handle whose signal is kept for that long if the run has not been started yet.
+
+        The run gets the signal when it starts. Use this for a webhook that may come first.
+        """
         other = copy(self)
         other._keep_for = positive_nanos("keep_for", keep_for)
         return other
@@ -233,25 +311,37 @@ class Handle(Generic[W_co]):
         return other
 
     def using(self, session_or_connection: Any) -> Self:
-        """Return a handle whose `start`, `signal` and `cancel` join that transaction."""
+        """Return a handle whose starts, signals, cancels and schedules join your transaction.
+
+        They commit or roll back with it, so commit before you wait for a result.
+
+        Args:
+            session_or_connection: A SQLAlchemy session or connection on Skipper's database. With an
+                async one, make the calls through `aio`.
+        """
         other = copy(self)
         other._sender = Sender([self.id], session_or_connection)
         return other
 
     def describe(self) -> RunInfo:
+        """Return the run as it stands now: its status, the reason for that, its input and so on."""
         store = self._sender.reads(self._host("describe").engine)
         return views.describe(reading.fetch(store, self.id, self._workflow, with_progress=True))
 
     def history(self) -> list[HistoryEntry]:
+        """Return the run's attempts of actions, waits, signals and undos, in order.
+
+        After `continue_as_new` the history begins afresh.
+        """
         return list(self.timeline())
 
     def timeline(self) -> Timeline:
-        """Return the history for paging. It is read only where it is indexed or sliced."""
+        """Return the history as a sequence that loads only the entries that you index or slice."""
         host = self._host("history")
         return Timeline(self._sender.reads(host.engine), self._fetch(host))
 
     def emitted(self) -> Sequence[StreamItem]:
-        """Return the stream so far, for paging. Unlike `stream`, this never waits."""
+        """Return the items that the run has emitted so far. Unlike `stream`, this never waits."""
         host = self._host("emitted")
         return StoredItems(host.engine.store, self._fetch(host).id)
 
@@ -261,27 +351,50 @@ class Handle(Generic[W_co]):
         return unused_signals(self._sender.reads(host.engine), self._fetch(host))
 
     def fields(self) -> dict[str, Any]:
-        """Return the saved state fields. What today's code can't read comes as plain data."""
+        """Return the saved state fields by name. One that no longer fits its type is plain data."""
         return views.fields(self._fetch(self._host("fields")))
 
     def retry(self, *, step: str | None = None) -> None:
-        """Try a blocked or retrying run now. Its stuck action gets fresh attempts, with its key.
+        """Have a blocked or retrying run try again now.
 
-        With `step`, from `describe().step`, it raises RunConflict if the run has moved on.
+        The action that it is stuck at gets fresh attempts, with the same idempotency key.
+
+        Args:
+            step: The `describe().step` that you looked at, so that no later step is retried.
+
+        Raises:
+            RunConflict: There is nothing to retry, or the run is no longer stuck at `step`.
+            RunFinished: The run has ended.
         """
         repairs.retry(self._for_repair("retry"), self.id, self._workflow, Signer(self._by), step)
 
     def resolve(self, value: Any = None, *, step: str | None = None) -> None:
-        """Record `value` as the result of the stuck action, which then doesn't run again.
+        """Record `value` as the result of the action that the run is stuck at, and let it go on.
 
-        With `step`, from `describe().step`, it raises RunConflict if the run has moved on.
+        The action doesn't run again. If the run is stuck at an undo, this marks that as done.
+
+        Args:
+            value: The result, which must fit the action's return annotation.
+            step: The `describe().step` that you looked at, so that no later step is resolved.
+
+        Raises:
+            RunConflict: The run is not stuck at an action, or no longer at `step`.
+            RunFinished: The run has ended.
         """
         engine = self._for_repair("resolve")
         with hosts.storing_in(self._host("resolve")):
             repairs.resolve(engine, self.id, self._workflow, value, Signer(self._by), step)
 
     def discard(self, signal: Receipt[Any] | int) -> None:
-        """Drop an unapplied signal, given its receipt or its number."""
+        """Drop a signal that the run has not applied, such as one whose handler blocks the run.
+
+        Args:
+            signal: Its receipt, or its number as in `describe().signal`.
+
+        Raises:
+            RunConflict: The signal is no longer waiting, or a worker is executing the run.
+            RunFinished: The run has ended.
+        """
         if isinstance(signal, Receipt) and signal.run_id == self.id:
             signal = signal.number
         if type(signal) is not int:
@@ -323,9 +436,18 @@ class Handle(Generic[W_co]):
     ) -> Self | RerunPlan:
         """Make a new run from this ended one, and return its handle. A repeat starts nothing.
 
-        It keeps the steps before `from_step`, by default the one that failed or the first that was
-        undone, and runs the rest on today's code. With `resend` it also gets the signals that may
-        be answers to those. A dry run returns what would run again.
+        The new run keeps the results of the earlier steps, and runs the rest on today's code.
+
+        Args:
+            from_step: The first step to run again, as an entry of `history()`, its `step`, or an
+                action that was called once. The default is the step that failed, or the earliest
+                that was undone if that comes first. A run that completed has no default.
+            id: The new run's id. The default is the old one with `~rerun1`.
+            resend: Also apply the signals that may be answers to the steps that run again.
+            dry_run: Store nothing, and return a `RerunPlan` of what would run again.
+
+        Raises:
+            RunConflict: The run is still open, or can't be rerun from that step.
         """
         new_id = None if id is None else checked_name("A run's id", id)
         request = rerunning.Request(self.id, self._workflow, _step(from_step), new_id, bool(resend))

@@ -20,7 +20,7 @@ M_co = TypeVar("M_co", covariant=True)
 
 
 class AsyncMachineHandle(AsyncHandle[M_co], Generic[M_co, S, E, I]):
-    """This handle has the calls of a `MachineHandle` as coroutines."""
+    """An async machine handle, from `handle.aio`, has a `MachineHandle`'s calls as coroutines."""
 
     @overload  # type: ignore[override]
     async def start(self, input: I) -> Self: ...
@@ -31,6 +31,7 @@ class AsyncMachineHandle(AsyncHandle[M_co], Generic[M_co, S, E, I]):
     ) -> "AsyncMachineHandle[M_co, S, E, None]": ...
 
     async def start(self, *args: Any, **kwargs: Any) -> Any:
+        """Validate the machine and store its run for a worker, like `MachineHandle.start`."""
         return type(self)(await self._write(self.sync.start, *args, **kwargs))
 
     @overload  # type: ignore[override]
@@ -42,29 +43,40 @@ class AsyncMachineHandle(AsyncHandle[M_co], Generic[M_co, S, E, I]):
     ) -> "AsyncMachineHandle[M_co, S, E, None]": ...
 
     async def start_inline(self, *args: Any, **kwargs: Any) -> Any:
+        """Start the run and execute it in this process, like `MachineHandle.start_inline`."""
         return type(self)(await in_thread(self.sync.start_inline, *args, **kwargs))
 
     async def send(self, event: E) -> AsyncReceipt[EventResult[S]]:
+        """Send the machine an event, and return a receipt, like `MachineHandle.send`."""
         return AsyncReceipt(await self._write(self.sync.send, event))
 
     async def state(self) -> S:
+        """Return the machine's state as it was last saved."""
         return cast(S, await self._read(self.sync.state))
 
     async def is_terminal(self) -> bool:
+        """Return whether the state that was last saved is a terminal one."""
         return bool(await self._read(self.sync.is_terminal))
 
     async def snapshot(self) -> Snapshot[S, E]:
+        """Return the machine's state, its pending timers, and its past states and events."""
         return cast(Snapshot[S, E], await self._read(self.sync.snapshot))
 
     async def mermaid(self) -> str:
+        """Return a Mermaid diagram of the transitions that this run has made."""
         return str(await self._read(self.sync.mermaid))
 
 
 class MachineHandle(Handle[M_co], Generic[M_co, S, E, I]):
-    """A machine handle names one run of a state machine, sends it events and reads its state."""
+    """A machine handle sends events to one run of a state machine, and reads its state.
+
+    It also has all the calls of a `Handle`. Besides those that workflow code may make on any
+    handle, it may call `send` and `state`.
+    """
 
     @property
     def aio(self) -> AsyncMachineHandle[M_co, S, E, I]:
+        """This is the same handle with coroutines for its calls, for async views."""
         return AsyncMachineHandle(self)
 
     @overload  # type: ignore[override]
@@ -74,7 +86,12 @@ class MachineHandle(Handle[M_co], Generic[M_co, S, E, I]):
     def start(self: "MachineHandle[M_co, S, E, None]") -> "MachineHandle[M_co, S, E, None]": ...
 
     def start(self, *args: Any, **kwargs: Any) -> Any:
-        """Validate the machine for this input, and store the run for a worker."""
+        """Store the run for a worker, like `Handle.start`. Leave `input` out if its type is `None`.
+
+        Raises:
+            DefinitionError: The machine that `define` describes for this input is not valid.
+            RunConflict: The id is taken by another workflow, or by a run with other input.
+        """
         return self._start(args, kwargs, inline=False)
 
     @overload  # type: ignore[override]
@@ -86,10 +103,19 @@ class MachineHandle(Handle[M_co], Generic[M_co, S, E, I]):
     ) -> "MachineHandle[M_co, S, E, None]": ...
 
     def start_inline(self, *args: Any, **kwargs: Any) -> Any:
+        """Start the run like `start`, but execute it in this process until it ends or must wait."""
         return self._start(args, kwargs, inline=True)
 
     def send(self, event: E) -> Receipt[EventResult[S]]:
-        """Store an event. The receipt's `result()` has its outcome and the state it led to."""
+        """Send the machine an event, and return a receipt as soon as that is stored.
+
+        The receipt's `result()` has the event's `outcome`, and the `state` that it led to. `once`,
+        `early`, `by` and `using` apply to an event as to a signal.
+
+        Raises:
+            ArgumentError: The event is not one of this machine's.
+            RunFinished: The run has ended.
+        """
         definition = self._machine("send")
 
         def mail() -> tuple[str, bytes]:
@@ -99,16 +125,21 @@ class MachineHandle(Handle[M_co], Generic[M_co, S, E, I]):
         return self._post(definition, mail)
 
     def state(self) -> S:
-        """Return the state that was last saved. It reads one row, and replays nothing."""
+        """Return the machine's state as it was last saved, or `initial` if it has not begun."""
         definition = self._machine("state")
         look = partial(current_state, definition=definition)
         return cast(S, self._read("state", look, definition.signature.result))
 
     def is_terminal(self) -> bool:
+        """Return whether the state that was last saved is a terminal one.
+
+        That state's entry hooks may still fail. Only `result()` says that the run has completed.
+        """
         here = Position.saved_in(self._fetch(self._host("is_terminal")).state)
         return here is not None and here.terminal
 
     def snapshot(self) -> Snapshot[S, E]:
+        """Return the machine's state, its pending timers, and its past states and events."""
         host = self._host("snapshot")
         run = self._fetch(host)
         return machine_history.snapshot(
@@ -121,7 +152,7 @@ class MachineHandle(Handle[M_co], Generic[M_co, S, E, I]):
         return machine_history.for_display(self._sender.reads(host.engine), self._fetch(host))
 
     def mermaid(self) -> str:
-        """Return a diagram of the transitions that this run has made."""
+        """Return a Mermaid diagram of the transitions that this run has made."""
         return machine_history.diagram_of(self.snapshot()).mermaid()
 
     def _machine(self, call: str) -> MachineDefinition:

@@ -24,9 +24,13 @@ R_co = TypeVar("R_co", covariant=True)
 
 
 class Receipt(Generic[R_co]):
-    """A receipt tells whether a run has applied one signal, and what its handler returned.
+    """A receipt tells whether a run has applied one signal or event, and what came of it.
 
-    For a repeated `once` key it is the receipt of the first delivery.
+    `signal` and `send` return one. For a repeated `once` key it is that of the first delivery.
+
+    Attributes:
+        run_id: The id of the run that gets the signal.
+        number: The signal's number within that run, which `Handle.discard` takes.
     """
 
     def __init__(
@@ -45,26 +49,36 @@ class Receipt(Generic[R_co]):
 
     @property
     def aio(self) -> "AsyncReceipt[R_co]":
-        """This receipt has the same calls as coroutines."""
+        """This is the same receipt with coroutines for its calls, for async views."""
         from skipper_celery.client.aio import AsyncReceipt  # it is built on this module
 
         return AsyncReceipt(self)
 
     @property
     def status(self) -> str:
-        """The signal is pending, applied, rejected, discarded or withdrawn.
+        """The status is `"pending"`, `"applied"`, `"rejected"`, `"discarded"` or `"withdrawn"`.
 
-        If the run ended first, it is unused or interrupted.
+        It is `"unused"` if the run ended first, and `"interrupted"` if a machine ended in the
+        middle of the event. Each read asks the database.
         """
         context.current().allow_io("status on a receipt")
         return self._read(self._sender.reads(hosts.current(self._host).engine)).outcome.outcome
 
     def result(self, timeout: Duration | None = None, *, withdraw: bool = False) -> R_co:
-        """Wait for the handler's value. A query after this sees what the handler changed.
+        """Wait until the run has applied the signal, and return what its handler returned.
 
-        Raises the handler's Rejected, RunFinished if the signal went unused, RunBlocked if
-        only a person can help, or TimeoutError. With `withdraw`, a TimeoutError means that the
-        signal is never applied.
+        A query after this sees what the handler changed. Workflow code can give neither argument.
+
+        Args:
+            timeout: How long to wait, in seconds or as a `timedelta`. The default is no limit.
+            withdraw: Take the signal back at the timeout, so that a `TimeoutError` means that it is
+                never applied. An event on which a machine has begun to act is waited for instead.
+
+        Raises:
+            Rejected: The handler refused the signal.
+            RunFinished: The run ended without applying it.
+            RunBlocked: The run can't go on until a person repairs it.
+            TimeoutError: The signal was not applied within `timeout`.
         """
         if here := current_execution():
             if timeout is not None or withdraw:
