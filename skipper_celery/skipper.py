@@ -51,9 +51,17 @@ class _Turns(CeleryInterrupts):
 
 
 class Skipper(Operations):
-    """A Skipper gives a Celery app workflows. Creating it does no I/O.
+    """A Skipper gives a Celery app workflows, and has the methods for operating their runs.
 
-    Each argument can instead be `skipper_<name>` in the app's configuration, read on first use.
+    Create one beside the app, as in `skipper = sk.Skipper(app, database_url=...)`. That does no
+    I/O. The keyword arguments are described in the settings reference. Each can instead be
+    `skipper_<name>` in the app's configuration, which is read on first use.
+
+    Its methods take durations as seconds or a `timedelta`, and a workflow as itself or by its name.
+    A schedule that a workflow's `schedule=` declares has that workflow as its id.
+
+    Attributes:
+        app: The Celery app.
     """
 
     def __init__(
@@ -107,7 +115,11 @@ class Skipper(Operations):
         self._join_peers()
 
     def init_app(self, flask_app: "flask.Flask") -> None:
-        """Run actions in this Flask app's context, and use its Flask-SQLAlchemy database."""
+        """Connect this Skipper to a Flask app, as with any Flask extension.
+
+        Actions then run in that app's context, and its `SKIPPER_*` settings apply. If the Skipper
+        has no database of its own, it uses Flask-SQLAlchemy's.
+        """
         from skipper_celery.flask import FlaskFramework  # Flask is an extra
 
         self._flask = FlaskFramework(flask_app)
@@ -116,13 +128,16 @@ class Skipper(Operations):
 
     @contextmanager
     def as_current(self) -> Iterator[Self]:
-        """Among several Skippers, have the handles and calls in this block use this one."""
+        """Have the handles and calls in a `with` block use this Skipper, if there are several.
+
+        A handle that is made in the block keeps this Skipper afterwards.
+        """
         context.current().allow_io("skipper.as_current()")
         with hosts.choosing(self, by_name=True):
             yield self
 
     def set_default(self) -> None:
-        """Among several Skippers, have handles use this one wherever nothing says otherwise."""
+        """Have handles use this Skipper, if there are several, wherever nothing says otherwise."""
         hosts.set_default(self)
 
     def doctor(
@@ -132,7 +147,13 @@ class Skipper(Operations):
         long_retry: Duration = timedelta(minutes=10),
         failed_within: Duration = timedelta(days=1),
     ) -> list[doctor.Problem]:
-        """Report what is wrong with the settings, the workers and the runs. It changes nothing."""
+        """Return what is wrong with the settings, the workers and the runs. This changes nothing.
+
+        Args:
+            long_action: Report a worker that has been in one action for longer than this.
+            long_retry: Report an action that has been failing for longer than this.
+            failed_within: Report, as a notice, the runs that have failed this recently.
+        """
         limits = doctor.Limits(
             positive_nanos("long_action", long_action),
             positive_nanos("long_retry", long_retry),
@@ -141,11 +162,16 @@ class Skipper(Operations):
         return doctor.examine(self.app, self.settings, self._engine_for("doctor"), limits)
 
     def migrate(self) -> None:
-        """Create or upgrade the tables now, and not on first use."""
+        """Create or upgrade Skipper's tables now. Otherwise that happens on first use."""
         self.engine.store.database.ensure_tables()
 
     def migration_sql(self, since: str | None = None) -> str:
-        """Return the SQL that creates the tables, or upgrades a version. It doesn't connect."""
+        """Return the SQL that `migrate` would run, without connecting to the database.
+
+        Args:
+            since: The version that the tables have, such as `"0001"`. Without it, the SQL creates
+                them from nothing.
+        """
         return migrate.script(self.engine.store.database.engine.url, since)
 
     @property

@@ -25,7 +25,7 @@ class FlowOperations(hosts.Host):
     """This base class has them. A schedule that code declares goes by its workflow."""
 
     def limits(self) -> list[LimitInfo]:
-        """Return each limit, with how many hold it and how many wait."""
+        """Return every limit, with its numbers and with how many runs hold it or wait for it."""
         return limit_use.limits(self._engine_for("limits"))
 
     def set_limit(
@@ -37,43 +37,81 @@ class FlowOperations(hosts.Host):
         per: Duration | None = None,
         by: str | None = None,
     ) -> None:
-        """Put these numbers in the place of the code's, at once and until `reset_limit`."""
+        """Override a limit's numbers at once. They outlast deploys, until `reset_limit`.
+
+        A number that you leave out stays as it is.
+
+        Args:
+            limit: The `Limit`, or its name.
+            concurrency: How many may hold it at once.
+            rate: How many may start within `per`.
+            per: The length of the rate's window.
+            by: Who to record as having changed it.
+
+        Raises:
+            DefinitionError: There is no such limit.
+        """
         engine = self._engine_for("set_limit")
         limit_use.change(engine, _limit_name(limit), concurrency, rate, per, checked_by(by))
 
     def reset_limit(self, limit: Limit | str) -> None:
-        """Go back to the numbers that the code has."""
+        """Drop the numbers that `set_limit` gave a limit, so that those in the code apply again."""
         limit_use.reset(self._engine_for("reset_limit"), _limit_name(limit))
 
     def schedules(self, workflow: object = None, *, after: str = "") -> Iterator[ScheduleInfo]:
-        """Yield the schedules in the order of their ids, from the one after that id."""
+        """Iterate over the schedules, in the order of their ids.
+
+        Args:
+            workflow: Give only the schedules of this workflow.
+            after: Begin after the schedule with this id, for paging.
+        """
         name = None if workflow is None else name_of(workflow)
         return agenda_views.schedules(Sender([]).reads(self._engine_for("schedules")), name, after)
 
     def describe_schedule(self, id: object) -> ScheduleInfo:
+        """Return a schedule's next time, its latest run, and what it has queued and skipped.
+
+        Raises:
+            RunNotFound: There is no such schedule. The other calls on one schedule raise it too.
+        """
         return agenda_views.schedule(
             Sender([]).reads(self._engine_for("describe_schedule")), _id(id)
         )
 
     def pause_schedule(self, id: object, *, by: str | None = None) -> None:
-        """Start no ticks until it is resumed. A run that is open goes on."""
+        """Stop a schedule from starting runs, until `resume_schedule`. Its open runs go on.
+
+        Args:
+            by: Who to record as having paused it.
+        """
         self._operator("pause_schedule", id).pause(checked_by(by))
 
     def resume_schedule(self, id: object) -> None:
-        """End a pause. Its ticks count as skipped, unless the schedule has `catch_up`."""
+        """End a schedule's pause. The times it missed are skipped, unless it has `catch_up`."""
         self._operator("resume_schedule", id).resume()
 
     def trigger(self, id: object) -> str:
-        """Add a tick for now, even in a pause. Return the id of its run, which may be queued."""
+        """Have a schedule start an extra run now, even if it is paused, and return that run's id.
+
+        Unless the schedule allows overlaps, that run only exists once the one before it has ended.
+        """
         return self._operator("trigger", id).trigger()
 
     def backfill(self, id: object, since: datetime, until: datetime | None = None) -> list[str]:
-        """Queue the ticks of that time, both ends included, that have no run. Return their ids."""
+        """Queue a run for each past time of a schedule that has none, and return their ids.
+
+        Args:
+            since: The start of the period, which is included.
+            until: The end of the period, which is included too. The default is now.
+
+        Raises:
+            LimitExceeded: The period has more times than the schedule's queue has room for.
+        """
         times = instant("since", since), None if until is None else instant("until", until)
         return self._operator("backfill", id).backfill(*times)
 
     def early_signals(self, limit: int = 100) -> list[EarlySignals]:
-        """Return the ids for which signals are waiting, and which have no run yet."""
+        """Return the signals sent with `Handle.early` that still wait for their runs, by run id."""
         return agenda_views.early_signals(self._engine_for("early_signals").store, limit)
 
     def _operator(self, call: str, id: object) -> scheduling.Operator:

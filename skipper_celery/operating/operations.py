@@ -55,27 +55,45 @@ class Operations(FlowOperations):
     """This base class has the operators' methods of a Skipper. The admin site needs no others."""
 
     def handle(self, id: str) -> MachineHandle[Any, Any, Any, Any]:
-        """Return a handle on a run of any kind. It takes signals and queries by name."""
+        """Return a handle on the run with this id, whatever its workflow. This does no I/O.
+
+        The handle can't start a run. Give it signals and queries by their names.
+        """
         return MachineHandle(None, id, host=self)
 
     def runs(self, **filters: Unpack[Filters]) -> RunList:
-        """Find the runs that match, newest first: to iterate, `count()` or `page()`."""
+        """Find the runs that match, newest first. Iterate the list, or use its `count` or `page`.
+
+        Args:
+            **filters: The command line's filters as keywords, as in `status="BLOCKED"` or
+                `tags={"customer": "7"}`. Times are `datetime` objects. A run must match them all.
+        """
         return _find(self._engine_for("runs"), filters)
 
     def overview(self) -> Overview:
-        """Return counts, causes of blocks and long retries, the oldest overdue run and pauses."""
+        """Return a summary of all runs: their counts, why some are stuck, and what is paused."""
         return overview.overview(self._engine_for("overview"))
 
     def pause(self, workflow: object, *, by: str | None = None) -> None:
-        """Hold this workflow's runs before their next action or undo. Starts and signals go on."""
+        """Hold all runs of a workflow before their next action or undo, until `resume`.
+
+        An action that has begun is finished. Runs can still be started, signalled and cancelled.
+
+        Args:
+            by: Who to record as having paused it.
+
+        Raises:
+            DefinitionError: There is no such workflow.
+        """
         who = checked_by(by)
         pausing.pause(self._engine_for("pause"), name_of(workflow), who)
 
     def resume(self, workflow: object) -> int:
-        """End a pause. Gives the number of runs that were held."""
+        """End a workflow's pause, and return the number of runs that were held."""
         return pausing.resume(self._engine_for("resume"), name_of(workflow))
 
     def paused(self) -> list[pausing.Pause]:
+        """Return the paused workflows, each with who paused it and when."""
         return pausing.paused(self._engine_for("paused"))
 
     def purge(
@@ -88,12 +106,19 @@ class Operations(FlowOperations):
         kept: Callable[[str, str], object] | None = None,
         **filters: Unpack[Filters],
     ) -> int:
-        """Delete the runs that ended that long ago, and their descendants. Gives how many in all.
+        """Delete old runs that have ended, with their descendants, and return how many in all.
 
-        A family stays until its youngest run is that old. Even with an age of 0, a run stays while
-        a run below it is open, or one above it that could undo it. `kept` is told the id of each
-        run that matches but stays, and that of the run that it waits for. `progress` is told the
-        size of each batch.
+        A family of runs stays until its youngest is old enough. Even with an age of 0, a run stays
+        while a run below it is open, or one above it that could undo it.
+
+        Args:
+            older_than: How long ago a run must have ended.
+            limit: The most runs to delete.
+            dry_run: Only count them.
+            progress: A function that is called with the size of each batch.
+            kept: A function that is called for each run that matches but stays, with its id and
+                that of the run that it waits for.
+            **filters: The filters of `runs`, to delete only those that match.
         """
         age = nanos("older_than", older_than)
         if age < 0 or (limit is not None and limit < 0):
@@ -121,11 +146,22 @@ class Operations(FlowOperations):
         by: str | None = None,
         **filters: Unpack[Filters],
     ) -> Erasure:
-        """Delete these runs, or those that match, with their descendants, reruns and streams.
+        """Delete chosen runs whatever their age, as when a customer asks you to delete their data.
 
-        Early signals and schedules that have those ids, or that match, go too. It raises
-        RunConflict for anything that is still going on. With `cancel` it stops that, and waits
-        for the undos until the `timeout`. `erasures()` then says who has erased how many.
+        Their descendants, reruns and streams go too, and so do early signals and schedules that
+        have those ids or that match. This returns the counts, which `erasures` also keeps.
+
+        Args:
+            *ids: The ids of the runs. Give either these or filters.
+            cancel: First cancel the runs that are still open, and wait for their undos.
+            timeout: How long to wait for those.
+            dry_run: Only report what would go.
+            by: Who to record as having erased them. The default is `user@host`.
+            **filters: The filters of `runs`.
+
+        Raises:
+            RunConflict: A run is open, or a schedule would start more, and `cancel` is false.
+            TimeoutError: The cancelled runs have not ended in time. The runs are kept.
         """
         named = [id for one in ids for id in ([one] if isinstance(one, str) else _each(one))]
         given = [name for name, value in filters.items() if value is not None]
@@ -143,22 +179,29 @@ class Operations(FlowOperations):
         return erase.run(bool(cancel), partial(hosts.current(self).wait_for, timeout=patience))
 
     def erasures(self, limit: int = 100) -> list[Erasure]:
-        """Return who has erased how much, the latest first."""
+        """Return who made each `erase`, when, and how much it deleted, the latest first."""
         return erasing.erasures(self._engine_for("erasures").store, limit)
 
     def rekey(
         self, *, dry_run: bool = False, progress: Callable[[int], object] | None = None
     ) -> RekeyReport:
-        """Encrypt with the first key all that is plain or has another key. Workers may go on.
+        """Encrypt all stored data with the first of `encryption_keys`, if it has another or none.
 
-        It is safe to interrupt and to repeat. `progress` is told the size of each batch of runs.
+        Workers may go on meanwhile. It is safe to interrupt and to repeat.
+
+        Args:
+            dry_run: Only count what would be encrypted.
+            progress: A function that is called with the size of each batch of runs.
         """
         return rekeying.rekey(self._engine_for("rekey"), dry_run, progress)
 
     def check_replay(self, progress: Callable[[int, int], None] | None = None) -> ReplayReport:
-        """Replay the open runs against this process's code. It runs no action and writes nothing.
+        """Replay the open runs against this process's code, and report which of them would block.
 
-        `progress` is told how many runs are done, and how many there are.
+        Call it on new code before a deploy. It runs no action and writes nothing.
+
+        Args:
+            progress: A function that is called with how many runs are done, and how many there are.
         """
         return check(self._engine_for("check_replay"), progress)
 
