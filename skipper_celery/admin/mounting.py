@@ -21,10 +21,12 @@ def wsgi_app(
     *,
     authorize: Callable[[Request], str | User | Literal[False] | None] = lambda request: None,
 ) -> WSGIApplication:
-    """Return the site as a WSGI app, which an ASGI app can mount through an adapter.
+    """Return the admin site as a WSGI app, which an ASGI app can mount through an adapter.
 
-    `authorize` is given each request, and returns the user's name or a `User`. Anything falsy
-    refuses them, and without it everyone is refused.
+    Args:
+        skipper: The `Skipper` whose runs the site shows.
+        authorize: A plain function that takes each Werkzeug request, and returns the user's name, a
+            `User`, or `None` to refuse the request. Without it, everyone is refused.
     """
     check_authorize(authorize)
 

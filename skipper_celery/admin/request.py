@@ -20,7 +20,12 @@ from skipper_engine.limits import checked_name
 
 @dataclass(frozen=True)
 class User:
-    """A user is someone who may use the site. Histories record their changes under `name`."""
+    """A user is someone whom an `authorize` function lets into the admin site.
+
+    Attributes:
+        name: The name under which the histories of runs record their changes.
+        may_change: Whether they may change anything. If it is false, they can only look.
+    """
 
     name: str
     may_change: bool = True

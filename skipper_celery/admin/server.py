@@ -23,7 +23,16 @@ from skipper_engine.limits import MIB
 
 
 def serve(skipper: Operations, host: str = "127.0.0.1", port: int = 8765) -> None:
-    """Print the address to open, and serve until interrupted. Port 0 picks a free one."""
+    """Serve the admin site on a server of its own, until the process is interrupted.
+
+    This prints the address to open, which holds a random token. Whoever has that token may read
+    and change every run.
+
+    Args:
+        skipper: The `Skipper` whose runs the site shows.
+        host: The address to listen on. The server speaks plain HTTP.
+        port: The port to listen on, or 0 for any free one.
+    """
     if not host:
         raise ValueError("host is empty. To listen on every address, say 0.0.0.0.")
     app = StandaloneSite(skipper, host)

@@ -17,10 +17,14 @@ def admin_blueprint(
     authorize: Callable[[], str | User | Literal[False] | None],
     name: str = "skipper",
 ) -> Blueprint:
-    """Return the admin site as a blueprint.
+    """Return the admin site as a Flask blueprint, to register under a `url_prefix` of your choice.
 
-    `authorize` is called for each request, and gives the user's name or a `User`. Anything falsy
-    refuses them. To send them to a login page, it calls `abort(redirect(...))`.
+    Args:
+        skipper: The `Skipper` whose runs the site shows.
+        authorize: A plain function that is called for each request, with no arguments. It returns
+            the user's name, a `skipper_celery.admin.User`, or `None` to refuse the request. To send
+            someone to a login page, it calls `abort(redirect(...))`.
+        name: The blueprint's name, which its endpoints begin with.
     """
     check_authorize(authorize)
     blueprint = Blueprint(name, __name__)

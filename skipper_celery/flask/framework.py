@@ -23,7 +23,10 @@ _HARNESS = f"harness-{uuid.uuid4().hex}-"
 
 
 class FlaskFramework(Framework):
-    """This is the framework that `Skipper.init_app` sets up for one Flask app."""
+    """This class gives a Skipper the settings, the context and the database of one Flask app.
+
+    `Skipper.init_app` makes one, so an app has no need to.
+    """
 
     def __init__(self, app: Flask) -> None:
         if not isinstance(app, Flask):

@@ -25,11 +25,20 @@ from skipper_engine.store import Database, Store
 
 
 class Harness:
-    """A stand-in for the workers and the clock. While it is open, every handle uses it.
+    """A harness runs workflows in a test, on the real engine, with a fake clock and no broker.
 
-    Nothing runs until the test says so. It takes the retry policy, checkpoint mode, namespace and
-    keys of the app's Skipper, if there is one, and never its real database. It warns of workflow
-    code that reads the clock or chance.
+    Open it with `with Harness() as h:`, or take the pytest fixture `skipper_harness`. While it is
+    open, every handle uses it. Started runs wait until the test calls `drain`, `advance` or a
+    `result`, which never moves the clock and raises `TimeoutError` at once if a run has to wait.
+
+    It takes the retry policy, `fail_on`, checkpoint mode, namespace and encryption keys of the
+    app's Skipper, if there is one, but never its `database_url`.
+
+    Args:
+        database_url: Where to store the runs. The default is the test database under Django or
+            Flask, or else an empty one in memory.
+        now: When the clock starts, as a `datetime` with a time zone. The default is the real time.
+        strict: Whether a run that reaches an action with no mock fails the test.
     """
 
     watcher = None
@@ -37,7 +46,6 @@ class Harness:
     def __init__(
         self, database_url: str | None = None, now: datetime | None = None, *, strict: bool = False
     ) -> None:
-        """If it is `strict`, a run that reaches an action with no mock fails the test."""
         self.mocks = Mocks(strict)
         skipper = hosts.likeliest()
         settings = skipper.settings if skipper else Settings()
@@ -99,6 +107,7 @@ class Harness:
 
     @property
     def now(self) -> datetime:
+        """This is the time on the harness's clock, in UTC. Only `advance` moves it."""
         return to_datetime(self._clock.at)
 
     def mock(
@@ -109,9 +118,16 @@ class Harness:
         return_value: Any = None,
         side_effect: Any = None,
     ) -> Mock:
-        """Have runs call a Mock in the place of an action, an undo or a workflow, and give it.
+        """Have runs call a `unittest.mock.Mock` in place of some real code, and return that mock.
 
-        `replacement` is short for `side_effect=`. A mocked action's real undo never runs.
+        It records each attempt, and no replay. A mocked action's real undo never runs.
+
+        Args:
+            target: The action, undo or workflow to replace.
+            replacement: A function to call in its place, which is short for `side_effect=`. Give
+                the action itself to run the real one and record its calls.
+            return_value: What the mock returns.
+            side_effect: A function, an exception or an iterable of outcomes, as for any `Mock`.
         """
         if replacement is not None and (side_effect is not None or not callable(replacement)):
             raise TypeError(
@@ -121,19 +137,29 @@ class Harness:
         return self.mocks.add(target, return_value, replacement or side_effect)
 
     def crash_after(self, action: Action[..., Any], *, recorded: bool = False) -> None:
-        """Kill the worker the next time that the action ends; another takes over at once.
+        """Simulate a worker's death the next time this action ends. Another takes over at once.
 
-        It dies before the checkpoint, so the action runs again; or with `recorded`, just after.
-        Closing the harness raises AssertionError if the crash never came.
+        If the crash never comes, closing the harness raises `AssertionError`.
+
+        Args:
+            recorded: Whether the worker dies just after the result is saved. By default it dies
+                just before, so the action runs again.
         """
         self.crashes.after(_declared(action).name, recorded)
 
     @classmethod
     def crash_everywhere(cls, scenario: Scenario) -> CrashReport:
-        """Run `scenario` once for each point at which a worker could die, each time from scratch.
+        """Run a scenario once for each point at which a worker could die, and compare the outcomes.
 
-        Raises NotCrashSafe if a crash changes what it returns, how any run ends or which effects
-        there are; or if workflow code isn't deterministic. An open harness lends its mocks.
+        Each time it starts with no runs. If a harness is open, the scenario gets its mocks.
+
+        Args:
+            scenario: A function that takes a harness. It resets any state of its own, runs some
+                workflows, and returns what a crash must not change, such as a balance.
+
+        Raises:
+            NotCrashSafe: A crash changes what the scenario returns, how a run ends or which effects
+                there are. Or workflow code isn't deterministic, or a bug blocks a run.
         """
         outer = _newest()
         with cls(now=outer.now if outer else None) as harness:
@@ -168,15 +194,15 @@ class Harness:
         declaring.declare_schedules(self.engine, filter(None, definitions), vouches_for=0)
 
     def drain(self) -> None:
-        """Run all that is due, without moving the clock."""
+        """Execute all runs that are due, until each has ended or has to wait. The clock stays."""
         self._retime()
         run_due(self.engine, self._cache)
         self._warn()
 
     def advance(self, duration: Duration) -> None:
-        """Move the clock, firing each timer at its own time.
+        """Move the clock on by seconds or a `timedelta`, and execute each run when it comes due.
 
-        In an action it only moves the clock, as if the action had taken that long.
+        In an action or its mock it only moves the clock, as if the action had taken that long.
         """
         length = nanos("duration", duration)
         if length < 0:

@@ -16,7 +16,10 @@ def pytest_runtest_teardown() -> None:
 
 @pytest.fixture
 def skipper_harness(request: pytest.FixtureRequest) -> Iterator[Harness]:
-    """Open a Harness: on Django's test database if the test may use it, or else in memory."""
+    """Give the test an open `Harness`, and close it afterwards.
+
+    Its runs are in the framework's test database if the test may use one, or else in memory.
+    """
     if request.config.pluginmanager.hasplugin("django"):
         # They grant access, so they must come first wherever the test lists them.
         for name in _DJANGOS_FIXTURES:

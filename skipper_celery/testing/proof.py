@@ -35,14 +35,23 @@ _brief.maxstring = _brief.maxother = 300
 
 @dataclass(frozen=True)
 class CrashReport:
-    """A report says how many points were tried and what was found. One with problems is raised."""
+    """A crash report says what `Harness.crash_everywhere` has tried, and what it has found.
+
+    Attributes:
+        points: The number of points at which a worker could die in the scenario.
+        problems: A description of each problem. If there are any, `NotCrashSafe` is raised.
+    """
 
     points: int
     problems: list[str]
 
 
 class NotCrashSafe(AssertionError):
-    """`crash_everywhere` raises this when it finds problems, which are in `report`."""
+    """`Harness.crash_everywhere` raises this when it finds problems.
+
+    Attributes:
+        report: The `CrashReport`, which has all the problems. The message shows the first ten.
+    """
 
     def __init__(self, report: CrashReport) -> None:
         more = len(report.problems) - _SHOWN

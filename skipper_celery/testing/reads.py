@@ -26,7 +26,10 @@ _HOUSEKEEPERS = (
 
 
 class NondeterminismWarning(UserWarning):
-    """Workflow code has read the clock or chance, which a replay would find changed."""
+    """The harness gives this warning when workflow code reads the real clock or a random value.
+
+    A replay would get another answer. Use `sk.now()`, `sk.random()`, `sk.uuid4()` or an action.
+    """
 
 
 class ReadWatch:
