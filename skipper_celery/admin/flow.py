@@ -1,7 +1,6 @@
 """These views show and change limits and schedules, as pages and in the JSON API."""
 
 from collections.abc import Callable, Mapping
-from datetime import timedelta
 from itertools import islice
 from typing import Any
 
@@ -33,7 +32,7 @@ def change_limit(visit: Visit, command: str) -> Response:
             visit.skipper.reset_limit(name)
         else:
             at_once, rate = (_count(values, one) for one in ("concurrency", "rate"))
-            per = _duration(values["per"]) if _is_given(values, "per") else None
+            per = notation.duration(str(values["per"])) if _is_given(values, "per") else None
             visit.skipper.set_limit(name, concurrency=at_once, rate=rate, per=per, by=visit.who)
         return {}
 
@@ -104,7 +103,8 @@ def _perform(
     except REFUSALS as error:
         if visit.wants_json:
             raise
-        return show(visit, as_http(error).code or 400, as_http(error).description)
+        refusal = as_http(error)
+        return show(visit, refusal.code or 400, refusal.description)
     return as_json(result) if visit.wants_json else afterwards(result)
 
 
@@ -118,7 +118,3 @@ def _count(values: Values, name: str) -> int | None:
     if not (text := str(values[name]).strip()).isdecimal():
         raise BadRequest(f"{name} must be a whole number in plain digits, not {text!r}.")
     return int(text)
-
-
-def _duration(given: object) -> timedelta:
-    return notation.duration(str(given))

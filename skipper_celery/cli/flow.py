@@ -12,6 +12,7 @@ from skipper_celery.skipper import Skipper
 from skipper_engine.client import LimitInfo, ScheduleInfo
 
 _id = click.argument("id")
+_most = click.option("--limit", "most", type=click.IntRange(1), default=100, show_default=True)
 
 
 @base.command("limits")
@@ -52,7 +53,7 @@ def limit(
 @base.command("schedules")
 @click.option("--workflow", metavar="NAME", help="The workflow's stored name.")
 @click.option("--after", metavar="ID", default="", help="Begin after this one.")
-@click.option("--limit", "most", type=click.IntRange(1), default=100, show_default=True)
+@_most
 @base.as_json
 def schedules(skipper: Skipper, workflow: str | None, after: str, most: int, as_json: bool) -> None:
     """List the schedules, by id."""
@@ -138,7 +139,7 @@ for _command in (show, pause, resume, trigger, backfill, delete):
 
 
 @base.command("early")
-@click.option("--limit", "most", type=click.IntRange(1), default=100, show_default=True)
+@_most
 @base.as_json
 def early(skipper: Skipper, most: int, as_json: bool) -> None:
     """List the signals that wait for a run to be started."""

@@ -25,7 +25,7 @@ def wait_for(
 ) -> bool:
     """Wait until `done`, which is asked whenever the interest has news, and at the timeout."""
     if (watcher := host.watcher) is None:
-        return host.wait_for(done, None if timeout is None else nanos("timeout", timeout))
+        return host.wait_for(done, _in_nanos(timeout))
     deadline = _deadline(timeout)
     while _sighting(watcher, interest, deadline):
         if done():
@@ -96,9 +96,13 @@ def _polled(host: Host, reader: Reader, timeout: Duration | None) -> list[Stream
         items.extend(reader.read(host.engine.store))
         return bool(items) or reader.is_over
 
-    if not host.wait_for(has_news, None if timeout is None else nanos("timeout", timeout)):
+    if not host.wait_for(has_news, _in_nanos(timeout)):
         raise TimeoutError(f"Run {reader.id!r} has not ended, and has emitted nothing more.")
     return items
+
+
+def _in_nanos(timeout: Duration | None) -> int | None:
+    return None if timeout is None else nanos("timeout", timeout)
 
 
 def _deadline(timeout: Duration | None) -> float:

@@ -18,7 +18,7 @@ from skipper_engine.clock import Duration, instant
 from skipper_engine.definitions import Limit, action_of
 from skipper_engine.host import Engine
 from skipper_engine.limits import checked_name
-from skipper_engine.store import Run
+from skipper_engine.store import Run, Tables
 
 
 class FlowOperations(hosts.Host):
@@ -66,7 +66,7 @@ class FlowOperations(hosts.Host):
             after: Begin after the schedule with this id, for paging.
         """
         name = None if workflow is None else name_of(workflow)
-        return agenda_views.schedules(Sender([]).reads(self._engine_for("schedules")), name, after)
+        return agenda_views.schedules(self._tables_for("schedules"), name, after)
 
     def describe_schedule(self, id: object) -> ScheduleInfo:
         """Return a schedule's next time, its latest run, and what it has queued and skipped.
@@ -74,9 +74,7 @@ class FlowOperations(hosts.Host):
         Raises:
             RunNotFound: There is no such schedule. The other calls on one schedule raise it too.
         """
-        return agenda_views.schedule(
-            Sender([]).reads(self._engine_for("describe_schedule")), _id(id)
-        )
+        return agenda_views.schedule(self._tables_for("describe_schedule"), _id(id))
 
     def pause_schedule(self, id: object, *, by: str | None = None) -> None:
         """Stop a schedule from starting runs, until `resume_schedule`. Its open runs go on.
@@ -124,6 +122,10 @@ class FlowOperations(hosts.Host):
             wake(*(run.wake_up() for run in runs if run.sent_at))
 
         return scheduling.Operator(engine, tables, _id(id), note_started)
+
+    def _tables_for(self, call: str) -> Tables:
+        """Return the tables to read, in which the app sees its own uncommitted changes."""
+        return Sender([]).reads(self._engine_for(call))
 
     def _engine_for(self, call: str) -> Engine:
         context.current().allow_io(f"skipper.{call}()")

@@ -13,8 +13,8 @@ def queue_of(app: Any, name: str, options: dict[str, Any], args: Any, kwargs: An
     router = app.amqp.router
     given = {key: value for key, value in options.items() if value is not None}
     if not given.get("queue"):
-        routed = router.lookup_route(name, args, kwargs, dict(given), app.tasks.get(name)) or {}
-        given = ({"queue": routed} if isinstance(routed, str) else dict(routed)) | given
+        routed = router.lookup_route(name, args, kwargs, dict(given), app.tasks.get(name))
+        given = _as_options(routed) | given
     if queue := given.get("queue"):
         return str(getattr(queue, "name", queue))
     return queue_with(app, given.get("routing_key"))
@@ -37,9 +37,16 @@ def _is_singled_out(app: Any, name: str) -> bool:
 
 def _lookup(app: Any, name: str) -> dict[str, Any]:
     try:
-        routed = app.amqp.router.lookup_route(name, (), {}, {}, None) or {}
+        routed = app.amqp.router.lookup_route(name, (), {}, {}, None)
     except Exception:
         return {}  # a router that reads the task's arguments, which a wake-up doesn't have
+    return _as_options(routed)
+
+
+def _as_options(routed: Any) -> dict[str, Any]:
+    """A router answers with options, with the name of a queue, or with nothing."""
+    if not routed:
+        return {}
     return {"queue": routed} if isinstance(routed, str) else dict(routed)
 
 
