@@ -38,7 +38,7 @@ class Host(Protocol):
 
     @property
     def watcher(self) -> Watcher | None:
-        """It has none if a caller that waits has to do the work, or the polling, itself."""
+        """The watcher polls for all who wait. It is None where each must poll, or run the work."""
 
     def wait_for(self, done: Callable[[], bool], timeout: int | None) -> bool: ...
 

@@ -67,7 +67,10 @@ def check_authorize(authorize: object) -> None:
 
 
 def user_of(answer: object) -> User | None:
-    """Read `authorize`'s answer. Truth won't do: a coroutine and an anonymous user are true too."""
+    """Return the user that `authorize` has named, or None if it has refused.
+
+    Any other truthy answer is an error, since a coroutine and an anonymous user are truthy too.
+    """
     if isinstance(answer, User):
         return answer
     if not answer:

@@ -18,6 +18,7 @@ def adapter_for(hint: Any) -> TypeAdapter[Any]:
 
 
 def _taught(hint: Any) -> Any:
+    """Return the annotation with a validator in place of each class that the codec can read."""
     hint = bare(hint)
     cls = get_origin(hint) or hint
     if read := _reader(cls) if isinstance(cls, type) else None:

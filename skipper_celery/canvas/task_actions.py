@@ -167,7 +167,7 @@ class _BlockingWhenOverdue(Retry):
 
 @cache
 def _rate_limit(task: str, written: str | float | None) -> tuple[Limit, ...]:
-    """Celery writes it as in "10/m", or as a number a second."""
+    """Convert a task's `rate_limit`, which is text such as "10/m" or a number per second."""
     try:
         if not rate(written):
             return ()

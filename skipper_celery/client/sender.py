@@ -21,7 +21,9 @@ R = TypeVar("R")
 
 # A connection announces its commit beforehand, so the worker is asked to come a little later.
 _COMMIT_TAKES = SECOND // 20
+# This is true inside `committing_alone`.
 _alone: ContextVar[bool] = ContextVar("skipper_alone", default=False)
+# This is true inside an async session's `run_sync`, the only place where its plain session works.
 _is_awaited: ContextVar[bool] = ContextVar("skipper_is_awaited", default=False)
 
 
@@ -157,8 +159,9 @@ def _async_and_plain(source: Any) -> tuple[Any, Any]:
 
 
 def _ambient(engine: Engine, to_write: bool = False) -> Caller | None:
+    """Return the transaction to join without `using`: a transactional action's, or the app's."""
     inside = context.current()
-    # In eager mode, such a call goes on to run actions, whose transactions are their own.
+    # In eager mode, actions run inside `committing_alone`, and still join their own transactions.
     if _alone.get() and not isinstance(inside, InAction):
         return None
     # The handle may be one of another Skipper's, whose runs are stored elsewhere.

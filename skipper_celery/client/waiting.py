@@ -23,7 +23,10 @@ async def in_thread(call: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
 def wait_for(
     host: Host, interest: Interest, done: Callable[[], bool], timeout: Duration | None
 ) -> bool:
-    """Wait until `done`, which is asked whenever the interest has news, and at the timeout."""
+    """Wait until `done()` is true, and return whether it is.
+
+    It is called whenever the watcher sees a change that `interest` cares for, and at the timeout.
+    """
     if (watcher := host.watcher) is None:
         return host.wait_for(done, _in_nanos(timeout))
     deadline = _deadline(timeout)
@@ -49,7 +52,7 @@ async def result_of(
 
 def stream(host: Host, reader: Reader, timeout: Duration | None) -> Iterator[StreamItem]:
     """Return the items. The first are read at once, so that a missing run raises here."""
-    _deadline(timeout)
+    _deadline(timeout)  # to refuse a bad timeout now, and not at the first wait
     first = reader.read(host.engine.store)
 
     def items() -> Iterator[StreamItem]:
@@ -89,7 +92,7 @@ async def async_stream(
 
 
 def _polled(host: Host, reader: Reader, timeout: Duration | None) -> list[StreamItem]:
-    """Return the next items, from the reader's own queries."""
+    """Wait for the next items by querying for them, without the watcher."""
     items: list[StreamItem] = []
 
     def has_news() -> bool:
@@ -114,6 +117,7 @@ def _left(deadline: float) -> float | None:
 
 
 def _sighting(watcher: Watcher, interest: Interest, deadline: float) -> Sighting | None:
+    """Wait for the watcher to see a change. Return None if the deadline comes first."""
     if time.monotonic() >= deadline:
         return None
     told = watcher.watch(interest)
@@ -124,7 +128,7 @@ def _sighting(watcher: Watcher, interest: Interest, deadline: float) -> Sighting
 
 
 async def _async_sighting(host: Host, interest: Interest, deadline: float) -> Sighting | None:
-    """With no watcher it only pauses, and the caller has to look for itself."""
+    """Await a change, like `_sighting`. With no watcher, only pause before the caller polls."""
     if (watcher := host.watcher) is None:
         pause = poll_pause(time.monotonic() - interest.since)
         await asyncio.sleep(min(pause, deadline - time.monotonic()))

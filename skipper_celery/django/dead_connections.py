@@ -9,7 +9,10 @@ from skipper_engine.store import is_connection_lost, is_read_only
 
 
 def close_dead_connections() -> bool:
-    """Close them as Celery does around a task, since a run's actions may be minutes apart."""
+    """Close this thread's dead connections, and return whether there were any.
+
+    Celery only does that around a task, but a run's actions may be minutes apart.
+    """
     dead = [wrapper for wrapper in _outside_transactions() if not _is_usable(wrapper)]
     for wrapper in dead:
         wrapper.close()
@@ -17,7 +20,7 @@ def close_dead_connections() -> bool:
 
 
 def recover_from(error: Exception) -> bool:
-    """Whether a lost or read-only connection caused it. If so, the next query gets a new one."""
+    """Return whether a lost or read-only connection caused the error, and if so close that."""
     if is_read_only(error):
         for wrapper in _outside_transactions():
             if wrapper.autocommit:  # or else it has a transaction that the app manages by hand

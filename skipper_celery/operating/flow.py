@@ -22,7 +22,7 @@ from skipper_engine.store import Run, Tables
 
 
 class FlowOperations(hosts.Host):
-    """This base class has them. A schedule that code declares goes by its workflow."""
+    """This base class has a Skipper's methods for limits, schedules and early signals."""
 
     def limits(self) -> list[LimitInfo]:
         """Return every limit, with its numbers and with how many runs hold it or wait for it."""
@@ -113,7 +113,7 @@ class FlowOperations(hosts.Host):
         return agenda_views.early_signals(self._engine_for("early_signals").store, limit)
 
     def _operator(self, call: str, id: object) -> scheduling.Operator:
-        """Its changes join the app's open transaction, as those of a handle do."""
+        """Return an operator for one schedule, whose changes join the app's open transaction."""
         engine, ids = self._engine_for(call), list[str]()
         tables, wake = Sender(ids).open(engine)
 

@@ -13,9 +13,10 @@ from skipper_engine.errors import StoreError, StoreUnavailable
 from skipper_engine.host import Engine
 from skipper_engine.logs import log
 
-_SWEEPS_A_REPORT = 5
-_REPORTS_A_VOUCH = 6
-_SWEEPS_A_PURGE = 30
+_SWEEPS_PER_REPORT = 5
+# For how many of those intervals a worker's limits and schedules stand after it has stored them.
+_REPORTS_PER_VOUCH = 6
+_SWEEPS_PER_PURGE = 30
 _PURGED_AT_ONCE = 1000
 _REST_SECONDS = 0.5
 
@@ -34,7 +35,7 @@ class QueueReporter:
 
     def __init__(self, engine: Engine, sweep_interval: int) -> None:
         self._engine = engine
-        self._interval = _SWEEPS_A_REPORT * sweep_interval
+        self._interval = _SWEEPS_PER_REPORT * sweep_interval
         self._next = 0
 
     def report(self, queues: Sequence[str]) -> None:
@@ -47,19 +48,20 @@ class QueueReporter:
 class Declarer:
     """A declarer keeps the limits and the schedules of this worker's code stored.
 
-    While it vouches for them, no worker with older code can put its own back.
+    It stores them again and again. As long as it does, no worker with older code can put its own
+    versions back.
     """
 
     def __init__(self, engine: Engine, sweep_interval: int) -> None:
         self._engine = engine
-        self._interval = _SWEEPS_A_REPORT * sweep_interval
+        self._interval = _SWEEPS_PER_REPORT * sweep_interval
         self._next = 0
 
     def declare(self) -> None:
         if (now := self._engine.clock.now()) < self._next:
             return
         try:
-            declaring.declare_all(self._engine, vouches_for=_REPORTS_A_VOUCH * self._interval)
+            declaring.declare_all(self._engine, vouches_for=_REPORTS_PER_VOUCH * self._interval)
         except StoreUnavailable:
             return  # it is tried again with the next sweep, which says what is wrong
         except Exception:
@@ -79,7 +81,7 @@ def _purge(skipper: Purgeable, stopping: threading.Event) -> None:
     on_sqlite = not skipper.engine.store.database.dialect.has_row_locks
     # At random, so that the workers of one deploy don't all go for the same rows.
     while not stopping.wait(
-        _REST_SECONDS if is_behind else random.uniform(0.5, 1.5) * _SWEEPS_A_PURGE * interval
+        _REST_SECONDS if is_behind else random.uniform(0.5, 1.5) * _SWEEPS_PER_PURGE * interval
     ):
         is_behind = False
         try:

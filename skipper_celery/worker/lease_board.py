@@ -18,7 +18,7 @@ from skipper_engine import forks
 from skipper_engine.codec import blob
 from skipper_engine.turn import Lease, wait_for_handovers
 
-# Spawned children inherit nothing else.
+# The environment variable that holds the folder's path. A spawned child inherits nothing else.
 FOLDER = "SKIPPER_LEASE_FOLDER"
 _MOST_LEASES = 200
 _FILE_BYTES = _MOST_LEASES * 1024
@@ -37,7 +37,7 @@ class LeaseBoard:
     def open(self, **_: object) -> None:
         if folder := os.environ.get(FOLDER):
             with Path(folder, str(os.getpid())).open("w+b") as file:
-                # Real bytes: on a full disk, a write to a hole would kill the process.
+                # Not a sparse file: on a full disk, a write to its mapping would kill the process.
                 file.write(bytes(_FILE_BYTES))
                 file.flush()
                 self._memory = mmap.mmap(file.fileno(), _FILE_BYTES)

@@ -143,7 +143,7 @@ class Publisher:
         """Wait for messages to send. Raise `queue.Empty` after a long time with nothing to do."""
         while self._held or self._burst:
             burst_left = self._burst_ends - time.monotonic() if self._burst else inf
-            if burst_left <= 0:  # it queues up, or one burst after another would starve the outbox
+            if burst_left <= 0:  # through the outbox, or endless bursts would starve the rest
                 self._enqueue(self._take_burst(), threading.Event())
                 continue
             due, now = [], time.time_ns()

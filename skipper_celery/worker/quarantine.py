@@ -1,4 +1,4 @@
-"""This module keeps runs that may have killed a worker apart from others in the same process.
+"""This module keeps suspects, the runs that may have killed a worker, apart from other runs.
 
 | Leases lost in a row | The run is tried |
 | --- | --- |
@@ -20,13 +20,13 @@ from skipper_engine.store import Run
 
 _TRUSTED = 1
 _LAST_TRY = limits.LOST_LEASES - 1
-# Then its message is dropped, and the sweeper sends another.
+# How long a turn waits to be let in. Then its message is dropped, and the sweeper sends another.
 _QUEUE_SECONDS = 1.0
 _LOOK_SECONDS = 0.05
 
 
 class _Trial:
-    """A trial is a suspect's turn. It is cleared as soon as the run makes progress."""
+    """A trial is a suspect's turn. It stops being open as soon as the run makes progress."""
 
     def __init__(self, lost: int) -> None:
         self.is_alone = lost >= _LAST_TRY
@@ -79,9 +79,11 @@ class Quarantine:
             self._leave(trial)
 
     def _is_taken(self) -> bool:
+        """Whether another suspect has to wait."""
         return self._trial is not None and self._trial.is_open
 
     def _is_shut(self) -> bool:
+        """Whether every other run has to wait."""
         return self._trial is not None and self._trial.is_open and self._trial.is_alone
 
     def _wait(self, done: Callable[[], bool], seconds: float = _QUEUE_SECONDS) -> bool:

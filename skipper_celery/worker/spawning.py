@@ -13,7 +13,7 @@ from skipper_celery import celery_internals
 
 
 def include_modules(app: Celery, definitions: set[str]) -> None:
-    """Have children import the modules that hold the app, and those with these names."""
+    """Have children import the modules that hold the app, and those named in `definitions`."""
     wanted = list(app.conf.include)
     for name, module in list(sys.modules.items()):
         names = dict(vars(module)) if type(module) is ModuleType else {}

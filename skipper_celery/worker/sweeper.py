@@ -86,7 +86,8 @@ class Sweeper:
         def is_just_ahead(run: WakeUp) -> bool:
             return lost_before < _expected_at(run) <= lost_before + self.interval // 2
 
-        # Runs share messages, so a pool of many threads takes a probe before it has claimed them.
+        # Runs share messages, so a pool of many threads may take the probe before it has claimed
+        # the runs that were sent just ahead of it. Give it a moment for those.
         for looks_left in reversed(range(_LOOKS)):
             now = self._engine.clock.now()
             first = self._engine.store.schedule.upcoming([queue], *self._bounds(now))
@@ -174,7 +175,7 @@ class Sweeper:
             self._send_probe(queue, priority, self._a_moment_before(now), now)
 
     def _a_moment_before(self, now: int) -> int:
-        """Leave out the last moment, whose messages may be taken with their claims under way."""
+        """Return the cutoff for overdue runs. A worker may just be claiming any due after it."""
         return now - self.interval // 2
 
 
