@@ -3,7 +3,7 @@ PYTHON ?= python3
 # The tests mostly wait for other processes, so more jobs than cores is faster.
 JOBS ?= 4
 
-.PHONY: demo test test-fast lint simulate chaos fuzz bench
+.PHONY: demo test test-fast lint docs simulate chaos fuzz bench
 
 demo: .venv-demo/.installed
 	.venv-demo/bin/skipper demo
@@ -20,6 +20,10 @@ lint: .venv/.installed
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+
+# Any warning, such as a broken link, fails it. Open site/docs/index.html.
+docs: .venv/.installed
+	.venv/bin/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs . site
 
 simulate: .venv/.installed
 	.venv/bin/python -m tests.simulation $(ARGS)

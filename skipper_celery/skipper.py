@@ -120,7 +120,7 @@ class Skipper(Operations):
         Actions then run in that app's context, and its `SKIPPER_*` settings apply. If the Skipper
         has no database of its own, it uses Flask-SQLAlchemy's.
         """
-        from skipper_celery.flask import FlaskFramework  # Flask is an extra
+        from skipper_celery.flask.framework import FlaskFramework  # Flask is an extra
 
         self._flask = FlaskFramework(flask_app)
         flask_app.extensions["skipper"] = self

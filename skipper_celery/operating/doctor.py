@@ -22,13 +22,18 @@ _NAMED = 3
 
 @dataclass(frozen=True)
 class Problem:
-    """A problem is one finding of the doctor, with its fix."""
+    """A problem is one finding of the doctor, with its fix.
 
-    # Stable, for scripts.
+    Attributes:
+        code: The kind of problem, such as "overdue". It is stable, so scripts can match on it.
+        what: What is wrong, in words.
+        fix: What to do about it.
+        is_notice: Whether a healthy system has it too, so that nobody should be woken for it.
+    """
+
     code: str
     what: str
     fix: str
-    # It is worth knowing, but a healthy system has it too, so nobody should be woken for it.
     is_notice: bool = False
 
 

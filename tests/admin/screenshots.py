@@ -1,5 +1,5 @@
-"""`python -m tests.admin.screenshots` remakes docs/admin.png. Given a folder, it fills that with
-every page instead: light, dark and narrow."""
+"""`python -m tests.admin.screenshots` remakes docs/how-to/admin.png. Given a folder, it fills
+that with every page instead: light, dark and narrow."""
 
 import logging
 import os
@@ -66,7 +66,11 @@ def main(folder=None):
         browser.get(f"{site}?token={token}")
         if folder is None:
             shoot(
-                browser, site + MACHINE, Path(__file__).parents[2] / "docs/admin.png", 1280, "light"
+                browser,
+                site + MACHINE,
+                Path(__file__).parents[2] / "docs/how-to/admin.png",
+                1280,
+                "light",
             )
             return
         for page, path in PAGES.items():

@@ -1,4 +1,4 @@
-"""The files on the Django and admin pages, put into a new project as a reader would."""
+"""The files of the Django tutorial, put into a new project as a reader would."""
 
 import os
 import re
@@ -43,12 +43,13 @@ def test_the_page_makes_a_working_project(tmp_path, redis_server):
     python("-m", "django", "startproject", "mysite", ".")
     (tmp_path / "shop").mkdir()
     append("shop/__init__.py", "")
-    page = (ROOT / "docs/django.md").read_text()
+    page = (ROOT / "docs/tutorials/first-django-workflow.md").read_text()
     page, brokers = re.subn(r"(?<=CELERY_BROKER_URL = )\S+", repr(redis_server.url), page)
     assert brokers == 1
-    pages = page + (ROOT / "docs/admin.md").read_text()
-    for block in re.findall(r"^```py\n(.*?)^```", pages, re.DOTALL | re.MULTILINE):
-        append(re.match(r"# (\S+\.py)\n", block)[1], block)
+    for block, name in re.findall(
+        r"^```py\n(# (\S+\.py)\n.*?)^```", page, re.DOTALL | re.MULTILINE
+    ):
+        append(name, block)
 
     for command in re.findall(r"^python (manage.py (?:makemigrations \w+|migrate))", page, re.M):
         python(*command.split())
