@@ -22,7 +22,7 @@ from celery.platforms import EX_FAILURE
 from celery.result import AsyncResult
 from celery.utils.quorum_queues import detect_quorum_queues
 from celery.worker import state
-from celery.worker.request import Request as Request
+from celery.worker.request import Request
 
 # The signal with which a prefork child is told of its soft time limit, and billiard's handler.
 SOFT_LIMIT_SIGNAL: Any = pool.SIG_SOFT_TIMEOUT

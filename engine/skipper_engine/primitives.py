@@ -132,7 +132,9 @@ def continue_as_new(*args: Any, **kwargs: Any) -> NoReturn:
 def unused_signals() -> list[HistoryEntry]:
     """Return the signals and events that the run has not applied, oldest first.
 
-    Call it only in a workflow's `on_finished`, for example to answer those who came too late.
+    Call it only in a workflow's `on_finished`, for example to answer those who came too late. A
+    signal that arrives after this call is not in the list. Where none may be missed, have the
+    sender wait for its receipt.
     """
     here = execution_for("unused_signals")
     if here.branch.scope != FINISHED:

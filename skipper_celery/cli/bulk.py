@@ -114,3 +114,5 @@ def _print_tally(tally: Tally, as_json: bool, more: Mapping[str, Any]) -> None:
     counts = {"Left as they were": len(tally.skipped), "Refused": len(tally.refused)}
     rest = "".join(f" {name}: {count:,}." for name, count in counts.items() if count)
     output.say(f"Done: {len(tally.done):,}.{rest}")
+    if tally.done:
+        output.say("Workers take it from here. `skipper show ID` says what came of it.", aside=True)

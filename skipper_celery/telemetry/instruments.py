@@ -7,7 +7,6 @@ from contextlib import suppress
 from opentelemetry import metrics
 from opentelemetry.metrics import CallbackOptions, Observation
 
-from skipper_engine import forks
 from skipper_engine.clock import SECOND
 from skipper_engine.definitions import known_limits
 from skipper_engine.errors import StoreError
@@ -49,7 +48,6 @@ class Instruments:
 def report_backlogs(engine: Engine) -> None:
     """Add gauges that a worker's main process, and not its children, reads from the database."""
     meter, pid, catalog = metrics.get_meter(SCOPE), os.getpid(), engine.store.listing
-    on_sqlite = not engine.store.database.dialect.has_row_locks
 
     def blocked() -> int:
         return catalog.count(Filter([Status.BLOCKED.value]))
@@ -61,7 +59,7 @@ def report_backlogs(engine: Engine) -> None:
     def gauge(name: str, unit: str, what: str, read: Callable[[], float]) -> None:
         def observe(_: CallbackOptions) -> list[Observation]:
             if os.getpid() == pid:
-                with suppress(StoreError), forks.held_off(firmly=on_sqlite):
+                with suppress(StoreError), engine.store.database.holding_off_forks():
                     return [Observation(read())]
             return []
 
@@ -73,7 +71,7 @@ def report_backlogs(engine: Engine) -> None:
     def by_limit(name: str, what: str, column: str) -> None:
         def observe(_: CallbackOptions) -> list[Observation]:
             if os.getpid() == pid and (names := {limit.name for limit, _ in known_limits()}):
-                with suppress(StoreError), forks.held_off(firmly=on_sqlite):
+                with suppress(StoreError), engine.store.database.holding_off_forks():
                     counts = dict.fromkeys(names, 0)
                     counts |= {u.name: getattr(u, column) for u in engine.store.limits.usage()}
                     return [Observation(count, {"limit": name}) for name, count in counts.items()]

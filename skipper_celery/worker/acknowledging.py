@@ -6,23 +6,19 @@ the app's tasks was just arriving.
 """
 
 import threading
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from skipper_celery.celery_internals import Request
-
-_turns: AbstractContextManager[Any] = nullcontext()
+from celery.utils.imports import symbol_by_name
 
 
-def take_turns() -> None:
-    """Call this once the pool has started, so that the lock is one that gevent has patched."""
-    global _turns
-    _turns = threading.BoundedSemaphore(3)
+def take_turns(*tasks: Any) -> None:
+    """Call this once the pool has started, so that the semaphore is one that gevent has patched."""
+    turns = threading.BoundedSemaphore(3)
+    for task in tasks:
 
+        class OrderlyRequest(symbol_by_name(task.Request)):  # type: ignore[misc]
+            def acknowledge(self) -> None:
+                with turns:
+                    super().acknowledge()
 
-class OrderlyRequest(Request):  # type: ignore[misc]
-    """This is the request class of Skipper's two tasks."""
-
-    def acknowledge(self) -> None:
-        with _turns:
-            super().acknowledge()
+        task.Request = OrderlyRequest

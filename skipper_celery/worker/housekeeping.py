@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from skipper_celery.hosts import Peer
-from skipper_engine import forks
 from skipper_engine.client import declaring
 from skipper_engine.clock import SECOND
 from skipper_engine.errors import StoreError, StoreUnavailable
@@ -78,14 +77,13 @@ def start_purging(skipper: Purgeable, stopping: threading.Event) -> None:
 def _purge(skipper: Purgeable, stopping: threading.Event) -> None:
     settings, is_behind = skipper.settings, False
     age, interval = (settings.retention or 0) / SECOND, settings.sweep_interval / SECOND
-    on_sqlite = not skipper.engine.store.database.dialect.has_row_locks
     # At random, so that the workers of one deploy don't all go for the same rows.
     while not stopping.wait(
         _REST_SECONDS if is_behind else random.uniform(0.5, 1.5) * _SWEEPS_PER_PURGE * interval
     ):
         is_behind = False
         try:
-            with forks.held_off(firmly=on_sqlite):
+            with skipper.engine.store.database.holding_off_forks():
                 is_behind = skipper.purge(age, limit=_PURGED_AT_ONCE) == _PURGED_AT_ONCE
         except StoreError as error:
             log.warning("Old runs were not purged, and will be later. %s", error)

@@ -26,7 +26,6 @@ from skipper_celery.worker.quarantine import Quarantine
 from skipper_celery.worker.reconnecting import ReconnectStep
 from skipper_celery.worker.sweeper import Sweeper
 from skipper_celery.worker.waker import CeleryWaker
-from skipper_engine import forks
 from skipper_engine.clock import SECOND
 from skipper_engine.definitions import ACTIONS, WORKFLOWS
 from skipper_engine.errors import StoreError
@@ -55,7 +54,6 @@ def install(skipper: housekeeping.Purgeable) -> None:
         "lazy": True,
         "ignore_result": True,
         "acks_late": False,
-        "Request": acknowledging.OrderlyRequest,
     }
     options |= {"rate_limit": 0, "annotate": classmethod(_annotate_by_name)}
 
@@ -141,7 +139,7 @@ class PoolStep(bootsteps.StartStopStep):  # type: ignore[misc]
             return self._proxy.start()
         celery_internals.announce_cold_shutdowns_early(worker)
         if worker.pool.is_green:
-            acknowledging.take_turns()
+            acknowledging.take_turns(worker.app.tasks[WAKE_TASK], worker.app.tasks[PROBE_TASK])
         if not isinstance(worker.pool, solo.TaskPool):
             _quarantine, _pool = _quarantine or Quarantine(), worker.pool
             (store := worker.app.skipper.engine.store).share_commits()
@@ -156,7 +154,6 @@ class SweeperStep(bootsteps.StartStopStep):  # type: ignore[misc]
     def __init__(self, worker: Any, **options: Any) -> None:
         # Here, so that a worker with bad settings stops at once and says why.
         self._sweeper = _sweeper(worker.app.skipper)
-        self._on_sqlite = not worker.app.skipper.engine.store.database.dialect.has_row_locks
         self._stopping = threading.Event()
         if worker.app.skipper.settings.telemetry:
             from skipper_celery.telemetry.instruments import report_backlogs  # it is an extra
@@ -186,7 +183,7 @@ class SweeperStep(bootsteps.StartStopStep):  # type: ignore[misc]
             if not queues:
                 continue
             try:
-                with forks.held_off(firmly=self._on_sqlite):
+                with worker.app.skipper.engine.store.database.holding_off_forks():
                     if not hurried:
                         self._sweeper.hurry_stalled(queues)
                         retimer.start(worker.app.skipper.engine, queues, stopping)

@@ -17,7 +17,6 @@ import msgpack
 from celery import signals
 
 from skipper_celery.worker.lease_board import FOLDER
-from skipper_engine import forks
 from skipper_engine.clock import SECOND
 from skipper_engine.errors import StoreError
 from skipper_engine.host import Engine
@@ -48,11 +47,10 @@ class ProxyHeartbeat:
             shutil.rmtree(self._folder, ignore_errors=True)
 
     def _run(self) -> None:
-        on_sqlite = not self._engine.store.database.dialect.has_row_locks
         while True:
             self._engine.clock.sleep(min(self._engine.policy.lease // 12, SECOND))
             try:
-                with forks.held_off(firmly=on_sqlite):
+                with self._engine.store.database.holding_off_forks():
                     self._adopt_unsaved()
                     self._renew()
             except StoreError as error:

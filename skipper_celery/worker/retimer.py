@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Collection
 
-from skipper_engine import forks
 from skipper_engine.definitions import WORKFLOWS
 from skipper_engine.errors import StoreError
 from skipper_engine.host import Engine
@@ -35,9 +34,9 @@ def _run(engine: Engine, queues: Collection[str], stopping: threading.Event) -> 
 
 
 def _one_pass(engine: Engine, queues: Collection[str], stopping: threading.Event) -> None:
-    batches, on_sqlite = retime(engine, queues), not engine.store.database.dialect.has_row_locks
+    batches = retime(engine, queues)
     while True:
-        with forks.held_off(firmly=on_sqlite):
+        with engine.store.database.holding_off_forks():
             done = next(batches, None)
         if done is None or stopping.wait(_REST_SECONDS * done):
             return

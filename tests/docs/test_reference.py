@@ -60,13 +60,35 @@ def test_every_setting_is_listed():
     assert {*re.findall(r"^\| `(\w+)`", page, re.MULTILINE)} == {*Settings.__annotations__}
 
 
-def test_the_quoted_reasons_are_ones_that_runs_are_given():
-    files = [*(ROOT / "engine").rglob("*.py"), *(ROOT / "skipper_celery/guards").glob("*.py")]
-    nodes = (node for file in files for node in ast.walk(ast.parse(file.read_text())))
-    texts = "\n".join(str(node.value) for node in nodes if isinstance(node, ast.Constant))
+def quoted_reasons():
     cells = re.findall(r'^\| (".*?) \|', (REFERENCE / "blocked.md").read_text(), re.MULTILINE)
-    quotes = [quote for cell in cells for quote in re.findall(r'"(.*?)"', cell)]
-    assert len(quotes) > 25 and [quote for quote in quotes if quote not in texts] == []
+    return [quote for cell in cells for quote in re.findall(r'"(.*?)"', cell)]
+
+
+def texts_in(*trees):
+    nodes = (node for tree in trees for node in ast.walk(tree))
+    return "\n".join(str(node.value) for node in nodes if isinstance(node, ast.Constant))
+
+
+@pytest.fixture(scope="module")
+def blocking_code():
+    folders = ("turn", "steps", "execution", "machine")
+    files = [f for name in folders for f in (ROOT / "engine/skipper_engine" / name).glob("*.py")]
+    return [ast.parse(file.read_text()) for file in files]
+
+
+def test_the_quoted_reasons_are_ones_that_runs_are_given(blocking_code):
+    texts = texts_in(*blocking_code)
+    assert [quote for quote in quoted_reasons() if quote not in texts] == []
+
+
+def test_each_reason_that_a_block_spells_out_is_listed(blocking_code):
+    calls = (n for tree in blocking_code for n in ast.walk(tree) if isinstance(n, ast.Call))
+    reasons = [texts_in(call.args[0]) for call in calls if ast.unparse(call.func) == "Block"]
+    # The first is told of in prose, and the second ends the run before anyone can see it.
+    known = [*quoted_reasons(), "doesn't know", "The run was cancelled by force."]
+    assert len(reasons) > 15
+    assert [r for r in reasons if r.strip() and not any(words in r for words in known)] == []
 
 
 def test_the_index_lists_every_page():

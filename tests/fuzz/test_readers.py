@@ -3,6 +3,7 @@
 import pytest
 
 from skipper_engine.errors import CodecError
+from skipper_engine.history.steps import branch_of
 from tests.fuzz import readers
 
 SAMPLES = list(readers.samples())
@@ -19,3 +20,7 @@ def test_every_reader_refuses_half_a_sample(name):
     data = next(data for kind, data in SAMPLES if kind == name)
     with pytest.raises(CodecError):
         readers.READERS[name](data[: len(data) // 2])
+
+
+def test_a_branch_with_a_damaged_name_is_shown_as_it_is():
+    assert (branch_of("/1/0"), branch_of("/w")) == ("2.1", "/w")

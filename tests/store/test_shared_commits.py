@@ -111,7 +111,7 @@ def test_a_claim_whose_reply_is_lost_keeps_its_runs_and_no_others(store, monkeyp
             raise StoreUnavailable("The connection was refused.")
         return read(self, *query)
 
-    read, refusals = SharedCommits._all, iter([True] * 3)
+    read, refusals = SharedCommits._all, iter([] if is_repeated else [True] * 3)
     monkeypatch.setattr(SharedCommits, "_commit", lose_the_reply)
     monkeypatch.setattr(SharedCommits, "_all", stay_away_for_a_while)
     assert claim(claims) == [None, None, store.runs.get("a"), store.runs.get("b")]

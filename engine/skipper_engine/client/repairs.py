@@ -158,8 +158,8 @@ def _check_step(run: Run, meant: str | None) -> None:
         where = f"It is now stuck at {now}" if now else f"It is {run.status}"
         what = f"is not stuck at {meant}" if meant else "has moved on"
         raise RunConflict(
-            f"Run {run.id!r} {what}, so nothing was changed. {where}. Somebody else may have "
-            "repaired it: look at it again."
+            f"Run {run.id!r} {what}, so nothing was changed. {where}. If you named the step "
+            "rightly, somebody else may have repaired it: look at it again."
         )
 
 

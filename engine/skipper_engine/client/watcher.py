@@ -92,11 +92,10 @@ class Watcher(forks.Forkable):
         return told
 
     def _run(self) -> None:
-        on_sqlite = not self._store.database.dialect.has_row_locks
         while due := self._due():
             began = time.monotonic()
             try:
-                with forks.held_off(firmly=on_sqlite):
+                with self._store.database.holding_off_forks():
                     found: dict[Interest, Sighting | Exception] = {**look(self._store, due)}
             except Exception as error:
                 found = dict.fromkeys(due, error)

@@ -181,7 +181,10 @@ def label(action: str, key: Key) -> str:
 
 def branch_of(scope: str) -> str | None:
     """What people call a branch: "2.1" is the first that the method's second one has spawned."""
-    return ".".join(str(int(n) + 1) for n in scope.split(BRANCH_MARK)[1:]) or None
+    try:
+        return ".".join(str(int(n) + 1) for n in scope.split(BRANCH_MARK)[1:]) or None
+    except ValueError:
+        return scope  # it is damaged, and the rest of the history can still be shown
 
 
 def scope_spawned_by(key: Key) -> str:

@@ -9,7 +9,6 @@ from concurrent.futures import Future, wait
 from dataclasses import replace
 from typing import Any
 
-from skipper_engine import forks
 from skipper_engine.clock import SECOND, after
 from skipper_engine.codec import blob
 from skipper_engine.errors import StoreError
@@ -93,13 +92,12 @@ def parked(turn: Turn, branch: Branch, step: Step, cancellable: bool) -> Parked:
 
 def _watch(engine: Engine, heartbeat: LeaseKeeper, run: Run, outcome: Future[Any]) -> None:
     turn = Turn(Lease(engine, run), inline=True)
-    on_sqlite = not engine.store.database.dialect.has_row_locks
     try:
         with heartbeat.renewing(turn.lease):
             while not run.cancel and not wait([outcome], engine.policy.grace / SECOND).done:
-                with forks.held_off(firmly=on_sqlite):
+                with engine.store.database.holding_off_forks():
                     turn.lease.refresh()
-            with forks.held_off(firmly=on_sqlite):
+            with engine.store.database.holding_off_forks():
                 turn.load()
                 finish(turn)
                 turn.send_wake_ups()

@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Self, TypeVar
 
 import sqlalchemy as sa
 
+from skipper_engine import forks
 from skipper_engine.errors import ConfigurationError, SkipperError, StoreUnavailable
 from skipper_engine.store import conflicts, migrate, outages, urls
 from skipper_engine.store.connections import Connections, ServerConnections
@@ -104,6 +105,10 @@ class Database:
                     self.dialect.after_action(connection)
             except self._errors:
                 self._discard(connection)
+
+    def holding_off_forks(self) -> AbstractContextManager[None]:
+        """Wraps a background thread's use of the database, which a child must not inherit."""
+        return forks.held_off(firmly=not self.dialect.has_row_locks)
 
     def drop_stale_connections(self, error: BaseException) -> None:
         """Closes the idle connections if they would meet the error that the app has just met."""

@@ -78,8 +78,8 @@ class SharedCommits(Queries[Database]):
             rows = self._claimed(values)
         else:
             if tries > 1:
-                with suppress(StoreUnavailable):
-                    rows = self._claimed(values)
+                with suppress(StoreUnavailable), impatient():
+                    rows = self._all(_CLAIMED, values)
         found = {run.id: run for run in map(self._run, rows)}
         return [found.pop(id, None) for id in ids]  # of two wake-ups for one run, one wins
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from skipper_engine import forks, limits
+from skipper_engine import limits
 from skipper_engine.clock import SECOND
 from skipper_engine.codec import failures
 from skipper_engine.errors import RowHeld, StoreError, StoreUnavailable
@@ -94,7 +94,7 @@ def _insist(lease: Lease, handover: Handover) -> None:
     engine, pause = lease.engine, _FIRST_PAUSE
     while True:
         try:
-            with forks.held_off(firmly=not engine.store.database.dialect.has_row_locks):
+            with engine.store.database.holding_off_forks():
                 return _write(lease, handover)
         except StoreUnavailable:
             engine.clock.sleep(pause)

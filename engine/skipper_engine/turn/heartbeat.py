@@ -126,7 +126,7 @@ class Heartbeat(forks.Forkable):
         aging = {id(lease.run): lease for lease in leases if until - lease.expires >= length // 3}
         if aging:
             store = self._engine.store
-            with forks.held_off(firmly=not store.database.dialect.has_row_locks):
+            with store.database.holding_off_forks():
                 renewed = store.schedule.renew([a.run for a in aging.values()], until)
             for run in renewed:
                 aging[id(run)].note_renewal(until)

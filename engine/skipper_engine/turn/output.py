@@ -15,7 +15,7 @@ from functools import cached_property
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
-from skipper_engine import event_loop, forks, limits
+from skipper_engine import event_loop, limits
 from skipper_engine.clock import SECOND
 from skipper_engine.codec.values import ValueCodec
 from skipper_engine.errors import Cancelled, CodecError, StoreError
@@ -214,7 +214,6 @@ class ActionOutput:
 
     def _follow(self) -> None:
         clock, is_failing = self._engine.clock, False
-        on_sqlite = not self._engine.store.database.dialect.has_row_locks
         # Under gevent an async action has this thread from its start, with nothing to store yet.
         due = clock.now() + _PROGRESS_EVERY * (self._is_async and event_loop.is_green())
         while self._is_open:
@@ -222,7 +221,7 @@ class ActionOutput:
             if began >= due or (self._backlog.bodies and not is_failing):
                 due = began + _PROGRESS_EVERY
                 try:
-                    with forks.held_off(firmly=on_sqlite), impatient():
+                    with self._engine.store.database.holding_off_forks(), impatient():
                         self._exchange()
                     is_failing = False
                 except StoreError as error:
