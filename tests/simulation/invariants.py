@@ -1,5 +1,6 @@
 """What has to hold after every commit. Each check yields the kind of a failure, and its words."""
 
+from skipper_engine.clock import SECOND
 from skipper_engine.history.documents import CancelNotice, SignalBody, SignalOutcome, Start
 from skipper_engine.history.records import SPAWN, WAIT, StepOutcome, Wait
 from skipper_engine.runs import reading
@@ -84,7 +85,10 @@ def _why_stranded(run, mail, runs):
         # So it does for a call in doubt, whose repeat waits for its limit.
         may_be_held = run.awaited or run.action == LIMITED
         is_held = may_be_held and "The cancel waits" in (reading.detail_of(run).reason or "")
-        if run.cancel and not (is_held or _is_due_by(run, CancelNotice.read(run.cancel).at)):
+        # A wait for children that news keeps overtaking parks anyway, and looks again in a second.
+        looks_again = run.awaited and _is_due_by(run, run.updated_at + SECOND)
+        is_excused = is_held or looks_again
+        if run.cancel and not (is_excused or _is_due_by(run, CancelNotice.read(run.cancel).at)):
             return "sleeps through a cancel"
         # A wait takes no signal that came after a cancel, even while that cancel is held up.
         last = CancelNotice.read(run.cancel).seq if run.cancel and is_held else run.inbox
