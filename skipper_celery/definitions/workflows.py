@@ -35,20 +35,9 @@ class Workflow(AsTask):
     The class may also have state fields, signals and queries. If it defines
     `on_finished(self, status)`, that runs after any ending, and may call actions.
 
-    The options are class keywords, as in `class Order(sk.Workflow, queue="sales")`. A subclass
+    It takes the options of `sk.workflow` as class keywords, as in
+    `class Order(sk.Workflow, queue="sales")`. The default `name` is the class's own. A subclass
     inherits all but `name` and `schedule`.
-
-    Args:
-        name: The name under which its runs are stored. The default is the class's own name.
-        queue: The Celery queue on which its runs execute.
-        checkpoint_mode: When its actions' results are saved. The default is the Skipper's mode.
-        timeout: How long a whole run may take, in seconds or as a `timedelta`. After that its
-            actions are undone, and it ends as `TIMED_OUT`.
-        fail_on: Exception classes that fail the run, and undo its actions, if nothing catches them.
-            Otherwise an error from Python or a library blocks the run until it is repaired.
-        limits: The `Limit` objects that cap how many runs are under way, or how often they begin.
-        schedule: A `Cron`, or a cron expression in UTC. Workers start a run, with no arguments, at
-            each time that it names.
     """
 
     __skipper_options__: ClassVar[Options] = Options()
